@@ -1,0 +1,62 @@
+# The kinds of target that the project has.
+
+if(CLOCHE_SANITIZE)
+  set(SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all)
+endif()
+
+# Gives TARGET the sanitizers, if this build has them. Static programs cannot.
+function(cloche_host_code target)
+  target_compile_options(${target} PRIVATE ${SANITIZE})
+  target_link_options(${target} PUBLIC ${SANITIZE})
+endfunction()
+
+# cloche_layer(NAME SOURCES file... [USES library...])
+function(cloche_layer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC ${ARG_USES})
+  cloche_host_code(${name})
+endfunction()
+
+# A small static program that `cloche` carries inside itself.
+function(cloche_carried_program name)
+  add_executable(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_link_libraries(${name} PRIVATE cloche_freestanding)
+  target_link_options(${name} PRIVATE -static -s)
+endfunction()
+
+# A shared library that `cloche` carries, and that another program loads.
+function(cloche_carried_library name source)
+  add_library(${name} MODULE ${source})
+  target_compile_options(${name} PRIVATE -fno-exceptions -fno-stack-protector)
+  target_link_options(${name} PRIVATE -s)
+endfunction()
+
+# The `cloche` program, with the target AGENT as the guest's PID 1.
+function(cloche_program name agent)
+  set(runners ${PROJECT_SOURCE_DIR}/runners)
+  set(assets
+      guest/init $<TARGET_FILE:${agent}>
+      guest/runners/python/sitecustomize.py ${runners}/python/sitecustomize.py
+      guest/runners/node/runner.js ${runners}/node/runner.js
+      guest/runners/node/typescript.js ${runners}/node/typescript.js
+      guest/runners/node/reseed.node $<TARGET_FILE:cloche_reseed>
+      guest/runners/shell/runner.sh ${runners}/shell/runner.sh
+      cloche-jail $<TARGET_FILE:cloche-jail>
+      qemu-shim $<TARGET_FILE:cloche_qemu_shim>
+      build.sh ${PROJECT_SOURCE_DIR}/images/build.sh
+      default.toml ${PROJECT_SOURCE_DIR}/images/default.toml)
+  set(files ${assets})
+  list(FILTER files INCLUDE REGEX "^[/$]")
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}_assets.cpp)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  add_custom_command(
+    OUTPUT ${generated}
+    COMMAND ${CMAKE_COMMAND} "-DOUTPUT=${generated}" "-DASSETS=${assets}" -P ${script}
+    DEPENDS ${files} ${script}
+    VERBATIM)
+  add_executable(${name} ${generated})
+  target_link_libraries(${name} PRIVATE cloche_main cloche_cli)
+  cloche_host_code(${name})
+endfunction()

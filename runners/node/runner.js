@@ -1,0 +1,80 @@
+// Holds a real `node main.js` just before it opens the script, as a --require hook.
+// src/guest/interpreter.h describes the steps.
+//
+// Nothing here may draw a random number before the reseed: V8 and Node.js draw them in batches,
+// and every clone would be left with the rest of the batch.
+"use strict";
+
+const fs = require("node:fs");
+const { createRequire } = require("node:module");
+const { inspect } = require("node:util");
+const { isMainThread } = require("node:worker_threads");
+const { compile } = require("./typescript.js");
+
+const CONTROL = 3;
+const LONGEST_TEXT = 16_000;
+
+/** Waits for the program, and returns the name of its source. */
+function takeJob() {
+  fs.writeSync(CONTROL, "!");
+  fs.readSync(CONTROL, Buffer.alloc(1));
+  const [source, count, ...rest] = fs.readFileSync("/run/cloche/job", "utf8").split("\0");
+  process.argv.length = 2;
+  for (const arg of rest.slice(0, Number(count))) process.argv.push(arg);
+  for (const entry of rest.slice(Number(count), -1)) {
+    const split = entry.indexOf("=");
+    process.env[entry.slice(0, split)] = entry.slice(split + 1);
+  }
+  return source;
+}
+
+/** @param {unknown} value */
+function shorten(value) {
+  const text = String(value).replaceAll("\0", "\\x00");
+  const half = LONGEST_TEXT / 2;
+  return text.length > LONGEST_TEXT ? `${text.slice(0, half)}\n[...]\n${text.slice(-half)}` : text;
+}
+
+/** @param {unknown} thrown */
+function reportException(thrown) {
+  if (process.listenerCount("uncaughtException") > 0) return;
+  try {
+    const parts =
+      thrown instanceof Error
+        ? [thrown.name, thrown.message, thrown.stack]
+        : [typeof thrown, typeof thrown === "string" ? thrown : inspect(thrown), ""];
+    fs.writeFileSync("/run/cloche/exception", parts.map(shorten).join("\0"));
+  } catch {
+    // The program may have broken anything; Node.js still prints the error itself.
+  }
+}
+
+function start() {
+  /** @type {{ reseed(): void }} */
+  const { reseed } = createRequire(__filename)("./reseed.node");
+  // Otherwise child_process.fork would load this hook again.
+  process.execArgv.splice(process.execArgv.indexOf(__filename) - 1, 2);
+  for (const name of Object.keys(require.cache)) {
+    if (name.startsWith(__dirname)) delete require.cache[name];
+  }
+  // As on a terminal: output that was written survives process.exit and a kill.
+  for (const stream of [process.stdout, process.stderr]) {
+    /** @type {any} */ (stream)._handle.setBlocking(true);
+  }
+  // As with `node -e`. Models often mix `require` with `import` or a top-level `await`.
+  Object.defineProperty(globalThis, "require", {
+    value: createRequire(process.argv[1]),
+    writable: true,
+    configurable: true,
+  });
+  process.on("uncaughtExceptionMonitor", reportException);
+  const clock = performance;
+
+  const source = takeJob();
+  reseed();
+  Object.defineProperty(clock, "timeOrigin", { value: Date.now() - clock.now() });
+  if (source.endsWith(".ts")) compile(source, process.argv[1], reportException);
+  fs.closeSync(CONTROL);
+}
+
+if (isMainThread) start();

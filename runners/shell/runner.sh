@@ -1,0 +1,15 @@
+# Holds a real `bash main.sh` just before it opens the script, as its BASH_ENV.
+# src/guest/interpreter.h describes the steps.
+# shellcheck shell=bash
+
+unset BASH_ENV
+printf ! >&3
+read -r -N 1 -u 3 _job
+mapfile -d '' _job < /run/cloche/job
+set -- "${_job[@]:2:_job[1]}"
+if ((${#_job[@]} > $# + 2)); then
+  export -- "${_job[@]:$#+2}"
+fi
+unset _job
+RANDOM=$SRANDOM SECONDS=0
+exec 3>&-

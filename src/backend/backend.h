@@ -1,0 +1,51 @@
+// A backend starts machines, hands back one byte stream to each, and saves them. Everything else
+// rides on that stream, and so is the same for all backends.
+#pragma once
+
+#include <memory>
+
+#include "image/entry.h"
+#include "jail/jail.h"
+
+namespace cloche::backend {
+
+// A machine's virtual hardware.
+struct Shape {
+  uint32_t memory_mb = 0;
+  uint32_t cpus = 0;
+  uint32_t disk_mb = 0;
+};
+
+// The destructor ends it, and leaves nothing behind.
+class Machine {
+ public:
+  virtual ~Machine() = default;
+
+  // A socket whose other end is the agent.
+  [[nodiscard]] virtual int channel() const = 0;
+  [[nodiscard]] virtual jail::HostUsage usage() const = 0;
+  // Ends the machine, and returns a line that may tell what went wrong with it.
+  virtual Task<std::string> autopsy() = 0;
+  // Ends the machine, and returns a snapshot. It must have been booted as savable.
+  virtual Task<image::Files> save() = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Tries what only a real boot can tell. Until then, `isolation` assumes the best.
+  virtual Task<> settle(const image::Entry& image) = 0;
+  [[nodiscard]] virtual Isolation isolation() const = 0;
+  // The VMM and its mode, for people.
+  [[nodiscard]] virtual std::string description() const = 0;
+  // All that a snapshot depends on here. It changes when old snapshots stop being usable.
+  [[nodiscard]] virtual std::string fingerprint() const = 0;
+
+  virtual Task<std::unique_ptr<Machine>> boot(const image::Entry& image, Shape shape,
+                                              bool savable) = 0;
+  virtual Task<std::unique_ptr<Machine>> restore(const image::Entry& image, Shape shape,
+                                                 const image::Entry& snapshot) = 0;
+};
+
+}  // namespace cloche::backend

@@ -1,0 +1,71 @@
+#include "backend/boot_files.h"
+
+#include <unistd.h>
+
+#include <set>
+
+#include "base/process.h"
+
+namespace cloche::backend {
+namespace {
+
+// Appends a member in the kernel's "newc" cpio format: a magic number, 13 hexadecimal fields, the
+// name, and the content, with the last two padded to four bytes.
+void add_member(std::string& archive, const std::string& name, mode_t mode,
+                std::string_view content = {}) {
+  const auto pad = [&] { archive.resize((archive.size() + 3) / 4 * 4); };
+  const std::array<size_t, 13> fields = {0, mode,           0, 0, 1, 0, content.size(), 0, 0, 0,
+                                         0, name.size() + 1};
+  archive += "070701";
+  for (const size_t value : fields) {
+    std::array<char, 17> digits{};
+    archive.append(digits.data(), snprintf(digits.data(), digits.size(), "%08zx", value));
+  }
+  archive += name + '\0';
+  pad();
+  archive += content;
+  pad();
+}
+
+}  // namespace
+
+Fd make_initramfs(const image::Entry& image, const Assets& assets) {
+  constexpr std::string_view kPrefix = "guest/";
+  // The kernel unpacks archives that follow one another.
+  const int modules = image.file("modules");
+  std::string archive = read_at(modules, 0, status_of(modules).st_size);
+  std::set<fs::path> folders;
+  for (const auto& [name, content] : assets.files) {
+    if (!name.starts_with(kPrefix)) continue;
+    const fs::path path = name.substr(kPrefix.size());
+    fs::path folder;
+    for (const auto& part : path.parent_path()) {
+      if (folders.insert(folder /= part).second) add_member(archive, folder, S_IFDIR | 0755);
+    }
+    add_member(archive, path, S_IFREG | 0755, content);
+  }
+  add_member(archive, "TRAILER!!!", 0);
+  return sealed_file("initramfs", archive);
+}
+
+Task<> format_scratch(int file, uint32_t megabytes) {
+  // Inode tables take a sixty-fourth of the disk.
+  const uint64_t size = (uint64_t{megabytes} + (megabytes / 32) + 64) * kMiB;
+  check(ftruncate(file, static_cast<off_t>(size)), "make a scratch disk");
+  // With no journal and no spare superblocks, the disk starts as a few hundred kilobytes.
+  const Pipe output = make_pipe();
+  set_nonblocking(output.read.get());
+  const Command command{
+      .argv = {require_program("mkfs.ext4", "e2fsprogs"), "-q", "-F", "-b", "4096", "-i", "16384",
+               "-m", "0", "-O", "^has_journal,^resize_inode,sparse_super2", "-E",
+               "lazy_itable_init=1,num_backup_sb=0", path_of(3)},
+      .fds = {-1, output.write.get(), output.write.get(), file}};
+  Child mkfs(command);
+  co_await until_ready(mkfs.pidfd(), POLLIN);
+  if (mkfs.wait() != 0) {
+    fail(Fault::HostFailure, "cannot make a scratch disk (",
+         printable(trim(read_all(output.read.get(), kChunk))), "); make room on the cache's disk");
+  }
+}
+
+}  // namespace cloche::backend

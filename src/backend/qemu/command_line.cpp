@@ -1,0 +1,126 @@
+#include "backend/qemu/command_line.h"
+
+#include "base/text.h"
+
+namespace cloche::backend::qemu {
+namespace {
+
+constexpr uint64_t kTranslationCacheMb = 128;
+constexpr uint64_t kOwnMemoryMb = 256;  // QEMU's, and the page cache that its disks need.
+constexpr uint32_t kOwnThreads = 96;    // Up to 64 of them serve the disks.
+
+}  // namespace
+
+CommandLine::CommandLine(const Installation& qemu, bool kvm, Shape shape)
+    : qemu_(qemu), kvm_(kvm), shape_(shape) {
+  add({qemu.program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"});
+  // The jail's filter must allow the exec that starts QEMU. This one takes that away too.
+  add({"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"});
+  add({"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"});
+  add_machine();
+  grant_installation();
+  cell_.plan.largest_file = shape.memory_mb * kMiB;
+  cell_.budget = {.memory_bytes = (shape.memory_mb + kTranslationCacheMb + kOwnMemoryMb) * kMiB,
+                  .millicpus = (shape.cpus + 1) * 1000,
+                  .tasks = shape.cpus + kOwnThreads};
+}
+
+void CommandLine::add(std::initializer_list<std::string> arguments) {
+  cell_.plan.argv.insert(cell_.plan.argv.end(), arguments);
+}
+
+void CommandLine::add_machine() {
+  if (kIsX86) {
+    // ACPI stays on: Debian's kernel finds virtio-mmio devices in no other way.
+    add({"-machine", "microvm,memory-backend=ram,rtc=on"});
+    // Five-level paging would make every emulated page walk longer.
+    add({"-cpu", kvm_ ? "host" : "max,la57=off"});
+  } else {
+    add({"-machine", cat("virt,memory-backend=ram,gic-version=", kvm_ ? "host" : "3")});
+    add({"-cpu", kvm_ ? "host" : "neoverse-n1"});
+  }
+  add({"-accel", kvm_ ? "kvm" : cat("tcg,tb-size=", kTranslationCacheMb)});
+  add({"-smp", cat(shape_.cpus), "-m", cat(shape_.memory_mb, 'M')});
+  add({"-global", "virtio-mmio.force-legacy=false"});
+}
+
+void CommandLine::grant_installation() {
+  auto& paths = cell_.plan.readable_paths;
+  paths = {qemu_.program, "/usr/lib", "/usr/lib64", "/lib", "/lib64", "/etc/ld.so.cache"};
+  const fs::path prefix = qemu_.program.parent_path().parent_path();
+  for (const char* part : {"lib", "lib64", "share/qemu", "share/seabios"}) {
+    if (std::ranges::count(paths, (prefix / part).native()) == 0) paths.push_back(prefix / part);
+  }
+  cell_.plan.devices = {"/dev/null", "/dev/urandom"};
+  if (kvm_) {
+    cell_.plan.devices.emplace_back("/dev/kvm");
+    cell_.groups = kvm_groups();
+  }
+}
+
+void CommandLine::add_private_memory() {
+  add({"-object", cat("memory-backend-ram,id=ram,size=", shape_.memory_mb, 'M')});
+}
+
+void CommandLine::add_shared_memory(int file) {
+  add({"-object", cat("memory-backend-file,id=ram,size=", shape_.memory_mb,
+                      "M,share=on,mem-path=", cell_.pass_writable(file))});
+}
+
+void CommandLine::add_snapshot_memory(int file, int shim) {
+  const std::string path = cell_.pass_readable(file);
+  std::string object =
+      cat("memory-backend-file,id=ram,size=", shape_.memory_mb, "M,share=off,mem-path=", path);
+  if (qemu_.version >= std::pair(8, 2)) {
+    object += ",readonly=on,rom=off";
+  } else {
+    cell_.plan.env = {"LD_PRELOAD=" + cell_.pass_readable(shim), "CLOCHE_READ_ONLY=" + path};
+  }
+  add({"-object", object});
+}
+
+void CommandLine::add_kernel(int kernel, int initramfs) {
+  std::string options = "quiet panic=-1 audit=0 cryptomgr.notests";
+  options += kIsX86 ? " console=ttyS0 reboot=t" : " console=ttyAMA0";
+  // An emulated guest is too slow to calibrate its clock, and hangs in the attempt.
+  if (kIsX86 && !kvm_)
+    options += cat(" tsc=reliable no_timer_check tsc_early_khz=", measure_tsc_khz());
+  add({"-kernel", cell_.pass_readable(kernel), "-initrd", cell_.pass_readable(initramfs)});
+  add({"-append", options});
+}
+
+void CommandLine::add_incoming(int kernel) {
+  // The kernel is not loaded again, but naming it brings the same firmware as at the boot.
+  add({"-kernel", cell_.pass_readable(kernel), "-incoming", "defer"});
+}
+
+void CommandLine::add_root_disk(int file) {
+  add_disk("root", cell_.pass_readable(file), "readonly=on");
+}
+
+void CommandLine::add_scratch_disk(int file) {
+  // The disk dies with the run, so there is nothing for a flush to protect.
+  add_disk("scratch", cell_.pass_writable(file), "cache=unsafe");
+  cell_.plan.largest_file = std::max<uint64_t>(cell_.plan.largest_file, status_of(file).st_size);
+}
+
+void CommandLine::add_disk(const std::string& role, const std::string& path,
+                           std::string_view options) {
+  // By default a restore would flush the file and drop it from the host's page cache.
+  add({"-drive", cat("id=", role, ",file=", path, ",format=raw,if=none,file.locking=off,", options,
+                     ",file.drop-cache=off,werror=report,rerror=report")});
+  add({"-device", cat("virtio-blk-device,drive=", role, ",serial=", role)});
+}
+
+void CommandLine::add_channel(int socket) {
+  add({"-chardev", cat("socket,id=channel,fd=", cell_.pass(socket))});
+  add({"-device", "virtio-serial-device,max_ports=2"});
+  add({"-device", "virtserialport,chardev=channel,name=cloche"});
+}
+
+void CommandLine::add_monitor(int socket) {
+  add({"-chardev", cat("socket,id=monitor,fd=", cell_.pass(socket))});
+  add({"-mon", "chardev=monitor,mode=control"});
+}
+
+}  // namespace cloche::backend::qemu

@@ -1,0 +1,41 @@
+// Builds QEMU's command line, a device at a time, and grants the jail just what each one needs.
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/qemu/host.h"
+
+namespace cloche::backend::qemu {
+
+class CommandLine {
+ public:
+  CommandLine(const Installation& qemu, bool kvm, Shape shape);
+
+  // Memory is one of these three.
+  void add_private_memory();
+  void add_shared_memory(int file);
+  // Copy-on-write. `shim` is the library built from shim.cpp.
+  void add_snapshot_memory(int file, int shim);
+
+  void add_kernel(int kernel, int initramfs);
+  // In place of a kernel: the state will arrive by migration.
+  void add_incoming(int kernel);
+  void add_root_disk(int file);
+  void add_scratch_disk(int file);
+  void add_channel(int socket);
+  void add_monitor(int socket);
+
+  jail::Cell finish() && { return std::move(cell_); }
+
+ private:
+  void add(std::initializer_list<std::string> arguments);
+  void add_machine();
+  void add_disk(const std::string& role, const std::string& path, std::string_view options);
+  void grant_installation();
+
+  const Installation& qemu_;
+  bool kvm_;
+  Shape shape_;
+  jail::Cell cell_;
+};
+
+}  // namespace cloche::backend::qemu

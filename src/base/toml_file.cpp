@@ -1,0 +1,55 @@
+#include "base/toml_file.h"
+
+#include <toml++/toml.h>
+
+#include "base/text_file.h"
+
+namespace cloche {
+
+TomlFile::TomlFile(std::string_view text, std::string label, Fault fault)
+    : label_(std::move(label)), fault_(fault) {
+  if (!is_utf8(text)) refuse("this is not UTF-8; save it as UTF-8");
+  toml::table table;
+  try {
+    table = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    refuse(cat("line ", error.source().begin.line,
+               " is not valid TOML: ", printable(error.description())));
+  }
+  for (const auto& [key, node] : table) {
+    Value& value = values_[std::string(key.str())];
+    if (const auto* flag = node.as_boolean()) value = flag->get();
+    if (const auto* number = node.as_integer()) value = number->get();
+    if (const auto* string = node.as_string()) value = string->get();
+    if (const auto* array = node.as_array()) {
+      std::vector<std::string> items;
+      for (const auto& item : *array) {
+        if (const auto* string = item.as_string()) items.push_back(string->get());
+      }
+      if (items.size() == array->size()) value = std::move(items);
+    }
+  }
+  if (const auto version = take<int64_t>("version").value_or(1); version != kVersion) {
+    refuse(cat("version is ", version, ", and this Cloche reads version ", kVersion,
+               "; correct it, or upgrade Cloche"));
+  }
+}
+
+TomlFile TomlFile::load(const fs::path& path, Fault fault) {
+  return {read_text_file(path, kMiB, fault), quote(path.native()), fault};
+}
+
+void TomlFile::finish() const {
+  if (values_.empty()) return;
+  refuse(cat("unknown key ", quote(values_.begin()->first), "; the keys are ", join(known_, ", ")));
+}
+
+void TomlFile::refuse(std::string_view problem) const { fail(fault_, label_, ": ", problem); }
+
+std::string_view TomlFile::describe(const Value& value) {
+  constexpr std::array<std::string_view, std::variant_size_v<Value>> kNames = {
+      "", "true or false", "a whole number", "a quoted string", "a list of quoted strings"};
+  return kNames.at(value.index());
+}
+
+}  // namespace cloche

@@ -1,0 +1,225 @@
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+
+#include "base/error.h"
+
+namespace cloche::cli {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  cloche run 'print(6 * 7)'
+  cloche run script.js -- first second
+  cloche doctor
+
+`cloche COMMAND --help` tells more.)";
+
+constexpr const char* kRunAbout = R"(Run code, each source in a fresh VM
+
+A SOURCE is a file, `-` for stdin, or code. A file's language comes from its extension or its
+shebang. Piped input becomes the code's stdin.)";
+
+constexpr const char* kRunExamples = R"(Examples:
+  cloche run 'print(6 * 7)'
+  cloche run -l js -c 'console.log(process.version)'
+  sort names.txt | cloche run count.sh -- --top 3
+  cloche run plot.py --upload sales.csv --download '*.png:charts'
+  cloche run -t 5 -m 256 --limit cpu_seconds=2 --json solution.py
+  cloche run -j 4 tests/*.py
+
+Exit status: the code's own (of several, the first that is not 0); 124 at a time limit; 137 when
+out of memory; 2 for bad usage; 125 if the sandbox failed; 130 after Ctrl-C.)";
+
+constexpr const char* kPrefetchExamples = R"(Examples:
+  cloche prefetch                  the default image, and a snapshot for each language
+  cloche prefetch -l py -m 2048    just what `cloche run -m 2048 script.py` needs)";
+
+constexpr const char* kCacheExamples = R"(Examples:
+  cloche cache list
+  cloche cache prune          snapshots, and whatever is damaged or over the size cap
+  cloche cache prune --all    images too, which take minutes to build again)";
+
+class HelpFormatter : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(32); }
+  std::string make_usage(const CLI::App* app, std::string name) const override {
+    if (app->get_name() != "run") return Formatter::make_usage(app, std::move(name));
+    return "Usage: cloche run [SOURCE...] [OPTIONS] [-- ARG...]\n";
+  }
+  std::string make_subcommand(const CLI::App* app) const override {
+    std::string name = app->get_name();
+    name.resize(12, ' ');
+    return cat("  ", name, split(app->get_description(), '\n')[0], '\n');
+  }
+};
+
+// CLI11 would take "[a,b]" for a list and "{}" for none, so values never pass through its vectors.
+class Options {
+ public:
+  Options(CLI::App* command, std::string group) : command_(command), group_(std::move(group)) {}
+
+  void each(const char* names, const char* value, const char* help,
+            const std::function<void(const std::string&)>& take) const {
+    const auto on_values = [take](const CLI::results_t& values) {
+      for (const auto& text : values) take(text);
+      return true;
+    };
+    command_->add_option(names, on_values, help)
+        ->type_name(value)
+        ->group(group_)
+        ->trigger_on_parse();
+  }
+  void add(const char* names, const char* value, const char* help,
+           std::optional<std::string>& into) const {
+    each(names, value, help, [&into](const std::string& text) { into = text; });
+  }
+  void add(const char* names, const char* value, const char* help,
+           std::vector<std::string>& into) const {
+    each(names, value, help, [&into](const std::string& text) { into.push_back(text); });
+  }
+  void flag(const char* names, const char* help, bool& into) const {
+    command_->add_flag(names, into, help)->group(group_);
+  }
+
+ private:
+  CLI::App* command_;
+  std::string group_;
+};
+
+CLI::App* add_command(CLI::App* parent, const char* name, const char* about, Verb verb,
+                      Arguments& arguments) {
+  return parent->add_subcommand(name, about)->callback([&arguments, verb] {
+    arguments.verb = verb;
+  });
+}
+
+void add_size(const Options& options, Arguments& arguments) {
+  options.add("-m,--memory", "MB", "Memory for the code (default 512)", arguments.memory);
+  options.add("--cpus", "N", "CPUs; fractions are allowed (default 1)", arguments.cpus);
+  options.add("--disk", "MB", "Space for the home and /tmp (default 1024)", arguments.disk);
+}
+
+// Sources are CLI11's leftovers. `taken` counts those that have been put in order with the -c's.
+void take_sources(const CLI::App* run, size_t& taken, Arguments& arguments) {
+  const auto words = run->remaining();
+  for (; taken < words.size(); ++taken) {
+    const std::string& word = words[taken];
+    if (word.size() > 1 && word[0] == '-') {
+      fail(Fault::InvalidRequest, "unknown option ", quote(word),
+           "; see `cloche run --help`, and put the code's own arguments after --");
+    }
+    arguments.sources.push_back({word, false});
+  }
+}
+
+CLI::App* add_run(CLI::App& app, Arguments& arguments, size_t& taken) {
+  auto* run = add_command(&app, "run", kRunAbout, Verb::Run, arguments);
+  run->footer(kRunExamples)->allow_extras();
+  const Options general(run, "Options");
+  general.each("-c,--code", "CODE", "Code to run; repeatable", [&, run](const std::string& code) {
+    take_sources(run, taken, arguments);
+    arguments.sources.push_back({code, true});
+  });
+  general.add("-l,--language", "NAME", "python (default), javascript, typescript or shell",
+              arguments.language);
+  general.add("-j,--jobs", "N", "Sources to run at once (default: what fits, up to 10)",
+              arguments.jobs);
+  general.flag("--json", "Print the result as JSON, in place of the output", arguments.json);
+  general.flag("-q,--quiet", "Print no progress", arguments.quiet);
+
+  const Options data(run, "Environment and files (repeatable)");
+  data.add("-e,--env", "NAME=VALUE", "Set a variable", arguments.env);
+  data.add("--env-file", "FILE", "Set variables from NAME=VALUE lines", arguments.env_files);
+  data.add("--upload", "LOCAL[:GUEST]", "Copy a file or folder in first", arguments.uploads);
+  data.add("--download", "GUEST[:LOCAL]", "Copy a file, folder or glob out afterwards",
+           arguments.downloads);
+
+  const Options limits(run, "Limits");
+  limits.add("-t,--timeout", "SECONDS", "Time for the code alone (default 30)", arguments.timeout);
+  add_size(limits, arguments);
+  limits.add("--max-processes", "N", "Processes and threads (default 256)",
+             arguments.max_processes);
+  limits.add("--limit", "NAME=N",
+             "open_files, file_mb, cpu_seconds, disk_read_mb_s,\ndisk_write_mb_s, max_stdout or "
+             "max_stderr; repeatable",
+             arguments.limits);
+
+  const Options sandbox(run, "Sandbox");
+  sandbox.add("--image", "IMAGE", "`default`, or a recipe file", arguments.image);
+  sandbox.add("--backend", "NAME", "auto (default) or qemu", arguments.backend);
+  sandbox.add(
+      "--require", "LAYER,...",
+      "Refuse to run without these: vm, kvm, namespaces,\nseccomp, cgroup, unprivileged, lsm",
+      arguments.require);
+  sandbox.flag("--cold", "Boot the VM, using no snapshot", arguments.cold);
+  return run;
+}
+
+void add_doctor(CLI::App& app, Arguments& arguments) {
+  auto* doctor = add_command(&app, "doctor", "Show what this host offers, and how to get the rest",
+                             Verb::Doctor, arguments);
+  doctor->footer("Example:\n  cloche doctor --json | jq .ready\n\nExit status: 0 if code can run.");
+  Options(doctor, "Options").flag("--json", "Print the report as JSON", arguments.json);
+}
+
+void add_prefetch(CLI::App& app, Arguments& arguments) {
+  auto* prefetch = add_command(&app, "prefetch", "Make all that a run needs, ahead of time",
+                               Verb::Prefetch, arguments);
+  const Options options(prefetch->footer(kPrefetchExamples), "Options");
+  options.add("-l,--language", "NAME", "Only this language", arguments.language);
+  add_size(options, arguments);
+  options.add("--image", "IMAGE", "`default`, or a recipe file", arguments.image);
+  options.add("--arch", "NAME", "Fail unless this is the host's architecture", arguments.arch);
+  options.flag("-q,--quiet", "Print no progress", arguments.quiet);
+}
+
+void add_cache(CLI::App& app, Arguments& arguments) {
+  auto* cache = app.add_subcommand("cache", "List or remove cached images and snapshots");
+  cache->footer(kCacheExamples)->require_subcommand(1);
+  auto* list = add_command(cache, "list", "Show what is cached", Verb::CacheList, arguments);
+  Options(list, "Options").flag("--json", "Print the list as JSON", arguments.json);
+  auto* prune = add_command(cache, "prune", "Remove snapshots that are not in use",
+                            Verb::CachePrune, arguments);
+  Options(prune, "Options").flag("--all", "Remove images too", arguments.all);
+}
+
+}  // namespace
+
+std::optional<std::string> parse_arguments(std::vector<std::string> words, Arguments& arguments) {
+  CLI::App app("Run untrusted Python, JavaScript and shell in a fresh microVM", "cloche");
+  app.formatter(std::make_shared<HelpFormatter>())->footer(kExamples)->require_subcommand(0, 1);
+  app.set_version_flag("--version", "cloche " CLOCHE_VERSION);
+  size_t taken = 0;
+  const auto* run = add_run(app, arguments, taken);
+  add_doctor(app, arguments);
+  add_prefetch(app, arguments);
+  add_cache(app, arguments);
+
+  const std::string command = words.empty() ? "" : words[0];
+  if (const auto mark = std::ranges::find(words, "--"); mark != words.end() && command == "run") {
+    arguments.program_args.assign(mark + 1, words.end());
+    words.erase(mark, words.end());
+  }
+  // Known first, so that an error in what comes before it is printed as JSON too.
+  arguments.json = std::ranges::count(words, "--json") > 0;
+  std::ranges::reverse(words);
+  try {
+    app.parse(words);
+  } catch (const CLI::CallForHelp&) {
+    return std::string(trim(app.help()));
+  } catch (const CLI::CallForVersion& version) {
+    return version.what();
+  } catch (const CLI::ParseError& error) {
+    const bool is_known = !app.get_subcommands().empty();
+    fail(Fault::InvalidRequest,
+         is_known ? printable(error.what()) : "unknown command " + quote(command), "; see `cloche ",
+         is_known ? printable(command) + ' ' : "", "--help`");
+  }
+  if (app.get_subcommands().empty()) {
+    fail(Fault::InvalidRequest, "no command; try `cloche run 'print(6 * 7)'`, or `cloche --help`");
+  }
+  take_sources(run, taken, arguments);
+  return std::nullopt;
+}
+
+}  // namespace cloche::cli

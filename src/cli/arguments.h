@@ -1,0 +1,37 @@
+// The command line, as it was typed. Values stay text here; run_plan.h gives them their meaning.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace cloche::cli {
+
+enum class Verb : uint8_t { Run, Doctor, Prefetch, CacheList, CachePrune };
+
+struct SourceArgument {
+  std::string text;
+  bool is_code = false;  // Given with -c, so never a file.
+};
+
+struct Arguments {
+  Verb verb = Verb::Run;
+  bool json = false;
+  bool quiet = false;
+
+  std::vector<SourceArgument> sources;
+  std::vector<std::string> program_args;
+  std::optional<std::string> language, jobs;
+  std::optional<std::string> timeout, memory, cpus, disk, max_processes;
+  std::optional<std::string> image, backend, arch;
+  std::vector<std::string> limits, env, env_files, uploads, downloads, require;
+  bool cold = false;
+
+  bool all = false;
+};
+
+// Fills in `arguments`, or throws InvalidRequest. Returns the text to print instead of running
+// anything, as for --help.
+std::optional<std::string> parse_arguments(std::vector<std::string> words, Arguments& arguments);
+
+}  // namespace cloche::cli

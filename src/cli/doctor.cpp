@@ -1,0 +1,156 @@
+// `cloche doctor`
+#include "cli/commands.h"
+#include "engine/engine.h"
+#include "engine/json.h"
+#include "engine/policy.h"
+
+namespace cloche::cli {
+namespace {
+
+namespace json = boost::json;
+
+// `missing` weakens or slows the sandbox; `failed` means that no code can run.
+enum class State : uint8_t { Ok, Missing, Failed };
+constexpr auto kStateNames = std::to_array<std::string_view>({"ok", "missing", "failed"});
+
+struct Check {
+  std::string name;
+  State state;
+  std::string detail;
+  std::string remedy;
+};
+
+struct Report {
+  std::vector<Check> checks;
+  std::optional<Isolation> isolation;
+
+  void add_failure(std::string name, const Error& error) {
+    const std::string message = error.what();
+    const size_t end = std::min(message.rfind("; "), message.size());
+    checks.push_back({std::move(name), State::Failed, message.substr(0, end),
+                      message.substr(std::min(end + 2, message.size()))});
+  }
+  [[nodiscard]] bool is_ready() const {
+    return std::ranges::count(checks, State::Failed, &Check::state) == 0;
+  }
+};
+
+std::string purpose_of(Layer layer) {
+  switch (layer) {
+    case Layer::Kvm: return "the CPU isolates the VM";
+    case Layer::Namespaces: return "the VMM sees no network, and no other process";
+    case Layer::Seccomp: return "the VMM is held to a list of system calls";
+    case Layer::Cgroup: return "the host caps the VMM's memory, CPU and threads";
+    case Layer::Unprivileged: return "the VMM does not run as root";
+    case Layer::Lsm: return "Landlock holds the VMM to its own files";
+    default: return "each run has its own kernel";
+  }
+}
+
+Task<> examine_image(Engine& engine, const Config& config, Report& report) {
+  if (const auto image = engine.cached_image("default")) {
+    report.checks.push_back({"image", State::Ok, "the default image is built"});
+    if (engine.backend() != nullptr) co_await engine.backend()->settle(*image);
+    co_return;
+  }
+  if (config.offline) {
+    fail(Fault::BuildFailed,
+         "it is not built, and `offline` is set; run `cloche prefetch` without it");
+  }
+  co_await image::Builder::check_host();
+  report.checks.push_back({"image", State::Missing,
+                           "the first run will build it, and try KVM for real",
+                           "run `cloche prefetch` to do that now"});
+}
+
+void examine_isolation(const Isolation& isolation, const Config& config, Report& report) {
+  for (const Layer layer : isolation.layers) {
+    report.checks.push_back({std::string(name_of(layer)), State::Ok, purpose_of(layer)});
+  }
+  for (const auto& [layer, cause, remedy] : isolation.missing) {
+    report.checks.push_back({std::string(name_of(layer)), State::Missing, cause, remedy});
+  }
+  enforce(isolation, {}, config.allow_unjailed);
+}
+
+Task<> examine(const Context& context, Report& report) {
+  const Config& config = context.config;
+  std::optional<Engine> engine;
+  try {
+    engine.emplace(config, context.assets, context.console.progress());
+    report.checks.push_back({"cache", State::Ok, printable(config.cache_dir)});
+  } catch (const Error& error) {
+    co_return report.add_failure("cache", error);
+  }
+  try {
+    co_await engine->open();
+  } catch (const Error& error) {
+    report.add_failure(engine->jail() != nullptr ? "qemu" : "jail", error);
+  }
+  try {
+    co_await examine_image(*engine, config, report);
+  } catch (const Error& error) {
+    report.add_failure("image", error);
+  }
+  if (const auto* backend = engine->backend()) {
+    report.checks.push_back({"qemu", State::Ok, backend->description()});
+    report.isolation = backend->isolation();
+  }
+  if (engine->jail() == nullptr) co_return;
+  try {
+    examine_isolation(report.isolation.value_or(engine->jail()->isolation()), config, report);
+  } catch (const Error& error) {
+    report.add_failure("isolation", error);
+  }
+}
+
+void print_json(const Report& report) {
+  json::array checks;
+  for (const auto& [name, state, detail, remedy] : report.checks) {
+    checks.emplace_back(
+        json::object{{"name", name},
+                     {"status", kStateNames.at(static_cast<size_t>(state))},
+                     {"detail", detail},
+                     {"remedy", remedy.empty() ? json::value() : json::value(remedy)}});
+  }
+  Console::print_json(json::object{
+      {"ready", report.is_ready()},
+      {"version", CLOCHE_VERSION},
+      {"isolation", report.isolation ? json::value(to_json(*report.isolation)) : json::value()},
+      {"checks", checks}});
+}
+
+void print_text(const Report& report) {
+  for (const auto& [name, state, detail, remedy] : report.checks) {
+    std::string head(kStateNames.at(static_cast<size_t>(state)));
+    head.resize(9, ' ');
+    (head += name).resize(23, ' ');
+    Console::print(head + detail);
+    if (!remedy.empty()) Console::print(cat(std::string(head.size(), ' '), "-> ", remedy));
+  }
+  if (!report.is_ready()) {
+    Console::print("\nCode cannot run here until what failed is repaired.");
+  } else if (report.isolation && report.isolation->has(Layer::Kvm)) {
+    Console::print("\nCode can run here.");
+  } else {
+    Console::print(
+        "\nCode can run here, emulated. That is slower, and the jail, not the emulator, "
+        "is the security boundary.");
+  }
+}
+
+Task<int> diagnose(const Context& context) {
+  Report report;
+  co_await examine(context, report);
+  (context.console.json ? print_json : print_text)(report);
+  co_return report.is_ready() ? 0 : 1;
+}
+
+}  // namespace
+
+int doctor(const Context& context) {
+  Latch stop;
+  return run_interruptibly(diagnose(context), stop);
+}
+
+}  // namespace cloche::cli

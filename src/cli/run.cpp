@@ -1,0 +1,194 @@
+// `cloche run`
+#include "cli/commands.h"
+#include "cli/input.h"
+#include "cli/ordered_output.h"
+#include "cli/run_plan.h"
+#include "engine/engine.h"
+#include "engine/json.h"
+
+namespace cloche::cli {
+namespace {
+
+using wire::Stdio;
+using Outcome = std::variant<std::monostate, Result, Error>;
+
+// Joins one run to the terminal.
+class Terminal : public Streams {
+ public:
+  Terminal(const RunPlan& plan, size_t index, bool json, Input& input, OrderedOutput& output)
+      : index_(index),
+        input_(input),
+        output_(output),
+        downloads_(plan.downloads, plan.requests.size() > 1 ? cat(index + 1) : "") {
+    // Output that the user has capped streams only as far as it is sure to be kept.
+    const Request& request = plan.requests[index];
+    if (request.limits.max_stdout) out_.left = Capture(request.max_stdout()).certain_head();
+    if (request.limits.max_stderr) err_.left = Capture(request.max_stderr()).certain_head();
+    if (json) out_.left = err_.left = 0;
+  }
+
+  Task<std::string> read_input() override {
+    std::string bytes = co_await input_.read(input_offset_);
+    input_offset_ += bytes.size();
+    co_return bytes;
+  }
+
+  Task<> write_output(Stdio stdio, std::string_view bytes) override {
+    Flow& flow = stdio == Stdio::Out ? out_ : err_;
+    bytes = bytes.substr(0, flow.left);
+    flow.left -= bytes.size();
+    flow.written += bytes.size();
+    if (!bytes.empty()) co_await output_.write(index_, stdio, bytes);
+  }
+
+  wire::ArchiveVisitor& downloads() override { return downloads_; }
+
+  // Writes what a cap held back.
+  Task<> finish(const Result& result) {
+    const std::string out = out_.left == 0 ? result.out.bytes().substr(out_.written) : "";
+    const std::string err = err_.left == 0 ? result.err.bytes().substr(err_.written) : "";
+    if (!out.empty()) co_await output_.write(index_, Stdio::Out, out);
+    if (!err.empty()) co_await output_.write(index_, Stdio::Err, err);
+  }
+
+ private:
+  struct Flow {
+    uint64_t left = UINT64_MAX;
+    uint64_t written = 0;
+  };
+
+  size_t index_;
+  Input& input_;
+  OrderedOutput& output_;
+  DownloadWriter downloads_;
+  uint64_t input_offset_ = 0;
+  Flow out_, err_;
+};
+
+// Runs every source, some at a time, and reports them in order.
+class Batch {
+ public:
+  Batch(const Context& context, const RunPlan& plan, Latch& stop)
+      : console_(context.console),
+        plan_(plan),
+        stop_(stop),
+        engine_(context.config, context.assets, console_.progress()),
+        input_(!plan.stdin_is_code, spool()),
+        output_(plan.requests.size(), spool()),
+        outcomes_(plan.requests.size()) {}
+
+  Task<int> run() {
+    co_await engine_.open();
+    Task<> everything = report_all();
+    for (size_t n = 0; n < std::min(plan_.jobs, outcomes_.size()); ++n) {
+      everything = both(std::move(everything), work());
+    }
+    co_await std::move(everything);
+    co_return exit_code_;
+  }
+
+ private:
+  [[nodiscard]] bool is_single() const { return plan_.requests.size() == 1; }
+  [[nodiscard]] Fd spool() const { return is_single() ? Fd() : engine_.store().unnamed_file(); }
+
+  [[nodiscard]] std::string name_of(size_t index) const {
+    const std::string& id = plan_.requests[index].id;
+    return id.empty() ? cat("source ", index + 1) : printable(id);
+  }
+
+  Task<> work() {
+    while (next_ < outcomes_.size()) {
+      const size_t index = next_++;
+      outcomes_[index] = co_await run_one(index);
+      finished_.notify();
+    }
+  }
+
+  Task<Outcome> run_one(size_t index) {
+    Terminal terminal(plan_, index, console_.json, input_, output_);
+    try {
+      Result result = co_await engine_.run(plan_.requests[index], terminal, stop_, arrival_);
+      if (!console_.json) {
+        co_await terminal.finish(result);
+        result.out = result.err = Capture();
+      }
+      co_return result;
+    } catch (const Error& error) {
+      // With no image no source can run, so that is the whole command's error.
+      if (!engine_.has_admitted()) throw;
+      co_return error;
+    }
+  }
+
+  Task<> report_all() {
+    boost::json::array reports;
+    size_t failures = 0;
+    for (size_t index = 0; index < outcomes_.size(); ++index) {
+      if (!is_single() && !console_.json && !console_.quiet && !stop_.is_set()) {
+        co_await output_.end_error_line();
+        Console::complain(cat("==> ", name_of(index), " <=="));
+      }
+      co_await output_.give_turn(index);
+      co_await finished_.until([&] { return outcomes_[index].index() != 0; });
+      const Outcome outcome = std::move(outcomes_[index]);
+      const auto* result = std::get_if<Result>(&outcome);
+      const int code =
+          result != nullptr ? result->exit_code : exit_code_for(std::get<Error>(outcome));
+      if (exit_code_ == 0) exit_code_ = code;
+      failures += code != 0 ? 1 : 0;
+      if (console_.json) {
+        reports.emplace_back(result != nullptr ? to_json(*result)
+                                               : to_json(std::get<Error>(outcome)));
+      }
+      for (const auto& remark : remarks_on(outcome)) {
+        co_await output_.end_error_line();
+        Console::complain(is_single() ? remark : cat(name_of(index), ": ", remark));
+      }
+    }
+    if (console_.json) {
+      Console::print_json(is_single() ? std::move(reports[0])
+                                      : boost::json::value(std::move(reports)));
+    } else if (!is_single() && !console_.quiet && !stop_.is_set()) {
+      co_await output_.end_error_line();
+      Console::complain(cat(outcomes_.size() - failures, " of ", outcomes_.size(), " succeeded"));
+    }
+  }
+
+  [[nodiscard]] std::vector<std::string> remarks_on(const Outcome& outcome) const {
+    if (const auto* error = std::get_if<Error>(&outcome)) return {error->what()};
+    const auto& result = std::get<Result>(outcome);
+    if (console_.json || result.status == Status::Cancelled) return {};
+    auto remarks = result.warnings;
+    std::erase(remarks, kIncompleteChanges);  // Only JSON shows that list.
+    if (!result.reason.empty()) {
+      remarks.push_back(result.reason);
+    } else if (!result.ok() && !is_single() && !console_.quiet) {
+      remarks.push_back(cat("exit code ", result.exit_code));
+    }
+    return remarks;
+  }
+
+  const Console& console_;
+  const RunPlan& plan_;
+  Latch& stop_;
+  Engine engine_;
+  Input input_;
+  OrderedOutput output_;
+  std::vector<Outcome> outcomes_;
+  Condition finished_;
+  Clock::time_point arrival_ = Clock::now();
+  size_t next_ = 0;
+  int exit_code_ = 0;
+};
+
+}  // namespace
+
+int run(const Context& context) {
+  const RunPlan plan = plan_run(context.arguments, context.config);
+  Latch stop;
+  Batch batch(context, plan, stop);
+  // After Ctrl-C the results are still reported, unless their reader has stopped reading.
+  return run_interruptibly(batch.run(), stop, 2s);
+}
+
+}  // namespace cloche::cli

@@ -1,0 +1,159 @@
+#include "engine/engine.h"
+
+#include "backend/qemu/qemu.h"
+#include "base/codec.h"
+#include "engine/policy.h"
+#include "engine/transfer.h"
+
+namespace cloche {
+namespace {
+
+std::string label_of(const Request& request) {
+  const auto size = SizeClass::of(request);
+  return cat(name_of(request.language), ", ", size.memory_mb, " MB, ", size.cpus, " CPU, ",
+             size.disk_mb, " MB disk");
+}
+
+}  // namespace
+
+Engine::Engine(Config config, const Assets& assets, Progress progress)
+    : config_(std::move(config)),
+      assets_(assets),
+      progress_(std::move(progress)),
+      helper_(sealed_file("cloche-jail", assets.at("cloche-jail"))),
+      store_(config_.cache_dir, config_.cache_max_mb * kMiB, progress_),
+      builder_(store_, assets, helper_.get(), progress_) {}
+
+Task<> Engine::open() {
+  jail_ = co_await jail::Jail::open(helper_.get(), config_.vmm_user);
+  const backend::qemu::Options options{.program = config_.qemu, .allow_kvm = config_.kvm};
+  backend_ = co_await backend::qemu::open(*jail_, store_, assets_, options);
+}
+
+Task<Result> Engine::run(const Request& request, Streams& streams, Latch& stop,
+                         Clock::time_point arrival) {
+  Result result{
+      .id = request.id, .out = Capture(request.max_stdout()), .err = Capture(request.max_stderr())};
+  result.timing.queue = Clock::now() - arrival;
+  bool finished = false;
+  if (!stop.is_set()) finished = co_await race(attempt(request, streams, result), stop.wait());
+  if (!finished) {
+    result.status = Status::Cancelled;
+    result.exit_code = 130;
+    result.reason = "cancelled";
+  }
+  result.isolation = backend_->isolation();
+  result.timing.total = Clock::now() - arrival;
+  co_return result;
+}
+
+Task<> Engine::attempt(const Request& request, Streams& streams, Result& result) {
+  std::optional<Stopwatch> phase(result.timing.setup);
+  auto uploads = gather_uploads(request);
+  const image::Entry image = co_await admit(request);
+
+  phase.emplace(result.timing.boot);
+  std::unique_ptr<Sandbox> sandbox;
+  if (request.cold) {
+    result.start = Start::Boot;
+    sandbox = co_await boot(image, request, false);
+  } else {
+    sandbox = co_await restore(image, request, result.start);
+  }
+  phase.reset();
+  co_await sandbox->run(request, std::move(uploads), streams, result);
+}
+
+Task<> Engine::prefetch(const Request& request) {
+  const image::Entry image = co_await admit(request);
+  Start start = Start::None;
+  co_await restore(image, request, start);  // A restore proves that the snapshot works.
+}
+
+std::optional<image::Entry> Engine::cached_image(const std::string& name) const {
+  return store_.find(builder_.key_of(image::load_recipe(name, assets_)));
+}
+
+// Refuses a request that this host cannot isolate well enough, and returns its image.
+Task<image::Entry> Engine::admit(const Request& request) {
+  enforce(backend_->isolation(), request.require, config_.allow_unjailed);
+  const auto recipe = image::load_recipe(request.image, assets_);
+  auto image = co_await store_.obtain(builder_.key_of(recipe), [&] { return build_image(recipe); });
+  co_await backend_->settle(image);
+  enforce(backend_->isolation(), request.require, config_.allow_unjailed);
+  if (!std::exchange(admitted_, true)) announce_gaps();
+  co_return image;
+}
+
+Task<image::Files> Engine::build_image(const image::Recipe& recipe) {
+  if (config_.offline) {
+    fail(Fault::BuildFailed, "the image ", quote(recipe.name),
+         " is not in the cache, and `offline` ", "is set; run `cloche prefetch` once without it");
+  }
+  return builder_.build(recipe);
+}
+
+// Many hosts lack KVM or cgroups for good, so those are news only when they change. A jail without
+// namespaces is mentioned every time.
+void Engine::announce_gaps() {
+  const auto gaps = backend_->isolation().missing;
+  std::string all;
+  for (const Gap& gap : gaps) all += describe(gap);
+  const bool is_news = store_.recall("gaps") != all;
+  bool shown = true;
+  for (const Gap& gap : gaps) {
+    if (is_news || gap.layer == Layer::Namespaces) shown = progress_(describe(gap));
+  }
+  if (is_news && shown) store_.remember("gaps", all);
+}
+
+Task<std::unique_ptr<Sandbox>> Engine::boot(const image::Entry& image, const Request& request,
+                                            bool savable) {
+  const auto size = SizeClass::of(request);
+  auto sandbox = std::make_unique<Sandbox>(co_await backend_->boot(image, size.shape(), savable));
+  co_await sandbox->greet();
+  const wire::Prepare interpreter{.language = request.language, .warm = savable};
+  co_await sandbox->prepare(size.limits(), interpreter);
+  co_return sandbox;
+}
+
+// No code has run when a restore fails, so it is safe to make the snapshot again and retry.
+Task<std::unique_ptr<Sandbox>> Engine::restore(const image::Entry& image, const Request& request,
+                                               Start& start) {
+  for (bool is_retry = false;; is_retry = true) {
+    const image::Entry snapshot = co_await obtain_snapshot(image, request, start);
+    try {
+      auto machine = co_await backend_->restore(image, SizeClass::of(request).shape(), snapshot);
+      auto sandbox = std::make_unique<Sandbox>(std::move(machine));
+      co_await sandbox->greet();
+      if (start == Start::None) start = Start::Snapshot;
+      co_return sandbox;
+    } catch (const Error& error) {
+      if (error.fault() != Fault::BootFailed) throw;
+      store_.discard(snapshot);
+      if (is_retry) throw;
+      progress_("the cached snapshot does not work, so it will be made again");
+    }
+  }
+}
+
+Task<image::Entry> Engine::obtain_snapshot(const image::Entry& image, const Request& request,
+                                           Start& start) {
+  const std::string label = label_of(request);
+  const image::Key key{"snapshot",
+                       cat(image.id(), assets_.digest, backend_->fingerprint(), label,
+                           encode(SizeClass::of(request).shape())),
+                       label};
+  co_return co_await store_.obtain(key, [&] { return take_snapshot(image, request, start); });
+}
+
+Task<image::Files> Engine::take_snapshot(const image::Entry& image, const Request& request,
+                                         Start& start) {
+  progress_(cat("booting once to make a snapshot: ", label_of(request), ", on ",
+                backend_->description()));
+  start = Start::Boot;
+  const auto sandbox = co_await boot(image, request, true);
+  co_return co_await sandbox->save();
+}
+
+}  // namespace cloche

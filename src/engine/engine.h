@@ -1,0 +1,60 @@
+// Turns requests into results: finds the image and the snapshot, starts a sandbox, and ends it.
+#pragma once
+
+#include "engine/sandbox.h"
+#include "engine/sizing.h"
+#include "image/builder.h"
+
+namespace cloche {
+
+class Engine {
+ public:
+  // `assets` must outlive the engine.
+  Engine(Config config, const Assets& assets, Progress progress);
+
+  // Finds out what this host offers. It comes before everything else.
+  Task<> open();
+
+  // The request must have been validated. Setting `stop` ends the run as cancelled. `arrival` is
+  // when it began to wait for its turn.
+  Task<Result> run(const Request& request, Streams& streams, Latch& stop,
+                   Clock::time_point arrival);
+
+  // Makes the image and the snapshot that the request would need.
+  Task<> prefetch(const Request& request);
+
+  // True once a request has been given its image.
+  [[nodiscard]] bool has_admitted() const { return admitted_; }
+  [[nodiscard]] const image::Store& store() const { return store_; }
+
+  // For `doctor`. After a failure to open, either may be null.
+  [[nodiscard]] const jail::Jail* jail() const { return jail_.get(); }
+  [[nodiscard]] backend::Backend* backend() const { return backend_.get(); }
+  [[nodiscard]] std::optional<image::Entry> cached_image(const std::string& name) const;
+
+ private:
+  Task<> attempt(const Request& request, Streams& streams, Result& result);
+  Task<image::Entry> admit(const Request& request);
+  Task<image::Files> build_image(const image::Recipe& recipe);
+  void announce_gaps();
+
+  Task<std::unique_ptr<Sandbox>> boot(const image::Entry& image, const Request& request,
+                                      bool savable);
+  Task<std::unique_ptr<Sandbox>> restore(const image::Entry& image, const Request& request,
+                                         Start& start);
+  Task<image::Entry> obtain_snapshot(const image::Entry& image, const Request& request,
+                                     Start& start);
+  Task<image::Files> take_snapshot(const image::Entry& image, const Request& request, Start& start);
+
+  Config config_;
+  const Assets& assets_;
+  Progress progress_;
+  Fd helper_;
+  image::Store store_;
+  image::Builder builder_;
+  std::unique_ptr<jail::Jail> jail_;
+  std::unique_ptr<backend::Backend> backend_;
+  bool admitted_ = false;
+};
+
+}  // namespace cloche

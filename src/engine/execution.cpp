@@ -1,0 +1,155 @@
+#include "engine/execution.h"
+
+#include <cstring>
+
+#include "base/text_file.h"
+
+namespace cloche {
+namespace {
+
+using wire::Stdio;
+
+constexpr Duration kStartTime = std::chrono::seconds(wire::kStartAllowanceSeconds) + 15s;
+constexpr Duration kOvertime = 2s;  // For the agent to end the code at the deadline.
+constexpr Duration kWindUpTime = 15s;
+
+uint64_t microseconds(double seconds) { return static_cast<uint64_t>(seconds * 1e6); }
+
+// Bash alone would take a byte-order mark or Windows line ends for part of a command. A carriage
+// return stays if the first line has none, since it is then likely to be data.
+std::string as_run(std::string code, Language language) {
+  if (code.starts_with("\xef\xbb\xbf")) code.erase(0, 3);
+  const bool is_windows = code.substr(0, code.find('\n')).ends_with('\r');
+  return language == Language::Shell && is_windows ? without_carriage_returns(code) : code;
+}
+
+wire::Run order_for(const Request& request, wire::JobId job) {
+  wire::Run order{.job = job,
+                  .language = request.language,
+                  .code = as_run(request.code, request.language),
+                  .args = request.args,
+                  .timeout_us = microseconds(request.timeout),
+                  .cpu_limit_us = microseconds(request.limits.cpu_seconds.value_or(0))};
+  for (const auto& [name, value] : request.env_vars) order.env.push_back(cat(name, '=', value));
+  return order;
+}
+
+void conclude(const wire::Exited& exited, const Request& request, Result& result) {
+  const auto set = [&](Status status, int exit_code, std::string reason) {
+    result.status = status;
+    result.exit_code = exit_code;
+    result.reason = std::move(reason);
+  };
+  if (exited.ending == wire::Ending::Signaled) {
+    const char* name = sigabbrev_np(exited.code);
+    set(Status::Signaled, 128 + (exited.code % 128),
+        cat("killed by signal ", int{exited.code}, name != nullptr ? cat(" (SIG", name, ')') : ""));
+  } else if (exited.ending == wire::Ending::Timeout) {
+    set(Status::Timeout, 124, cat("timed out: the limit is ", request.timeout, " s (timeout)"));
+  } else if (exited.ending == wire::Ending::CpuLimit) {
+    set(Status::CpuLimit, 124,
+        cat("out of CPU time: the limit is ", request.limits.cpu_seconds.value_or(0),
+            " s (cpu_seconds)"));
+  } else if (exited.ending == wire::Ending::OutOfMemory) {
+    set(Status::OutOfMemory, 137,
+        cat("out of memory: the limit is ", request.memory_mb, " MB (memory_mb)"));
+  } else {
+    set(Status::Exited, exited.code, "");
+  }
+  result.cpu = std::chrono::microseconds(std::min<uint64_t>(exited.cpu_us, INT64_MAX / 1000));
+  result.memory_peak_kb = exited.memory_peak_kb;
+}
+
+class Execution {
+ public:
+  Execution(wire::Link& link, const Request& request, Streams& streams, Result& result)
+      : link_(link), request_(request), streams_(streams), result_(result), job_(link.open_job()) {}
+
+  Task<bool> run() {
+    link_.send(order_for(request_, job_));
+    auto outcome = both(await_report(), both(drain(Stdio::Out, result_.out),  //
+                                             drain(Stdio::Err, result_.err)));
+    const bool in_time = co_await race(std::move(outcome), either(keep_time(), feed()));
+    if (!input_finished_) link_.finish(stream_of(job_, Stdio::In));
+    co_return in_time;
+  }
+
+ private:
+  Task<> feed() {
+    const auto stream = stream_of(job_, Stdio::In);
+    while (true) {
+      const std::string bytes = co_await streams_.read_input();
+      if (bytes.empty()) break;
+      const bool wanted = co_await link_.write(stream, bytes);
+      if (!wanted) break;
+    }
+    link_.finish(stream);
+    input_finished_ = true;
+    co_await forever();
+  }
+
+  Task<> drain(Stdio stdio, Capture& capture) {
+    while (true) {
+      const std::string bytes = co_await link_.read(stream_of(job_, stdio));
+      if (bytes.empty()) co_return;
+      capture.append(bytes);
+      ++deliveries_;
+      co_await streams_.write_output(stdio, bytes);
+      --deliveries_;
+    }
+  }
+
+  Task<> await_report() {
+    co_await exited_.wait();
+    auto report = co_await link_.expect<wire::Report>();
+    result_.exception = std::move(report.exception);
+    result_.changed_files = std::move(report.changed_files);
+    if (report.more_files) result_.warnings.emplace_back(kIncompleteChanges);
+  }
+
+  // Returns only if the guest ignores the deadline.
+  Task<> keep_time() {
+    const auto started = co_await within(kStartTime, link_.expect<wire::Started>());
+    if (!started) {
+      fail(Fault::GuestFailure, "the sandbox did not start the code in ", kStartTime / 1s, " s");
+    }
+    const auto exited = co_await await_exit();
+    conclude(exited.value_or(wire::Exited{.ending = wire::Ending::Timeout}), request_, result_);
+    if (!exited) co_return;
+    exited_.set();
+
+    // Time that the front end spends on the output is not the guest's to answer for.
+    constexpr Duration kTick = 100ms;
+    for (Duration left = kWindUpTime; left > 0s; left -= deliveries_ == 0 ? kTick : 0s) {
+      co_await sleep_for(kTick);
+    }
+    fail(Fault::GuestFailure, "the sandbox did not finish after its code had ended");
+  }
+
+  Task<std::optional<wire::Exited>> await_exit() {
+    const Stopwatch running(result_.timing.execute);
+    const Duration limit = std::chrono::microseconds(microseconds(request_.timeout));
+    auto exited = co_await within(limit + kOvertime, link_.expect<wire::Exited>());
+    // If it was this process that stood still, as after Ctrl-Z, the answer is about to be read.
+    if (!exited) exited = co_await within(100ms, link_.expect<wire::Exited>());
+    co_return exited;
+  }
+
+  wire::Link& link_;
+  const Request& request_;
+  Streams& streams_;
+  Result& result_;
+  wire::JobId job_;
+  Latch exited_;
+  bool input_finished_ = false;
+  int deliveries_ = 0;  // Writes to the front end that are under way.
+};
+
+}  // namespace
+
+Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result) {
+  Execution execution(link, request, streams, result);
+  co_return co_await execution.run();
+}
+
+}  // namespace cloche

@@ -1,0 +1,205 @@
+#include "engine/request.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "wire/pattern.h"
+
+namespace cloche {
+namespace {
+
+// The first name of each language is its proper one.
+constexpr auto kLanguageNames = std::to_array<std::pair<std::string_view, Language>>({
+    {"python", Language::Python},
+    {"py", Language::Python},
+    {"python3", Language::Python},
+    {"javascript", Language::JavaScript},
+    {"js", Language::JavaScript},
+    {"node", Language::JavaScript},
+    {"typescript", Language::TypeScript},
+    {"ts", Language::TypeScript},
+    {"shell", Language::Shell},
+    {"bash", Language::Shell},
+    {"sh", Language::Shell},
+    {"raw", Language::Shell},
+});
+
+struct NamedLimit {
+  std::string_view name;
+  std::optional<double> Request::Limits::* member;
+  double least, most;
+  bool whole = true;
+};
+
+constexpr auto kNamedLimits = std::to_array<NamedLimit>({
+    {"open_files", &Request::Limits::open_files, 1, 1'048'576},
+    {"file_mb", &Request::Limits::file_mb, 1, 4'194'304},
+    {"cpu_seconds", &Request::Limits::cpu_seconds, 0.001, 460'800, false},
+    {"disk_read_mb_s", &Request::Limits::disk_read_mb_s, 1, 65'536},
+    {"disk_write_mb_s", &Request::Limits::disk_write_mb_s, 1, 65'536},
+    {"max_stdout", &Request::Limits::max_stdout, 0, 256 * kMiB},
+    {"max_stderr", &Request::Limits::max_stderr, 0, 256 * kMiB},
+});
+
+constexpr size_t kMostVariables = 100;
+constexpr size_t kMostTransfers = 100;
+// Both keep exec well inside the kernel's limits.
+constexpr size_t kLongestString = (128 * kKiB) - 1;
+constexpr size_t kMostStringBytes = kMiB;
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  fail(Fault::InvalidRequest, parts...);
+}
+
+bool is_whole(double value) { return std::abs(value) < 1e15 && value == std::floor(value); }
+
+template <class Number>
+void check_range(std::string_view name, Number value, Number least, Number most,
+                 std::string_view setting = "") {
+  if (value >= least && value <= most) return;
+  const auto spell = [](Number number) {
+    return is_whole(static_cast<double>(number)) ? cat(static_cast<int64_t>(number)) : cat(number);
+  };
+  const bool is_settable = value > most && !setting.empty();
+  refuse(name, " is ", spell(value), "; it must be from ", spell(least), " to ", spell(most),
+         is_settable ? cat(" (the setting ", setting, " raises that)") : "");
+}
+
+// Python alone can read other encodings, if one of the first two lines declares one.
+bool declares_encoding(std::string_view code) {
+  auto lines = split(code, '\n');
+  lines.resize(2);
+  return std::ranges::any_of(lines, [](std::string_view line) {
+    return trim(line).starts_with('#') && (line.find("coding:") != std::string_view::npos ||
+                                           line.find("coding=") != std::string_view::npos);
+  });
+}
+
+void check_code(const Request& request) {
+  const std::string label = request.id.empty() ? "the code" : quote(request.id);
+  if (request.code.size() > kLargestCode) {
+    refuse(label, " is ", request.code.size(), " bytes, and the limit is ", kLargestCode,
+           "; upload data as a file instead");
+  }
+  if (!is_utf8(request.code) &&
+      (request.language != Language::Python || !declares_encoding(request.code))) {
+    refuse(label, " is not valid UTF-8; save it as UTF-8");
+  }
+}
+
+void check_strings(const Request& request) {
+  size_t total = 0;
+  const auto check_one = [&](const std::string& label, std::string_view text) {
+    if (text.find('\0') != std::string_view::npos || !is_utf8(text)) {
+      refuse(label, " is not UTF-8 text; pass such bytes on stdin or in a file");
+    }
+    total += text.size() + 1 + sizeof(char*);
+    if (text.size() > kLongestString || total > kMostStringBytes) {
+      refuse(label, " passes the limit of ", kLongestString, " bytes each, or ", kMostStringBytes,
+             " for all args and env_vars; pass large values on stdin or in a file");
+    }
+  };
+  if (request.env_vars.size() > kMostVariables) {
+    refuse("env_vars has ", request.env_vars.size(), " variables, and the limit is ",
+           kMostVariables, "; pass the rest in a file");
+  }
+  for (const auto& [name, value] : request.env_vars) {
+    if (!is_variable_name(name)) {
+      refuse(quote(name),
+             " is not a variable name; use letters, digits and _, with no digit first");
+    }
+    check_one(cat("the variable ", quote(name)), cat(name, '=', value));
+  }
+  for (const auto& arg : request.args) check_one(cat("the argument ", quote(arg)), arg);
+}
+
+void check_transfers(const Request& request) {
+  if (request.download.size() > kMostTransfers) {
+    refuse("download has ", request.download.size(), " paths, and the limit is ", kMostTransfers,
+           "; name a folder, or use a wildcard");
+  }
+  const auto check_writable = [](const std::string& path, std::string_view verb) {
+    const std::string full = wire::in_guest(path) + '/';
+    for (const std::string_view folder : {wire::kHome, {"/tmp"}, {"/var/tmp"}, {"/dev/shm"}}) {
+      if (full.starts_with(cat(folder, '/')) && full.size() < 4 * kKiB) return;
+    }
+    refuse("cannot ", verb, ' ', quote(path), "; give a path in the guest's home or /tmp");
+  };
+  for (const auto& upload : request.files) check_writable(upload.guest, "upload to");
+  for (const auto& pattern : request.download) {
+    if (pattern.empty() || pattern.size() >= 4 * kKiB || wire::in_guest(pattern) == "/") {
+      refuse("cannot download ", quote(pattern), "; name a file or a folder in the guest");
+    }
+  }
+}
+
+}  // namespace
+
+size_t Request::max_stdout() const { return static_cast<size_t>(limits.max_stdout.value_or(kMiB)); }
+
+size_t Request::max_stderr() const {
+  return static_cast<size_t>(limits.max_stderr.value_or(100 * kKiB));
+}
+
+std::optional<Language> find_language(std::string_view name) {
+  for (const auto& [spelling, language] : kLanguageNames) {
+    if (spelling == lowercase(name)) return language;
+  }
+  return std::nullopt;
+}
+
+Language parse_language(std::string_view name) {
+  if (const auto language = find_language(name)) return *language;
+  refuse("unknown language ", quote(name), "; choose python, javascript, typescript or shell");
+}
+
+std::string_view name_of(Language language) {
+  return std::ranges::find(kLanguageNames, language, [](auto& pair) { return pair.second; })->first;
+}
+
+Layer parse_layer(std::string_view name) {
+  const auto* found = std::ranges::find(kLayerNames, lowercase(trim(name)));
+  if (found == kLayerNames.end()) {
+    refuse("unknown isolation layer ", quote(name), "; the layers are ", join(kLayerNames, ", "));
+  }
+  return static_cast<Layer>(found - kLayerNames.begin());
+}
+
+bool is_variable_name(std::string_view name) {
+  return !name.empty() && isdigit(static_cast<uint8_t>(name[0])) == 0 &&
+         std::ranges::all_of(name, [](uint8_t c) { return c == '_' || isalnum(c) != 0; });
+}
+
+void set_limit(Request& request, std::string_view name, double value) {
+  std::vector<std::string_view> names;
+  for (const NamedLimit& limit : kNamedLimits) {
+    names.push_back(limit.name);
+    if (limit.name != name) continue;
+    request.limits.*limit.member = value;
+    return;
+  }
+  refuse("unknown limit ", quote(name), "; the limits are ", join(names, ", "));
+}
+
+void validate(const Request& request, const Config& config) {
+  check_range("timeout", request.timeout, 0.001, 3600.0);
+  check_range<int64_t>("memory_mb", request.memory_mb, 64, config.max_memory_mb, "max_memory_mb");
+  check_range("cpus", request.cpus, 0.01, static_cast<double>(config.max_cpus), "max_cpus");
+  check_range<int64_t>("disk_mb", request.disk_mb, 1, config.max_disk_mb, "max_disk_mb");
+  check_range<int64_t>("max_processes", request.max_processes, 1, 32'000);
+  for (const auto& [name, member, least, most, whole] : kNamedLimits) {
+    const auto value = request.limits.*member;
+    if (!value) continue;
+    check_range(name, *value, least, most);
+    if (whole && !is_whole(*value)) refuse(name, " is ", *value, "; it must be a whole number");
+  }
+  if (request.backend != "auto" && request.backend != "qemu") {
+    refuse("unknown backend ", quote(request.backend), "; choose auto or qemu");
+  }
+  check_code(request);
+  check_strings(request);
+  check_transfers(request);
+}
+
+}  // namespace cloche

@@ -1,0 +1,61 @@
+// What to run, and within which limits. Every front end fills in this one type.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "engine/config.h"
+#include "jail/isolation.h"
+#include "wire/messages.h"
+
+namespace cloche {
+
+using wire::Language;
+
+inline constexpr size_t kLargestCode = kMiB;
+
+struct Upload {
+  fs::path host;      // A file or a folder.
+  std::string guest;  // The name that it gets there.
+};
+
+// Numbers are wide and signed, so that `validate` can repeat whatever was asked for.
+struct Request {
+  std::string id;
+  std::string code;
+  Language language = Language::Python;
+  std::vector<std::string> args;
+  std::map<std::string, std::string> env_vars;
+  std::vector<Upload> files;
+  std::vector<std::string> download;
+
+  double timeout = 30;
+  int64_t memory_mb = 512;
+  double cpus = 1;
+  int64_t disk_mb = 1024;
+  int64_t max_processes = 256;
+  struct Limits {
+    std::optional<double> open_files, file_mb, cpu_seconds, disk_read_mb_s, disk_write_mb_s;
+    std::optional<double> max_stdout, max_stderr;
+  } limits;
+
+  std::string image = "default";
+  std::string backend = "auto";
+  std::vector<Layer> require;
+  bool cold = false;
+
+  [[nodiscard]] size_t max_stdout() const;
+  [[nodiscard]] size_t max_stderr() const;
+};
+
+// These throw InvalidRequest, with the field, the value and the limit in the message.
+Language parse_language(std::string_view name);
+Layer parse_layer(std::string_view name);
+void set_limit(Request& request, std::string_view name, double value);
+void validate(const Request& request, const Config& config);
+
+std::optional<Language> find_language(std::string_view name);
+std::string_view name_of(Language language);
+bool is_variable_name(std::string_view name);
+
+}  // namespace cloche

@@ -1,0 +1,53 @@
+#include "engine/sizing.h"
+
+#include <cmath>
+
+namespace cloche {
+namespace {
+
+constexpr uint32_t kUsualOpenFiles = 4096;
+
+uint32_t round_up(int64_t wanted, uint32_t smallest, uint32_t factor) {
+  while (smallest < wanted) smallest *= factor;
+  return smallest;
+}
+
+}  // namespace
+
+SizeClass SizeClass::of(const Request& request) {
+  return {.memory_mb = round_up(request.memory_mb, 512, 4),
+          .cpus = static_cast<uint32_t>(std::ceil(request.cpus)),
+          .disk_mb = round_up(request.disk_mb, 1024, 8)};
+}
+
+backend::Shape SizeClass::shape() const {
+  // The kernel's page structures take a sixty-fourth of memory, and it has data for each CPU.
+  return {.memory_mb = memory_mb + (memory_mb / 32) + 128 + (4 * cpus),
+          .cpus = cpus,
+          .disk_mb = disk_mb};
+}
+
+wire::Limits SizeClass::limits() const {
+  Request whole;
+  whole.memory_mb = memory_mb;
+  whole.disk_mb = disk_mb;
+  return limits_of(whole);
+}
+
+wire::Limits limits_of(const Request& request) {
+  const auto number = [](std::optional<double> limit, uint32_t otherwise = 0) {
+    return limit ? static_cast<uint32_t>(*limit) : otherwise;
+  };
+  // A whole number of CPUs needs no quota: the machine has just that many.
+  const bool is_fraction = request.cpus != std::ceil(request.cpus);
+  return {.memory_mb = static_cast<uint32_t>(request.memory_mb),
+          .millicpus = is_fraction ? static_cast<uint32_t>(std::lround(request.cpus * 1000)) : 0,
+          .disk_mb = static_cast<uint32_t>(request.disk_mb),
+          .max_processes = static_cast<uint32_t>(request.max_processes),
+          .open_files = number(request.limits.open_files, kUsualOpenFiles),
+          .file_mb = number(request.limits.file_mb),
+          .disk_read_mb_s = number(request.limits.disk_read_mb_s),
+          .disk_write_mb_s = number(request.limits.disk_write_mb_s)};
+}
+
+}  // namespace cloche

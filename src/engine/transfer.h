@@ -1,0 +1,20 @@
+// Files into and out of a sandbox.
+#pragma once
+
+#include "engine/request.h"
+#include "wire/archive.h"
+#include "wire/link.h"
+
+namespace cloche {
+
+// Lists the request's files, and refuses what cannot be read or would not fit. It needs no sandbox.
+wire::ArchiveWriter gather_uploads(const Request& request);
+
+Task<> upload(wire::Link& link, const Request& request, wire::ArchiveWriter archive);
+
+// Passes `sink` only what the request asked for, within bounds. What the code made impossible, such
+// as a file that it never wrote, goes to `warnings`.
+Task<> download(wire::Link& link, const Request& request, wire::ArchiveVisitor& sink,
+                std::vector<std::string>& warnings);
+
+}  // namespace cloche

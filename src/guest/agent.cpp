@@ -1,0 +1,121 @@
+#include "guest/agent.h"
+
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/codec.h"
+#include "guest/program.h"
+#include "guest/renew.h"
+#include "guest/transfer.h"
+
+namespace cloche::guest {
+namespace {
+
+Fd watch_children() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGCHLD);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(check(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch for children"));
+}
+
+}  // namespace
+
+// PID 1 gets no signal that it has no handler for, so a broken pipe is only an error code.
+Agent::Agent(Fd channel) : channel_(std::move(channel)), child_signals_(watch_children()) {}
+
+void Agent::serve() {
+  try {
+    while (true) turn();
+  } catch (const std::exception& error) {
+    send(mux_, wire::Failed{error.what()});
+    flush();
+    throw;
+  }
+}
+
+void Agent::turn() {
+  Poller poller;
+  // Jobs read no output while the backlog is large, so they need another turn once it has gone.
+  const bool congested = mux_.output().size() >= wire::kWindow;
+  std::erase_if(jobs_, [](const auto& job) { return job->is_over(); });
+  for (const auto& job : jobs_) job->advance(poller);
+  flush();
+  if (congested || !mux_.output().empty()) poller.watch(channel_.get(), POLLOUT, [] {});
+  poller.watch(child_signals_.get(), POLLIN, [this] { reap_children(); });
+  poller.watch(channel_.get(), POLLIN, [this] { read_orders(); });
+  poller.turn();
+}
+
+void Agent::read_orders() {
+  const auto bytes = read_some(channel_.get());
+  if (!bytes) return;
+  // A virtio port reads as ended while the host is not attached.
+  if (bytes->empty()) std::this_thread::sleep_for(1ms);
+  mux_.feed(*bytes);
+  while (const auto payload = mux_.next_message()) {
+    const auto order = decode<wire::Order>(*payload);
+    if (!greeted_ && !std::holds_alternative<wire::Hello>(order)) {
+      fail(Fault::GuestFailure, "an order came before Hello");
+    }
+    std::visit([this](const auto& specific) { obey(specific); }, order);
+  }
+}
+
+void Agent::flush() {
+  while (!mux_.output().empty()) {
+    const ssize_t size = write(channel_.get(), mux_.output().data(), mux_.output().size());
+    if (size <= 0) return;
+    mux_.wrote(size);
+  }
+}
+
+void Agent::reap_children() {
+  read_some(child_signals_.get());
+  while (const auto death = reap()) {
+    if (prepared_ && prepared_->process.pid == death->pid) prepared_.reset();
+    for (const auto& job : jobs_) {
+      if (job->awaits(death->pid)) job->ended(*death);
+    }
+  }
+}
+
+void Agent::obey(const wire::Hello& order) {
+  if (order.version != wire::kVersion) fail(Fault::GuestFailure, "the protocol versions differ");
+  renew(order);
+  greeted_ = true;
+  send(mux_, wire::Done{});
+}
+
+void Agent::obey(const wire::Limits& order) {
+  cage_.set_limits(order);
+  send(mux_, wire::Done{});
+}
+
+void Agent::obey(const wire::Prepare& order) {
+  prepared_ = prepare_interpreter(order, cage_);
+  send(mux_, wire::Done{});
+}
+
+void Agent::obey(const wire::Rest& /*order*/) {
+  if (mux_.open_streams() > 0) fail(Fault::GuestFailure, "cannot rest while a job runs");
+  sync();  // Otherwise every clone would write the same pages out again.
+  greeted_ = false;
+  send(mux_, wire::Done{});
+}
+
+void Agent::obey(const wire::Run& order) {
+  Survey survey;
+  auto interpreter = release_interpreter(std::exchange(prepared_, std::nullopt), order, cage_);
+  jobs_.push_back(
+      std::make_unique<Program>(mux_, order, std::move(survey), std::move(interpreter), cage_));
+}
+
+void Agent::obey(const wire::Unpack& order) { jobs_.push_back(start_transfer(mux_, order)); }
+
+void Agent::obey(const wire::Pack& order) { jobs_.push_back(start_transfer(mux_, order)); }
+
+}  // namespace cloche::guest

@@ -1,0 +1,42 @@
+// Carries out the host's orders.
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "guest/interpreter.h"
+#include "guest/job.h"
+
+namespace cloche::guest {
+
+class Agent {
+ public:
+  explicit Agent(Fd channel);
+
+  // Returns only by throwing, after it has tried to tell the host why.
+  [[noreturn]] void serve();
+
+ private:
+  void turn();
+  void read_orders();
+  void flush();
+  void reap_children();
+
+  void obey(const wire::Hello& order);
+  void obey(const wire::Limits& order);
+  void obey(const wire::Prepare& order);
+  void obey(const wire::Rest& order);
+  void obey(const wire::Run& order);
+  void obey(const wire::Unpack& order);
+  void obey(const wire::Pack& order);
+
+  Fd channel_;
+  Fd child_signals_;
+  wire::Mux mux_{wire::kLargestOrder};
+  bool greeted_ = false;
+  Cage cage_;
+  std::optional<Interpreter> prepared_;
+  std::list<std::unique_ptr<Job>> jobs_;
+};
+
+}  // namespace cloche::guest

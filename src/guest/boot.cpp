@@ -1,0 +1,125 @@
+#include "guest/boot.h"
+
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <set>
+#include <thread>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "guest/mount.h"
+#include "guest/scratch.h"
+
+namespace cloche::guest {
+namespace {
+
+// Devices appear some time after their drivers load. The host bounds the wait.
+template <class Find>
+fs::path await_device(const fs::path& folder, Find matches) {
+  while (true) {
+    std::error_code not_yet;
+    for (const auto& device : fs::directory_iterator(folder, not_yet)) {
+      fs::path node = "/dev" / device.path().filename();
+      if (matches(device.path()) && fs::exists(node)) return node;
+    }
+    std::this_thread::sleep_for(2ms);
+  }
+}
+
+// The order of virtio disks differs between machines, so each carries its role as a serial number.
+fs::path await_disk(std::string_view serial) {
+  return await_device("/sys/block", [&](const fs::path& disk) {
+    return read_file_if_any(disk / "serial") == serial;
+  });
+}
+
+void load_modules() {
+  const std::set<fs::path> in_order(fs::directory_iterator("/modules"), {});
+  for (const auto& module : in_order) {
+    const Fd file = open_file(module, O_RDONLY);
+    // ENODEV comes from an optional module that needs another CPU, such as a faster CRC.
+    if (syscall(SYS_finit_module, file.get(), "", 0) < 0 && errno != ENODEV) {
+      fail_system(errno, cat("load ", module));
+    }
+  }
+}
+
+void switch_root(const fs::path& disk) {
+  mount_at("/image", "erofs", MS_RDONLY | MS_NODEV, "", disk);
+  mount_at("/image/run", "tmpfs", MS_NODEV, "mode=755");
+  fs::copy("/runners", "/image/run/cloche", fs::copy_options::recursive);
+  for (const std::string path : {"/dev", "/proc", "/sys"}) {
+    mount_at("/image" + path, "", MS_MOVE, "", path);
+  }
+  for (const char* spent : {"/modules", "/runners"}) fs::remove_all(spent);
+  fs::current_path("/image");
+  mount_at("/", "", MS_MOVE, "", ".");
+  check(chroot("."), "enter the image");
+  fs::current_path("/");
+}
+
+void furnish_devices() {
+  mount_at("/dev/shm", "tmpfs", MS_NODEV, "mode=1777,size=100%");
+  mount_at("/dev/pts", "devpts", MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
+  mount_at("/dev/mqueue", "mqueue", MS_NODEV | MS_NOEXEC);
+  fs::create_symlink("/proc/self/fd", "/dev/fd");
+  int fd = 0;
+  for (const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
+    fs::create_symlink(path_of(fd++), name);
+  }
+}
+
+void raise_loopback() {
+  const Fd any(check(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
+  ifreq request{.ifr_ifrn = {"lo"}, .ifr_ifru = {.ifru_flags = IFF_UP}};
+  check(ioctl(any.get(), SIOCSIFFLAGS, &request), "bring loopback up");
+}
+
+void tune_kernel() {
+  for (const auto& [name, value] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"kernel/hostname", "cloche"},
+           // The request's limits are the ones that code should meet, and results should name.
+           {"vm/overcommit_memory", "1"},
+           {"kernel/threads-max", "1000000"},
+           {"fs/file-max", "10000000"},
+           // The usual first steps towards root in the guest.
+           {"user/max_user_namespaces", "0"},
+           {"kernel/modules_disabled", "1"},
+           {"kernel/dmesg_restrict", "1"},
+           {"kernel/kptr_restrict", "2"},
+           // From here on nobody reads the console, except after a panic.
+           {"kernel/printk", "1"},
+       }) {
+    write_file(fs::path("/proc/sys") / name, value);
+  }
+}
+
+}  // namespace
+
+void boot() {
+  umask(022);
+  mount_at("/dev", "devtmpfs", MS_NOEXEC, "mode=755");
+  mount_at("/proc", "proc", MS_NODEV | MS_NOEXEC);
+  mount_at("/sys", "sysfs", MS_NODEV | MS_NOEXEC);
+  load_modules();
+  switch_root(await_disk("root"));
+  mount_at("/sys/fs/cgroup", "cgroup2", MS_NODEV | MS_NOEXEC, "favordynmods");
+  furnish_devices();
+  mount_scratch(await_disk("scratch"));
+  raise_loopback();
+  tune_kernel();
+}
+
+Fd open_channel() {
+  const auto port = await_device("/sys/class/virtio-ports", [](const fs::path& device) {
+    return read_file_if_any(device / "name") == "cloche\n";
+  });
+  return open_file(port, O_RDWR | O_NONBLOCK);
+}
+
+}  // namespace cloche::guest

@@ -1,0 +1,81 @@
+#include "guest/cage.h"
+
+#include <sys/resource.h>
+
+#include "base/error.h"
+
+namespace cloche::guest {
+namespace {
+
+constexpr uint64_t kCpuPeriodUs = 100'000;
+
+fs::path control(const char* name) { return fs::path("/sys/fs/cgroup/code") / name; }
+
+std::string or_max(uint64_t limit) { return limit == 0 ? "max" : cat(limit); }
+
+std::string current(const Fd& file) { return read_at(file.get(), 0, 4 * kKiB); }
+
+}  // namespace
+
+Cage::Cage() {
+  write_file("/sys/fs/cgroup/cgroup.subtree_control", "+memory +cpu +pids +io");
+  fs::create_directory(control(""));
+  // Half a program is of no use, so running out of memory ends all of it.
+  write_file(control("memory.oom.group"), "1");
+  procs_ = open_file(control("cgroup.procs"), O_WRONLY);
+  kill_ = open_file(control("cgroup.kill"), O_WRONLY);
+  events_ = open_file(control("cgroup.events"), O_RDONLY);
+  cpu_stat_ = open_file(control("cpu.stat"), O_RDONLY);
+  memory_stat_ = open_file(control("memory.stat"), O_RDONLY);
+  memory_events_ = open_file(control("memory.events"), O_RDONLY);
+}
+
+void Cage::set_limits(const wire::Limits& limits) {
+  const auto differs = [&](auto member) { return limits.*member != limits_.*member; };
+  using wire::Limits;
+  if (differs(&Limits::memory_mb)) {
+    write_file(control("memory.max"), or_max(limits.memory_mb * kMiB));
+  }
+  if (differs(&Limits::millicpus)) {
+    write_file(control("cpu.max"),
+               cat(or_max(limits.millicpus * kCpuPeriodUs / 1000), ' ', kCpuPeriodUs));
+  }
+  if (differs(&Limits::max_processes))
+    write_file(control("pids.max"), or_max(limits.max_processes));
+  if (differs(&Limits::disk_mb)) scratch_.limit_to(limits.disk_mb);
+  if (differs(&Limits::disk_read_mb_s) || differs(&Limits::disk_write_mb_s)) {
+    write_file(control("io.max"),
+               cat(scratch_.device(), " rbps=", or_max(limits.disk_read_mb_s * kMiB),
+                   " wbps=", or_max(limits.disk_write_mb_s * kMiB)));
+  }
+  limits_ = limits;
+}
+
+void Cage::enter() const { write_all(procs_.get(), "0", "cgroup.procs"); }
+
+void Cage::restrict(pid_t pid) const {
+  const auto set = [&](auto resource, rlim_t value) {
+    const rlimit limit{value, value};
+    // A process that has just died needs no limits.
+    if (prlimit(pid, resource, &limit, nullptr) < 0 && errno != ESRCH) {
+      fail_system(errno, "limit a process");
+    }
+  };
+  if (limits_.open_files != 0) set(RLIMIT_NOFILE, limits_.open_files);
+  if (limits_.file_mb != 0) set(RLIMIT_FSIZE, limits_.file_mb * kMiB);
+}
+
+void Cage::kill_all() const { write_all(kill_.get(), "1", "cgroup.kill"); }
+
+bool Cage::is_empty() const { return numeric_field(current(events_), "populated ") == 0; }
+
+uint64_t Cage::cpu_us() const { return numeric_field(current(cpu_stat_), "usage_usec "); }
+
+uint64_t Cage::memory_kb() const {
+  const std::string lines = current(memory_stat_);
+  return (numeric_field(lines, "anon ") + numeric_field(lines, "shmem ")) / kKiB;
+}
+
+uint64_t Cage::oom_kills() const { return numeric_field(current(memory_events_), "oom_kill "); }
+
+}  // namespace cloche::guest

@@ -1,0 +1,36 @@
+// The cgroup that holds the user's code: its limits, its usage, and its end.
+#pragma once
+
+#include "base/fd.h"
+#include "guest/scratch.h"
+#include "wire/messages.h"
+
+namespace cloche::guest {
+
+class Cage {
+ public:
+  Cage();
+
+  // Writes only what differs from the limits in force, since every write costs time.
+  void set_limits(const wire::Limits& limits);
+  [[nodiscard]] const wire::Limits& limits() const { return limits_; }
+
+  // Moves the calling process in.
+  void enter() const;
+  // Applies the limits that belong to a process rather than to the cgroup.
+  void restrict(pid_t pid) const;
+  void kill_all() const;
+
+  [[nodiscard]] bool is_empty() const;
+  [[nodiscard]] uint64_t cpu_us() const;
+  // Memory that cannot be reclaimed. The page cache would only show how much was read or written.
+  [[nodiscard]] uint64_t memory_kb() const;
+  [[nodiscard]] uint64_t oom_kills() const;
+
+ private:
+  Scratch scratch_;
+  wire::Limits limits_;
+  Fd procs_, kill_, events_, cpu_stat_, memory_stat_, memory_events_;
+};
+
+}  // namespace cloche::guest

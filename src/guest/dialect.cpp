@@ -1,0 +1,102 @@
+#include "guest/dialect.h"
+
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/fd.h"
+#include "base/text.h"
+
+namespace cloche::guest {
+namespace {
+
+// Read by the loader or the C library, whatever the language.
+constexpr auto kCommonStartupVariables =
+    std::to_array<std::string_view>({"LD_*", "GLIBC_*", "MALLOC_*", "LC_*", "LANG*", "LOCPATH",
+                                     "GCONV_PATH", "TZ*", "HOME", "PATH"});
+
+Dialect python() {
+  return {.source_suffix = ".py",
+          .entry_suffix = ".py",
+          .command = {"python3"},
+          .hook_variable = "PYTHONPATH",
+          .hook_path = "/run/cloche/python",
+          .startup_variables = {"PYTHON*", "_PYTHON*", "DEB_PYTHON*", "SETUPTOOLS_*"},
+          .startup_files = {".local/lib"},
+          .warm_up =
+              "python3 -c 'import collections, functools, itertools, json, math, random, re, "
+              "string, traceback, typing'"};
+}
+
+Dialect node(std::string source_suffix, std::string warm_up) {
+  // V8 would pick a heap limit below the request's, and abort when it got there.
+  struct sysinfo machine{};
+  sysinfo(&machine);
+  std::vector<std::string> command = {"node", "--require", "/run/cloche/node/runner.js",
+                                      cat("--max-old-space-size=", machine.totalram / kMiB)};
+  if (source_suffix == ".ts") command.emplace_back("--enable-source-maps");
+  return {.source_suffix = std::move(source_suffix),
+          .entry_suffix = ".js",
+          .command = std::move(command),
+          .startup_variables = {"NODE_*", "UV_*", "OPENSSL_*", "SSL_*", "ICU_*"},
+          .startup_files = {"package.json"},
+          .warm_up = std::move(warm_up)};
+}
+
+Dialect shell() {
+  return {.source_suffix = ".sh",
+          .entry_suffix = ".sh",
+          .command = {"bash"},
+          .hook_variable = "BASH_ENV",
+          .hook_path = "/run/cloche/shell/runner.sh",
+          .startup_variables = {"BASH*",     "COMP*",  "DIRSTACK",   "EPOCH*",     "EUID",
+                                "FUNC*",     "GROUPS", "GLOBIGNORE", "HIST*",      "IFS",
+                                "LINENO",    "OLDPWD", "OPT*",       "PIPESTATUS", "POSIX*",
+                                "PPID",      "PS*",    "PWD",        "RANDOM",     "SECONDS",
+                                "SHELLOPTS", "SHLVL",  "SRANDOM",    "UID",        "_*"},
+          .warm_up = "ls / | cat | grep . | sed 1q"};
+}
+
+bool matches(std::string_view name, std::string_view pattern) {
+  return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
+                                : name == pattern;
+}
+
+}  // namespace
+
+Dialect dialect_of(wire::Language language) {
+  switch (language) {
+    case wire::Language::JavaScript: return node(".js", "");
+    case wire::Language::TypeScript: return node(".ts", "echo 1 | esbuild --loader=ts");
+    case wire::Language::Shell: return shell();
+    default: return python();
+  }
+}
+
+std::vector<std::string> base_environment() {
+  return {cat("HOME=", wire::kHome),
+          cat("PATH=", wire::kHome, "/.local/bin:/usr/local/bin:/usr/bin:/bin"),
+          "USER=user",
+          "LOGNAME=user",
+          "SHELL=/bin/bash",
+          "LANG=C.UTF-8"};
+}
+
+bool needs_new_interpreter(const Dialect& dialect, const std::vector<std::string>& env) {
+  const auto is_read_at_startup = [&](std::string_view entry) {
+    const auto covers = [name = entry.substr(0, entry.find('='))](std::string_view pattern) {
+      return matches(name, pattern);
+    };
+    return std::ranges::any_of(kCommonStartupVariables, covers) ||
+           std::ranges::any_of(dialect.startup_variables, covers);
+  };
+  const auto is_present = [](std::string_view name) {
+    std::error_code unreadable;
+    return fs::exists(fs::path(wire::kHome) / name, unreadable);
+  };
+  return std::ranges::any_of(env, is_read_at_startup) ||
+         std::ranges::any_of(dialect.startup_files, is_present);
+}
+
+}  // namespace cloche::guest

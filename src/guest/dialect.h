@@ -1,0 +1,34 @@
+// What the agent knows about each language.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "wire/messages.h"
+
+namespace cloche::guest {
+
+struct Dialect {
+  std::string source_suffix;  // Of the file that holds the code.
+  std::string entry_suffix;   // Of the file that the interpreter is given.
+  std::vector<std::string> command;
+  // The variable that loads the runner, if the command line does not.
+  std::string hook_variable, hook_path;
+  // The interpreter reads these only as it starts. A final * stands for any ending.
+  std::vector<std::string_view> startup_variables;
+  // The same for files in the home.
+  std::vector<std::string_view> startup_files;
+  // A command that reads what most programs need, so that a snapshot holds it.
+  std::string warm_up;
+};
+
+Dialect dialect_of(wire::Language language);
+
+// The environment of a program whose request sets no variables.
+std::vector<std::string> base_environment();
+
+// True if an interpreter that is already running would behave differently from a new one.
+bool needs_new_interpreter(const Dialect& dialect, const std::vector<std::string>& env);
+
+}  // namespace cloche::guest

@@ -1,0 +1,65 @@
+#include "guest/process.h"
+
+#include <grp.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/error.h"
+#include "guest/boot.h"
+
+namespace cloche::guest {
+namespace {
+
+void become_user() {
+  const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
+  check(setrlimit(RLIMIT_NPROC, &unlimited), "lift a limit");  // The cage counts processes.
+  check(setsid(), "start a session");
+  check(setgroups(1, &kUser), "drop groups");
+  check(setresgid(kUser, kUser, kUser), "change group");
+  check(setresuid(kUser, kUser, kUser), "change user");
+  check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
+  fs::current_path(wire::kHome);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+}  // namespace
+
+Process spawn(const std::function<int()>& body, const Cage* cage, int control) {
+  Pipe in = make_pipe();
+  Pipe out = make_pipe();
+  Pipe err = make_pipe();
+  for (const Fd* ours : {&in.write, &out.read, &err.read}) {
+    set_nonblocking(ours->get());
+    // Opening /dev/stdout and the like checks who owns the pipe.
+    check(fchown(ours->get(), kUser, kUser), "hand over a pipe");
+  }
+  const pid_t pid = check(fork(), "start a process");
+  if (pid > 0) return {pid, std::move(in.write), std::move(out.read), std::move(err.read)};
+
+  try {
+    if (cage != nullptr) cage->enter();
+    int next = 0;
+    for (const int fd : {in.read.get(), out.write.get(), err.write.get(), control}) {
+      if (fd >= 0) check(dup2(fd, next++), "move a descriptor");
+    }
+    closefrom(next);
+    become_user();
+    _exit(body());
+  } catch (const std::exception& error) {
+    dprintf(STDERR_FILENO, "%s\n", error.what());
+    _exit(1);
+  }
+}
+
+std::optional<Death> reap() {
+  Death death;
+  death.pid = wait4(-1, &death.status, WNOHANG, &death.usage);
+  return death.pid > 0 ? std::optional(death) : std::nullopt;
+}
+
+}  // namespace cloche::guest

@@ -1,0 +1,52 @@
+// The job that runs the user's code: it keeps the clock, and finds out how the code ended.
+#pragma once
+
+#include "guest/interpreter.h"
+#include "guest/job.h"
+#include "guest/survey.h"
+
+namespace cloche::guest {
+
+class Program : public Job {
+ public:
+  // `survey` is from before the code could run.
+  Program(wire::Mux& mux, const wire::Run& order, Survey survey, Interpreter interpreter,
+          const Cage& cage);
+
+  void advance(Poller& poller) override;
+  void ended(const Death& death) override;
+  [[nodiscard]] bool is_over() const override;
+
+ private:
+  enum class Phase : uint8_t {
+    Starting,  // The interpreter has not reached the code.
+    Running,
+    Stopping,   // A time limit has passed, and the runner may flush its output.
+    Dying,      // Killed, but not yet reaped.
+    Lingering,  // The main process has ended. Its children may finish writing.
+    Sweeping,   // The children were killed.
+    Reported,
+  };
+
+  void enter(Phase phase, Duration at_most = Duration::max());
+  void start_clock();
+  void sample();
+  void stop(wire::Ending cause);
+  void wind_up();
+  void report();
+
+  const Cage& cage_;
+  Survey survey_;
+  Interpreter interpreter_;
+  Duration timeout_;
+  uint64_t cpu_limit_us_;
+
+  Phase phase_ = Phase::Starting;
+  Clock::time_point phase_ends_, next_sample_;
+  std::optional<wire::Ending> cause_;  // The first one wins.
+  uint64_t cpu_at_start_us_ = 0;
+  uint64_t memory_peak_kb_ = 0;
+  bool failed_ = false;
+};
+
+}  // namespace cloche::guest

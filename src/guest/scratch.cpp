@@ -1,0 +1,58 @@
+#include "guest/scratch.h"
+
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "guest/boot.h"
+#include "guest/mount.h"
+#include "wire/messages.h"
+
+namespace cloche::guest {
+namespace {
+
+constexpr const char* kMountPoint = "/run/scratch";
+
+void give_to_user(const fs::path& path) {
+  check(lchown(path.c_str(), kUser, kUser), "hand over ", path);
+}
+
+}  // namespace
+
+void mount_scratch(const fs::path& disk) {
+  const fs::path root = kMountPoint;
+  mount_at(root, "ext4", MS_NODEV, "noinit_itable,nobarrier,no_prefetch_block_bitmaps", disk);
+  fs::permissions(root, fs::perms::owner_all);
+
+  fs::copy(wire::kHome, root / "home",
+           fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+  give_to_user(root / "home");
+  for (const auto& entry : fs::recursive_directory_iterator(root / "home")) give_to_user(entry);
+  mount_at(wire::kHome, "", MS_BIND, "", root / "home");
+
+  for (const auto& [name, target] : {std::pair{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}}) {
+    fs::create_directory(root / name);
+    fs::permissions(root / name, fs::perms::all | fs::perms::sticky_bit);
+    mount_at(target, "", MS_BIND, "", root / name);
+  }
+}
+
+Scratch::Scratch() {
+  const Fd root = open_file(kMountPoint, O_RDONLY);
+  const dev_t number = status_of(root.get()).st_dev;
+  device_ = cat(major(number), ':', minor(number));
+  const auto name = fs::read_symlink("/sys/dev/block/" + device_).filename();
+  reserve_ = "/sys/fs/ext4" / name / "reserved_clusters";
+  struct statvfs space{};
+  check(fstatvfs(root.get(), &space), "measure the scratch disk");
+  block_size_ = space.f_frsize;
+  free_blocks_ = space.f_bfree;
+}
+
+void Scratch::limit_to(uint64_t megabytes) const {
+  const uint64_t wanted = megabytes * kMiB / block_size_;
+  if (wanted > free_blocks_) fail(Fault::GuestFailure, "the scratch disk is too small");
+  write_file(reserve_, cat(free_blocks_ - wanted));
+}
+
+}  // namespace cloche::guest

@@ -1,0 +1,31 @@
+// Makes guest images, by running images/build.sh. An image's files are root, kernel and modules.
+#pragma once
+
+#include "image/recipe.h"
+#include "image/store.h"
+
+namespace cloche::image {
+
+class Builder {
+ public:
+  // `helper` is the open cloche-jail program.
+  Builder(Store& store, const Assets& assets, int helper, Progress progress)
+      : store_(store), assets_(assets), helper_(helper), progress_(std::move(progress)) {}
+
+  [[nodiscard]] Key key_of(const Recipe& recipe) const;
+  Task<Files> build(const Recipe& recipe);
+
+  // Throws, with the remedy, if this user cannot build images on this host.
+  static Task<> check_host();
+
+ private:
+  Task<std::string> follow(int output);
+  [[noreturn]] void explain_failure(const std::string& log) const;
+
+  Store& store_;
+  const Assets& assets_;
+  int helper_;
+  Progress progress_;
+};
+
+}  // namespace cloche::image

@@ -1,0 +1,200 @@
+#include "image/store.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <random>
+
+#include "base/error.h"
+#include "base/hash.h"
+
+namespace cloche::image {
+namespace {
+
+constexpr std::array kKinds = {"image", "snapshot"};
+
+std::string name_for(std::string_view inputs) { return digest_of(inputs).substr(0, 32); }
+
+std::string unique_name() { return cat(getpid(), '-', std::random_device()()); }
+
+// The descriptor that holds the lock; none if someone else is using the folder.
+Fd claim(const fs::path& folder) {
+  Fd handle(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  if (handle && flock(handle.get(), LOCK_EX | LOCK_NB) < 0) handle.close();
+  return handle;
+}
+
+uint64_t bytes_on_disk(const fs::path& folder) {
+  uint64_t bytes = 0;
+  std::error_code vanished;
+  for (const auto& file : fs::directory_iterator(folder, vanished)) {
+    struct stat status{};
+    if (lstat(file.path().c_str(), &status) == 0) bytes += status.st_blocks * 512;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Workspace::Workspace(const fs::path& parent) {
+  // A sweep may take the folder in the moment before it is locked.
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    path_ = parent / unique_name();
+    check(mkdir(path_.c_str(), 0700), "make a folder in the cache");
+    lock_ = claim(path_);
+    if (lock_ && fs::exists(path_)) return;
+  }
+  fail(Fault::HostFailure, "cannot lock a folder in the cache; keep the cache on a local disk");
+}
+
+Workspace::~Workspace() {
+  std::error_code left_to_a_sweep;
+  fs::remove_all(path_, left_to_a_sweep);
+}
+
+Store::Store(const fs::path& folder, uint64_t capacity, Progress progress)
+    : root_(fs::absolute(folder) / "v1"), capacity_(capacity), progress_(std::move(progress)) {
+  const auto unusable = [&](const std::string& cause) {
+    fail(Fault::HostFailure, "cannot use the cache folder ", quote(folder.native()), ": ", cause,
+         "; set CLOCHE_CACHE_DIR to a folder of your own with free space");
+  };
+  const auto make = [&](const fs::path& path) {
+    if (mkdir(path.c_str(), 0700) < 0 && errno != EEXIST) unusable(describe_errno(errno));
+  };
+  fs::path so_far;
+  for (const auto& part : root_) make(so_far /= part);
+  struct stat status{};
+  if (stat(root_.c_str(), &status) < 0) unusable(describe_errno(errno));
+  if (status.st_uid != geteuid()) unusable("another user owns it");
+  if ((status.st_mode & 077U) != 0) fs::permissions(root_, fs::perms::owner_all);
+  for (const char* kind : kKinds) make(root_ / kind);
+  for (const char* name : {"facts", "tmp"}) make(root_ / name);
+}
+
+fs::path Store::folder_of(const Key& key) const { return root_ / key.kind / name_for(key.inputs); }
+
+std::optional<Entry> Store::find(const Key& key) const { return Entry::open(folder_of(key)); }
+
+Task<Fd> Store::lock(const Key& key) {
+  Fd file = open_file(root_ / "lock", O_RDWR | O_CREAT, 0600);
+  const struct flock byte{.l_type = F_WRLCK,
+                          .l_whence = SEEK_SET,
+                          .l_start = std::stoll(name_for(key.inputs).substr(0, 15), nullptr, 16),
+                          .l_len = 1};
+  for (bool told = false; fcntl(file.get(), F_OFD_SETLK, &byte) < 0; told = true) {
+    if (errno != EAGAIN && errno != EACCES) fail_system(errno, "lock the cache");
+    if (!told) progress_(cat("waiting for another run to make the ", key.kind, ": ", key.label));
+    co_await sleep_for(50ms);
+  }
+  co_return file;
+}
+
+Task<Entry> Store::obtain(Key key, std::function<Task<Files>()> build) {
+  if (auto entry = find(key)) co_return std::move(*entry);
+  const Fd exclusive = co_await lock(key);
+  if (auto entry = find(key)) co_return std::move(*entry);
+  const fs::path folder = folder_of(key);
+  if (fs::exists(folder)) {
+    progress_(cat("the cached ", key.kind, " is damaged, so it will be made again"));
+    remove(folder);
+  }
+  sweep();
+
+  const Files files = co_await build();
+  const Workspace staging = workspace();
+  const fs::path draft = staging.path() / "entry";
+  check(mkdir(draft.c_str(), 0700), "make a folder in the cache");
+  const Fd in_use = open_file(draft, O_RDONLY);
+  flock(in_use.get(), LOCK_SH);
+  co_await off_thread([&] { Entry::write(draft, key.label, files); });
+  check(rename(draft.c_str(), folder.c_str()), "add to the cache");
+  auto entry = find(key);
+  if (!entry) fail(Fault::HostFailure, "the cache was removed while in use; try again");
+  evict(capacity_);
+  co_return std::move(*entry);
+}
+
+void Store::discard(const Entry& entry) {
+  if (entry.is_current()) remove(entry.path());
+}
+
+// A rename needs no free space, and leaves no half-removed entry.
+void Store::remove(const fs::path& folder) {
+  const fs::path grave = root_ / "tmp" / unique_name();
+  if (rename(folder.c_str(), grave.c_str()) < 0 && errno != ENOENT) {
+    fail_system(errno, "remove from the cache");
+  }
+  std::error_code left_to_a_sweep;
+  fs::remove_all(grave, left_to_a_sweep);
+}
+
+Fd Store::unnamed_file() const {
+  Fd file(open((root_ / "tmp").c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+  if (file) return file;
+  if (errno != EOPNOTSUPP) fail_system(errno, cat("make a file in ", quote(root_.native())));
+  const Workspace briefly = workspace();
+  return open_file(briefly.path() / "file", O_RDWR | O_CREAT, 0600);
+}
+
+std::string Store::recall(std::string_view question) const {
+  return read_file_if_any(root_ / "facts" / name_for(question));
+}
+
+void Store::remember(std::string_view question, std::string_view answer) const {
+  const Workspace staging = workspace();
+  write_file(staging.path() / "fact", answer);
+  fs::rename(staging.path() / "fact", root_ / "facts" / name_for(question));
+}
+
+std::vector<Listing> Store::list() const {
+  std::vector<Listing> entries;
+  for (const char* kind : kKinds) {
+    for (const fs::path& folder : fs::directory_iterator(root_ / kind)) {
+      struct stat status{};
+      if (stat(folder.c_str(), &status) < 0) continue;
+      entries.push_back({kind, folder.filename(), Entry::label_of(folder), bytes_on_disk(folder),
+                         status.st_mtim});
+    }
+  }
+  std::ranges::sort(entries, std::greater(), [](const Listing& entry) {
+    return std::pair(entry.last_used.tv_sec, entry.last_used.tv_nsec);
+  });
+  return entries;
+}
+
+std::vector<Listing> Store::evict(uint64_t bytes, std::string_view kind) {
+  auto entries = list();
+  if (!kind.empty())
+    std::erase_if(entries, [&](const Listing& entry) { return entry.kind != kind; });
+  uint64_t total = 0;
+  for (const Listing& entry : entries) total += entry.bytes;
+  std::ranges::reverse(entries);
+  std::vector<Listing> removed;
+  for (const Listing& entry : entries) {
+    if (total <= bytes && !entry.label.empty()) continue;
+    const fs::path folder = root_ / entry.kind / entry.name;
+    if (const Fd unused = claim(folder)) {
+      remove(folder);
+      total -= entry.bytes;
+      removed.push_back(entry);
+    }
+  }
+  return removed;
+}
+
+void Store::forget_facts() const {
+  for (const auto& fact : fs::directory_iterator(root_ / "facts")) fs::remove(fact);
+}
+
+std::vector<fs::path> Store::sweep() {
+  std::vector<fs::path> stuck;
+  for (const fs::path& folder : fs::directory_iterator(root_ / "tmp")) {
+    std::error_code error;
+    if (const Fd abandoned = claim(folder)) fs::remove_all(folder, error);
+    if (error) stuck.push_back(folder);
+  }
+  return stuck;
+}
+
+}  // namespace cloche::image

@@ -1,0 +1,82 @@
+// The cache. It is disposable, and any number of processes may share it.
+//
+//   v1/image/KEY/, v1/snapshot/KEY/   entries, which appear and vanish by one rename
+//   v1/facts/KEY                      small answers that were slow to find
+//   v1/tmp/                           work in progress, locked by whoever is at it
+//   v1/lock                           a byte of it is locked while a key is being built
+#pragma once
+
+#include <ctime>
+#include <memory>
+
+#include "base/async.h"
+#include "base/progress.h"
+#include "image/entry.h"
+
+namespace cloche::image {
+
+struct Key {
+  std::string kind;    // "image" or "snapshot".
+  std::string inputs;  // Everything that the content depends on.
+  std::string label;   // For people.
+};
+
+struct Listing {
+  std::string kind, name, label;
+  uint64_t bytes = 0;
+  timespec last_used{};
+};
+
+// A folder for work in progress. The destructor removes it, or else a later sweep does.
+class Workspace {
+ public:
+  explicit Workspace(const fs::path& parent);
+  Workspace(const Workspace&) = delete;
+  ~Workspace();
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+  Fd lock_;
+};
+
+class Store {
+ public:
+  Store(const fs::path& folder, uint64_t capacity, Progress progress);
+
+  [[nodiscard]] std::optional<Entry> find(const Key& key) const;
+  // Finds the entry, or builds it. Of all who ask at once, one builds and the rest wait.
+  Task<Entry> obtain(Key key, std::function<Task<Files>()> build);
+  // Removes an entry that proved bad, unless someone has replaced it already.
+  void discard(const Entry& entry);
+
+  // A file on the cache's disk that vanishes with its last descriptor, unless it joins an entry.
+  [[nodiscard]] Fd unnamed_file() const;
+  [[nodiscard]] Workspace workspace() const { return Workspace(root_ / "tmp"); }
+
+  [[nodiscard]] std::string recall(std::string_view question) const;
+  void remember(std::string_view question, std::string_view answer) const;
+
+  // The most recently used first.
+  [[nodiscard]] std::vector<Listing> list() const;
+  // Removes the least recently used entries that nobody is using, until at most `bytes` remain.
+  // Damaged ones go in any case. A `kind` confines it to entries of that kind.
+  std::vector<Listing> evict(uint64_t bytes, std::string_view kind = "");
+  void forget_facts() const;
+  // Removes abandoned work, and returns what it could not: files of subordinate uids.
+  std::vector<fs::path> sweep();
+
+  [[nodiscard]] const fs::path& root() const { return root_; }
+  [[nodiscard]] uint64_t capacity() const { return capacity_; }
+
+ private:
+  [[nodiscard]] fs::path folder_of(const Key& key) const;
+  Task<Fd> lock(const Key& key);
+  void remove(const fs::path& folder);
+
+  fs::path root_;
+  uint64_t capacity_;
+  Progress progress_;
+};
+
+}  // namespace cloche::image

@@ -1,0 +1,123 @@
+#include "jail/cgroups.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <ctime>
+#include <random>
+
+#include "base/error.h"
+
+namespace cloche::jail {
+namespace {
+
+constexpr std::string_view kPrefix = "cloche-vm-";
+constexpr std::string_view kOwnLeaf = "cloche-engine";
+constexpr uint64_t kCpuPeriodUs = 100'000;
+
+bool has_word(std::string_view words, char separator, std::string_view word) {
+  return std::ranges::count(split(trim(words), separator), word) > 0;
+}
+
+bool is_writable(const fs::path& path) { return access(path.c_str(), W_OK) == 0; }
+
+// The folder of our own cgroup in the hierarchy that has `controller`; "" selects v2.
+fs::path own_cgroup(std::string_view memberships, std::string_view mounts,
+                    std::string_view controller) {
+  fs::path own;
+  for (const auto line : split(memberships, '\n')) {
+    const auto columns = split(line, ':');
+    if (columns.size() >= 3 && has_word(columns[1], ',', controller)) {
+      own = line.substr(columns[0].size() + columns[1].size() + 2);
+    }
+  }
+  for (const auto line : split(mounts, '\n')) {
+    const auto columns = split(line, ' ');
+    if (own.empty() || columns.size() < 10) continue;
+    const auto type = columns[columns.size() - 3];
+    const bool fits = controller.empty()
+                          ? type == "cgroup2"
+                          : type == "cgroup" && has_word(columns.back(), ',', controller);
+    const fs::path beneath = own.lexically_relative(columns[3]);
+    if (!fits || beneath.empty() || *beneath.begin() == "..") continue;
+    return beneath == "." ? fs::path(columns[4]) : columns[4] / beneath;
+  }
+  return {};
+}
+
+bool lists_controllers(const fs::path& file) {
+  const std::string words = read_file_if_any(file);
+  return has_word(words, ' ', "memory") && has_word(words, ' ', "cpu") &&
+         has_word(words, ' ', "pids");
+}
+
+// A v2 cgroup cannot both hold processes and pass controllers down. So when we are alone in one
+// that was delegated to us, we step into a leaf of it, as systemd asks of such programs.
+bool can_subdivide(const fs::path& own) {
+  const fs::path control = own / "cgroup.subtree_control";
+  if (!is_writable(own) || !is_writable(own / "cgroup.procs")) return false;
+  if (lists_controllers(control)) return true;
+  if (!lists_controllers(own / "cgroup.controllers")) return false;
+  try {
+    if (fs::exists(own / "cgroup.type")) {  // The root lacks this file, and is free of the rule.
+      if (trim(read_file(own / "cgroup.procs")) != cat(getpid())) return false;
+      fs::create_directory(own / kOwnLeaf);
+      write_file(own / kOwnLeaf / "cgroup.procs", "0");
+    }
+    write_file(control, "+memory +cpu +pids");
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
+
+// Removes what a killed guard left. The kernel refuses while a cgroup is in use, and a new one gets
+// a minute to come into use.
+void sweep(const fs::path& parent) {
+  std::error_code ignored;
+  for (const auto& child : fs::directory_iterator(parent, ignored)) {
+    const std::string name = child.path().filename();
+    if (!name.starts_with(kPrefix)) continue;
+    const auto born = parse_number<time_t>(split(name.c_str() + kPrefix.size(), '-')[0]);
+    if (born && *born + 60 < std::time(nullptr)) rmdir(child.path().c_str());
+  }
+}
+
+}  // namespace
+
+Cgroups::Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids)
+    : unified_(unified), memory_(std::move(memory)), cpu_(std::move(cpu)), pids_(std::move(pids)) {
+  for (const auto& parent : {memory_, cpu_, pids_}) sweep(parent);
+}
+
+std::optional<Cgroups> Cgroups::find() {
+  const std::string memberships = read_file_if_any("/proc/self/cgroup");
+  const std::string mounts = read_file_if_any("/proc/self/mountinfo");
+  const auto own = [&](std::string_view name) { return own_cgroup(memberships, mounts, name); };
+  if (const auto unified = own(""); !unified.empty() && can_subdivide(unified)) {
+    return Cgroups(true, unified, unified, unified);
+  }
+  const std::array folders = {own("memory"), own("cpu"), own("pids")};
+  if (!std::ranges::all_of(folders, is_writable)) return std::nullopt;
+  return Cgroups(false, folders[0], folders[1], folders[2]);
+}
+
+std::vector<CgroupPlan> Cgroups::plan(const Budget& budget) const {
+  const std::string name = cat(kPrefix, std::time(nullptr), '-', std::random_device()());
+  const std::string memory = cat(budget.memory_bytes);
+  const std::string quota = cat(budget.millicpus * kCpuPeriodUs / 1000);
+  const CgroupSetting tasks{"pids.max", cat(budget.tasks)};
+  if (unified_) {
+    return {{memory_ / name,
+             "cgroup.procs",
+             {{"memory.max", memory}, {"memory.swap.max", "0", false}, {"cpu.max", quota}, tasks}}};
+  }
+  // Joining by `tasks` skips a wait for RCU. A quota is refused if a parent's is already tighter.
+  return {{memory_ / name,
+           "tasks",
+           {{"memory.limit_in_bytes", memory}, {"memory.memsw.limit_in_bytes", memory, false}}},
+          {cpu_ / name, "tasks", {{"cpu.cfs_quota_us", quota, false}}},
+          {pids_ / name, "tasks", {tasks}}};
+}
+
+}  // namespace cloche::jail

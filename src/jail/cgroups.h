@@ -1,0 +1,32 @@
+// Finds where this process may make cgroups: only beneath its own, in v2 if it can, else in v1.
+#pragma once
+
+#include <optional>
+
+#include "base/fd.h"
+#include "jail/plan.h"
+
+namespace cloche::jail {
+
+struct Budget {
+  uint64_t memory_bytes = 0;
+  uint32_t millicpus = 0;
+  uint32_t tasks = 0;
+};
+
+class Cgroups {
+ public:
+  // Nothing unless the memory, cpu and pids controllers are all granted.
+  static std::optional<Cgroups> find();
+
+  // A new cgroup with these limits, for the guard to make.
+  [[nodiscard]] std::vector<CgroupPlan> plan(const Budget& budget) const;
+
+ private:
+  Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids);
+
+  bool unified_;
+  fs::path memory_, cpu_, pids_;
+};
+
+}  // namespace cloche::jail

@@ -1,0 +1,25 @@
+#include "jail/guarded.h"
+
+#include "base/codec.h"
+
+namespace cloche::jail {
+
+Guarded::Guarded(int helper, Plan plan, const Descriptors& fds, std::vector<std::string> env) {
+  plan.fd_count = kFirstGranted + static_cast<int>(fds.granted.size());
+  const Fd plan_file = sealed_file("plan", encode(plan));
+  Pipe lifeline = make_pipe();
+  Command command{
+      .argv = {"cloche-jail", "guard"},
+      .env = std::move(env),
+      .fds = {-1, fds.output, fds.output, plan_file.get(), lifeline.read.get(), helper, fds.ready}};
+  command.fds.insert(command.fds.end(), fds.granted.begin(), fds.granted.end());
+  guard_ = std::make_unique<Child>(command, helper);
+  lifeline_ = std::move(lifeline.write);
+}
+
+int Guarded::stop() {
+  lifeline_.close();
+  return guard_->wait();
+}
+
+}  // namespace cloche::jail

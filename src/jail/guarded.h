@@ -1,0 +1,33 @@
+// A process tree that cannot outlive its owner. plan.h explains how.
+#pragma once
+
+#include <memory>
+
+#include "base/process.h"
+#include "jail/plan.h"
+
+namespace cloche::jail {
+
+struct Descriptors {
+  int output = -1;  // For both stdout and stderr.
+  int ready = -1;
+  std::vector<int> granted;
+};
+
+class Guarded {
+ public:
+  // `helper` is the open cloche-jail program.
+  Guarded(int helper, Plan plan, const Descriptors& fds, std::vector<std::string> env);
+  ~Guarded() { stop(); }
+
+  // Becomes readable when the tree has ended and the guard has cleaned up.
+  [[nodiscard]] int pidfd() const { return guard_->pidfd(); }
+  // Kills what is left, waits for the clean-up, and returns the program's exit code.
+  int stop();
+
+ private:
+  Fd lifeline_;
+  std::unique_ptr<Child> guard_;
+};
+
+}  // namespace cloche::jail

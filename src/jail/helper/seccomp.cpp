@@ -1,0 +1,72 @@
+// An allowlist for a VMM whose channels are all open already. Even without namespaces it leaves no
+// way to reach a network or another process, or to change a file's name, mode, owner or times.
+#include <linux/kvm.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <memory>
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "jail/helper/stages.h"
+
+namespace cloche::jail {
+namespace {
+
+// Names that an architecture lacks are skipped.
+constexpr std::string_view kAlways =
+    // Descriptors
+    "read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek close dup dup2 "
+    "dup3 pipe pipe2 eventfd2 signalfd4 timerfd_create timerfd_settime fsync fdatasync fallocate "
+    "ftruncate poll ppoll pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait "
+    // Sockets that were passed in
+    "sendmsg recvmsg recvfrom shutdown getsockname getpeername getsockopt "
+    // Files, as far as the mounts and Landlock allow
+    "open openat stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 "
+    "readlink readlinkat getdents64 getcwd execve "
+    // Memory
+    "brk mmap munmap mremap mprotect madvise msync membarrier "
+    // Threads, signals and time
+    "futex rseq set_robust_list set_tid_address arch_prctl sched_yield sched_getaffinity getcpu "
+    "exit exit_group restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending "
+    "rt_sigtimedwait sigaltstack nanosleep clock_nanosleep clock_gettime clock_getres gettimeofday "
+    // About itself, and to restrict itself further
+    "getpid gettid getuid geteuid getgid getegid getrusage uname sysinfo getrandom seccomp";
+
+}  // namespace
+
+void restrict_system_calls() {
+  // ENOSYS makes libraries fall back to the older calls, whose arguments a filter can see.
+  const std::unique_ptr<void, decltype(&seccomp_release)> filter(
+      seccomp_init(SCMP_ACT_ERRNO(ENOSYS)), seccomp_release);
+  const auto expect = [](int result) {
+    if (result < 0) fail_system(-result, "apply seccomp");
+  };
+  const auto allow_if = [&](int call, unsigned argument, uint64_t value, uint64_t mask = ~0U) {
+    const scmp_arg_cmp condition{argument, SCMP_CMP_MASKED_EQ, mask, value};
+    expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 1, &condition));
+  };
+
+  for (const auto name : split(kAlways, ' ')) {
+    const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
+    if (call >= 0) expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 0, nullptr));
+  }
+  allow_if(SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);
+  allow_if(SCMP_SYS(tgkill), 0, getpid());
+  allow_if(SCMP_SYS(prlimit64), 0, 0);
+  allow_if(SCMP_SYS(ioctl), 1, KVMIO << _IOC_TYPESHIFT, _IOC_TYPEMASK << _IOC_TYPESHIFT);
+  allow_if(SCMP_SYS(ioctl), 1, FIONBIO);
+  // Not F_SETOWN, which aims signals at any process, nor the locks and leases that would stall one.
+  for (const int command : {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL}) {
+    allow_if(SCMP_SYS(fcntl), 1, command);
+  }
+  for (const int option : {PR_SET_NAME, PR_GET_NAME, PR_SET_NO_NEW_PRIVS, PR_SET_TIMERSLACK}) {
+    allow_if(SCMP_SYS(prctl), 0, option);
+  }
+  expect(seccomp_load(filter.get()));
+}
+
+}  // namespace cloche::jail

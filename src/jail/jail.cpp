@@ -1,0 +1,167 @@
+#include "jail/jail.h"
+
+#include <linux/landlock.h>
+#include <pwd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/error.h"
+
+namespace cloche::jail {
+namespace {
+
+std::vector<uint32_t> identity_of(const std::string& user) {
+  if (geteuid() != 0) return {};
+  const auto number = parse_number<uint32_t>(user);
+  const passwd* entry = number ? getpwuid(*number) : getpwnam(user.c_str());
+  if (entry == nullptr && !number) {
+    fail(Fault::InvalidConfig, "vmm_user ", quote(user), " does not exist; name a user that does");
+  }
+  std::vector identity = {entry != nullptr ? entry->pw_uid : *number,
+                          entry != nullptr ? entry->pw_gid : *number};
+  if (identity[0] == 0 || identity[1] == 0 || identity[0] == UINT32_MAX) {
+    fail(Fault::InvalidConfig, "vmm_user ", quote(user), " is privileged; name one like nobody");
+  }
+  return identity;
+}
+
+bool kernel_has_landlock() {
+  return syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) > 0;
+}
+
+// The pid, in our namespace, of whoever wrote a byte to `socket`; 0 if all writers have gone.
+pid_t writer_of_byte(int socket) {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+  msghdr message{.msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
+  ucred sender{};
+  if (recvmsg(socket, &message, 0) == 1 && message.msg_controllen > 0) {
+    std::memcpy(&sender, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(sender));
+  }
+  return sender.pid;
+}
+
+}  // namespace
+
+int Cell::pass(int fd) {
+  fds_.push_back(fd);
+  return kFirstGranted + static_cast<int>(fds_.size()) - 1;
+}
+
+std::string Cell::pass_readable(int fd) {
+  return path_of(plan.readable_fds.emplace_back(pass(fd)));
+}
+
+std::string Cell::pass_writable(int fd) {
+  return path_of(plan.writable_fds.emplace_back(pass(fd)));
+}
+
+HostUsage Inmate::usage() const {
+  HostUsage usage;
+  clockid_t clock = 0;
+  timespec time{};
+  if (clock_getcpuclockid(pid_, &clock) == 0 && clock_gettime(clock, &time) == 0) {
+    usage.cpu = time.tv_sec * 1s + time.tv_nsec * 1ns;
+  }
+  usage.memory_peak_kb = numeric_field(read_file_if_any(cat("/proc/", pid_, "/status")), "VmHWM:");
+  return usage;
+}
+
+Jail::Jail(int helper, const std::string& user)
+    : helper_(helper), identity_(identity_of(user)), bubblewrap_(find_program("bwrap")) {
+  isolation_.layers = {Layer::Seccomp, Layer::Unprivileged};
+  if (kernel_has_landlock()) {
+    isolation_.layers.push_back(Layer::Lsm);
+  } else {
+    isolation_.missing.push_back({Layer::Lsm, "the kernel does not offer Landlock",
+                                  "boot Linux 5.13 or later with landlock in its lsm= list"});
+  }
+}
+
+Task<std::unique_ptr<Jail>> Jail::open(int helper, std::string user) {
+  std::unique_ptr<Jail> jail(new Jail(helper, user));
+  co_await jail->try_namespaces();
+  jail->cgroups_ = Cgroups::find();
+  if (jail->cgroups_) {
+    jail->isolation_.layers.push_back(Layer::Cgroup);
+  } else {
+    jail->isolation_.missing.push_back(
+        {Layer::Cgroup, "this process may not make cgroups beneath its own",
+         "start it with `systemd-run --user --scope -p Delegate=yes cloche ...`"});
+  }
+  co_return jail;
+}
+
+// Only a trial tells: sysctls, AppArmor and container runtimes each refuse in their own way.
+Task<> Jail::try_namespaces() {
+  Gap gap{Layer::Namespaces, "bubblewrap is not installed",
+          "run `sudo apt-get install bubblewrap`"};
+  if (bubblewrap_) {
+    try {
+      co_await start(Cell());
+      isolation_.layers.push_back(Layer::Namespaces);
+      co_return;
+    } catch (const Error& error) {
+      if (error.fault() != Fault::IsolationUnavailable) throw;
+      gap.cause = cat("user namespaces do not work here (", error.what(), ')');
+      gap.remedy = "allow unprivileged user namespaces (docs/security.md says how)";
+    }
+  }
+  bubblewrap_.reset();
+  isolation_.missing.push_back(gap);
+}
+
+std::vector<std::string> Jail::wrapper(const ConfinePlan& plan) const {
+  if (!bubblewrap_) return {};
+  std::vector<std::string> argv = {*bubblewrap_, "--unshare-all", "--unshare-user",
+                                   "--hostname", "cloche",        "--die-with-parent",
+                                   "--as-pid-1", "--proc",        "/proc"};
+  for (const auto& path : plan.readable_paths) argv.insert(argv.end(), {"--ro-bind", path, path});
+  for (const auto& path : plan.devices) argv.insert(argv.end(), {"--dev-bind", path, path});
+  argv.insert(argv.end(), {"--remount-ro", "/", "--chdir", "/"});
+  return argv;
+}
+
+Task<Inmate> Jail::start(Cell cell) const {
+  Plan plan;
+  plan.confine = cell.plan;
+  plan.confine.landlock = isolation_.has(Layer::Lsm);
+  std::erase_if(plan.confine.readable_paths, [](const auto& path) { return !fs::exists(path); });
+  plan.guard.argv = wrapper(plan.confine);
+  plan.guard.argv.insert(plan.guard.argv.end(), {path_of(kHelperFd), "confine"});
+  plan.guard.identity = identity_;
+  if (is_root()) std::ranges::copy(cell.groups, std::back_inserter(plan.guard.identity));
+  if (cgroups_) plan.guard.cgroups = cgroups_->plan(cell.budget);
+
+  Pipe output = make_pipe();
+  set_nonblocking(output.read.get());
+  SocketPair ready = make_socket_pair();
+  const int on = 1;
+  check(setsockopt(ready.ours.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)), "set up a socket");
+  Inmate inmate;
+  inmate.output_ = std::move(output.read);
+  inmate.process_ = std::make_unique<Guarded>(
+      helper_, plan, Descriptors{output.write.get(), ready.theirs.get(), cell.fds()},
+      std::vector<std::string>());
+  ready.theirs.close();
+
+  const bool spoke = co_await within(60s, until_ready(ready.ours.get(), POLLIN));
+  if (spoke) {
+    inmate.pid_ = writer_of_byte(ready.ours.get());
+  }
+  if (inmate.pid_ != 0) co_return inmate;
+  co_await within(1s, inmate.until_ended());
+  const int code = inmate.stop();
+  const std::string said = inmate.output();
+  fail(Fault::IsolationUnavailable,
+       "the jail did not start: ", said.empty() ? cat("exit code ", code) : printable(trim(said)));
+}
+
+}  // namespace cloche::jail

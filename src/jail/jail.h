@@ -1,0 +1,77 @@
+// Runs a VMM with as little of the host as this host allows, and says how little that is.
+#pragma once
+
+#include <memory>
+
+#include "base/async.h"
+#include "jail/cgroups.h"
+#include "jail/guarded.h"
+#include "jail/isolation.h"
+
+namespace cloche::jail {
+
+// A program, and everything that it may reach.
+class Cell {
+ public:
+  ConfinePlan plan;
+  Budget budget;
+  std::vector<uint32_t> groups;  // Supplementary groups, if we are root and so can grant them.
+
+  // Passes a descriptor on, and returns its number there.
+  int pass(int fd);
+  // The same for a file that the program opens by the path that these return.
+  std::string pass_readable(int fd);
+  std::string pass_writable(int fd);
+
+  [[nodiscard]] const std::vector<int>& fds() const { return fds_; }
+
+ private:
+  std::vector<int> fds_;
+};
+
+struct HostUsage {
+  Duration cpu{};
+  uint64_t memory_peak_kb = 0;
+};
+
+// The running program. The destructor kills it.
+class Inmate {
+ public:
+  [[nodiscard]] HostUsage usage() const;
+  // What it wrote to stdout and stderr. Only a pipe's worth is kept, and the rest makes it wait.
+  [[nodiscard]] std::string output() const { return read_all(output_.get(), kChunk); }
+  [[nodiscard]] Task<> until_ended() const { return until_ready(process_->pidfd(), POLLIN); }
+  int stop() { return process_->stop(); }
+
+ private:
+  friend class Jail;
+  Fd output_;
+  std::unique_ptr<Guarded> process_;
+  pid_t pid_ = 0;
+};
+
+class Jail {
+ public:
+  // `helper` is the open cloche-jail program. Under root, programs run as `user`.
+  static Task<std::unique_ptr<Jail>> open(int helper, std::string user);
+
+  // The layers that every inmate gets, and those that this host lacks.
+  [[nodiscard]] const Isolation& isolation() const { return isolation_; }
+  [[nodiscard]] bool is_root() const { return !identity_.empty(); }
+
+  // Returns when every layer is in force.
+  [[nodiscard]] Task<Inmate> start(Cell cell) const;
+
+ private:
+  Jail(int helper, const std::string& user);
+  Task<> try_namespaces();
+  [[nodiscard]] std::vector<std::string> wrapper(const ConfinePlan& plan) const;
+
+  int helper_;
+  std::vector<uint32_t> identity_;
+  std::optional<fs::path> bubblewrap_;
+  std::optional<Cgroups> cgroups_;
+  Isolation isolation_;
+};
+
+}  // namespace cloche::jail

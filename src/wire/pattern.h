@@ -1,0 +1,41 @@
+// A path in the guest that may hold the wildcards *, ?, [...] and **. The guest uses it to pick
+// files, and the host to check that it got no others.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace cloche::wire {
+
+// The absolute, normal form of a guest path that may be relative to the home, or start with "~".
+std::string in_guest(std::string_view path);
+
+class Pattern {
+ public:
+  explicit Pattern(std::string_view text);
+
+  // The deepest folder that is spelt without wildcards. Names are relative to it.
+  [[nodiscard]] const fs::path& base() const { return base_; }
+  [[nodiscard]] bool has_wildcards() const { return has_wildcards_; }
+
+  // True if `name` matches, or lies in a folder that does.
+  [[nodiscard]] bool selects(std::string_view name) const;
+  // True if something beneath the folder `name` could be selected.
+  [[nodiscard]] bool may_select_beneath(std::string_view name) const;
+
+ private:
+  struct Walk {
+    bool selected = false;
+    bool alive = false;
+  };
+  [[nodiscard]] Walk walk(std::string_view name) const;
+
+  fs::path base_;
+  std::vector<std::string> parts_;
+  bool has_wildcards_ = false;
+};
+
+}  // namespace cloche::wire
