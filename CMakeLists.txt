@@ -24,6 +24,9 @@ include_directories(src)
 add_compile_definitions(_GLIBCXX_ASSERTIONS $<$<NOT:$<BOOL:${CLOCHE_SANITIZE}>>:_FORTIFY_SOURCE=2>)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protector-strong
                     -ffunction-sections $<$<BOOL:${CLOCHE_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict) # It misfires on std::string.
+endif()
 add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
 
 include(cmake/targets.cmake)

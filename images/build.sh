@@ -49,9 +49,10 @@ install_debian() {
 install_wheels() {
   ((${#pip[@]})) || return 0
   echo "::installing ${pip[*]} with pip"
-  local libraries
+  local libraries loader
   libraries=$tree/usr/lib/$(uname -m)-linux-gnu
-  "$libraries"/ld-linux-*.so.? --library-path "$libraries" "$tree/usr/bin/python3" -I -m pip \
+  loader=("$libraries"/ld-linux-*.so.?)
+  "${loader[0]}" --library-path "$libraries" "$tree/usr/bin/python3" -I -m pip \
     download --no-cache-dir --only-binary=:all: --dest "$tree/tmp/wheels" -- "${pip[@]}"
   in_tree pip install --no-cache-dir --break-system-packages --no-index --find-links /tmp/wheels \
     -- "${pip[@]}"
@@ -114,7 +115,8 @@ pack_modules() {
     virtio_mmio virtio_blk virtio_console erofs ext4 |
     sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' | awk '!seen[$0]++' |
     while IFS= read -r module; do
-      decompress "$module" > "$work/modules/$((count++))-$(basename "${module%.ko*}").ko"
+      count=$((count + 1))
+      decompress "$module" > "$work/modules/$count-$(basename "${module%.ko*}").ko"
     done
   (cd "$work" && find modules | cpio --quiet -o -H newc -R 0:0) > "$modules_out"
 }

@@ -11,13 +11,15 @@ const { inspect } = require("node:util");
 const { isMainThread } = require("node:worker_threads");
 const { compile } = require("./typescript.js");
 
-const CONTROL = 3;
+const [FROM_AGENT, TO_AGENT] = [3, 4];
 const LONGEST_TEXT = 16_000;
 
 /** Waits for the program, and returns the name of its source. */
 function takeJob() {
-  fs.writeSync(CONTROL, "!");
-  fs.readSync(CONTROL, Buffer.alloc(1));
+  const signal = Buffer.alloc(1);
+  fs.writeSync(TO_AGENT, "!");
+  fs.readSync(FROM_AGENT, signal);
+  if (signal.toString() !== "+") return process.argv[1];
   const [source, count, ...rest] = fs.readFileSync("/run/cloche/job", "utf8").split("\0");
   process.argv.length = 2;
   for (const arg of rest.slice(0, Number(count))) process.argv.push(arg);
@@ -26,6 +28,30 @@ function takeJob() {
     process.env[entry.slice(0, split)] = entry.slice(split + 1);
   }
   return source;
+}
+
+/**
+ * Node.js 20 takes a file for a module when it meets a top-level await, unless that is inside a call
+ * or a template, as in `console.log(await x)`. An empty export at the start tells it.
+ * @param {string} path
+ */
+function markAsModuleIfNeeded(path) {
+  const code = fs.readFileSync(path, "utf8");
+  if (!code.includes("await")) return;
+  const start = /^(#!.*\n)?/.exec(code)?.[0] ?? "";
+  const body = code.slice(start.length);
+  /** @param {Function} kind */
+  const objection = (kind) => {
+    try {
+      kind(body); // Compiles it, and runs nothing.
+      return "";
+    } catch (error) {
+      return String(error);
+    }
+  };
+  const asScript = objection(Function);
+  if (!asScript || asScript.includes("await") || objection((async () => {}).constructor)) return;
+  fs.writeFileSync(path, `${start}export {}; ${body}`);
 }
 
 /** @param {unknown} value */
@@ -74,7 +100,9 @@ function start() {
   reseed();
   Object.defineProperty(clock, "timeOrigin", { value: Date.now() - clock.now() });
   if (source.endsWith(".ts")) compile(source, process.argv[1], reportException);
-  fs.closeSync(CONTROL);
+  else markAsModuleIfNeeded(source);
+  fs.closeSync(FROM_AGENT);
+  fs.closeSync(TO_AGENT);
 }
 
 if (isMainThread) start();

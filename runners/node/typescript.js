@@ -9,25 +9,30 @@ const fs = require("node:fs");
  * @param {string} source
  * @param {string} target
  * @param {"cjs" | "esm"} format
+ * @param {boolean} bundle
+ * @returns {import("node:child_process").SpawnSyncReturns<string>}
  */
-function esbuild(source, target, format) {
+function esbuild(source, target, format, bundle = true) {
   const args = [
     source,
     `--outfile=${target}`,
     `--format=${format}`,
     `--target=node${process.versions.node}`,
     "--platform=node",
-    "--bundle",
-    "--packages=external",
+    ...(bundle ? ["--bundle", "--packages=external"] : []),
     "--tree-shaking=false",
     "--sourcemap=inline",
     "--log-level=error",
     "--log-override:empty-import-meta=error",
   ];
-  return spawnSync("esbuild", args, {
+  if (format === "esm") args.push("--banner:js=export {};"); // So that Node.js need not guess.
+  const result = spawnSync("esbuild", args, {
     encoding: "utf8",
     env: { PATH: "/usr/local/bin:/usr/bin:/bin" },
   });
+  // The program may be about to write the file that it imports.
+  const isUnresolved = bundle && result.stderr?.includes("Could not resolve");
+  return isUnresolved ? esbuild(source, target, format, false) : result;
 }
 
 function isModulePackage() {

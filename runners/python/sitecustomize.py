@@ -9,13 +9,15 @@ import atexit
 import os
 import sys
 
-CONTROL = 3
+FROM_AGENT, TO_AGENT = 3, 4
 LONGEST_TEXT = 16_000
+SCRIPT = os.path.abspath(sys.argv[0])
 
 
 def take_job() -> None:
-    os.write(CONTROL, b"!")
-    os.read(CONTROL, 1)
+    os.write(TO_AGENT, b"!")
+    if os.read(FROM_AGENT, 1) != b"+":
+        return
     with open("/run/cloche/job", "rb", buffering=0) as job:
         _source, count, *rest = job.read().split(b"\0")[:-1]
     args = [os.fsdecode(arg) for arg in rest[: int(count)]]
@@ -41,9 +43,17 @@ def shorten(text: str) -> bytes:
     return text.replace("\0", "\\x00").encode(errors="backslashreplace")
 
 
+def ended_the_program(error: BaseException) -> bool:
+    """pytest and debuggers also leave exceptions in `sys.last_value`, which they caught."""
+    if error.__traceback__ is None:
+        return isinstance(error, SyntaxError)
+    code = error.__traceback__.tb_frame.f_code
+    return (code.co_filename, code.co_name) == (SCRIPT, "<module>")
+
+
 def report_exception(main_pid: int) -> None:
     error = getattr(sys, "last_value", None)
-    if error is None or os.getpid() != main_pid:
+    if error is None or os.getpid() != main_pid or not ended_the_program(error):
         return
     try:
         import traceback
@@ -55,6 +65,16 @@ def report_exception(main_pid: int) -> None:
         return
 
 
+def hold(path: str) -> None:
+    """A path hook: Python's last step before it opens a script is to ask if it is a package."""
+    if path != SCRIPT:
+        raise ImportError(path)
+    sys.path_hooks.remove(hold)  # type: ignore[arg-type]
+    take_job()
+    os.close(FROM_AGENT)
+    os.close(TO_AGENT)
+
+
 def start() -> None:
     sys.path.remove(os.path.dirname(__file__))
     sys.path_importer_cache.pop(os.path.dirname(__file__), None)
@@ -63,13 +83,10 @@ def start() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _signal.signal(_signal.SIGRTMAX, flush_and_die)
     atexit.register(report_exception, os.getpid())
-    try:
-        # The module that this one hides takes its place. If there is none, `site` says nothing.
-        del sys.modules[__name__]
-        __import__(__name__)
-    finally:
-        take_job()
-        os.close(CONTROL)
+    sys.path_hooks.append(hold)  # type: ignore[arg-type]
+    # The module that this one hides takes its place. If there is none, `site` says nothing.
+    del sys.modules[__name__]
+    __import__(__name__)
 
 
 start()

@@ -3,13 +3,13 @@
 # shellcheck shell=bash
 
 unset BASH_ENV
-printf ! >&3
+printf ! >&4
 read -r -N 1 -u 3 _job
-mapfile -d '' _job < /run/cloche/job
-set -- "${_job[@]:2:_job[1]}"
-if ((${#_job[@]} > $# + 2)); then
-  export -- "${_job[@]:$#+2}"
+if [[ $_job == + ]]; then
+  mapfile -d '' _job < /run/cloche/job
+  set -- "${_job[@]:2:_job[1]}"
+  if ((${#_job[@]} > $# + 2)); then export -- "${_job[@]:$#+2}"; fi
 fi
 unset _job
 RANDOM=$SRANDOM SECONDS=0
-exec 3>&-
+exec 3<&- 4>&-

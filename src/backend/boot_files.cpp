@@ -40,7 +40,8 @@ Fd make_initramfs(const image::Entry& image, const Assets& assets) {
     const fs::path path = name.substr(kPrefix.size());
     fs::path folder;
     for (const auto& part : path.parent_path()) {
-      if (folders.insert(folder /= part).second) add_member(archive, folder, S_IFDIR | 0755);
+      folder /= part;
+      if (folders.insert(folder).second) add_member(archive, folder, S_IFDIR | 0755);
     }
     add_member(archive, path, S_IFREG | 0755, content);
   }

@@ -60,7 +60,8 @@ class Decoder {
 
   template <Scalar T>
   void get(T& value) {
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    const auto bytes = take(sizeof(T));
+    std::memcpy(&value, bytes.data(), bytes.size());
     // An enum that travels has a last member named Count.
     if constexpr (std::is_enum_v<T>) expect(value < T::Count);
   }

@@ -78,7 +78,7 @@ std::optional<fs::path> find_program(const std::string& name) {
   const char* path = std::getenv("PATH");
   const std::string folders = cat(path != nullptr ? path : "/usr/bin:/bin", ":/usr/sbin:/sbin");
   for (const auto folder : split(folders, ':')) {
-    const fs::path candidate = fs::path(folder) / name;
+    fs::path candidate = fs::path(folder) / name;
     if (candidate.is_absolute() && is_program(candidate)) return candidate;
   }
   return std::nullopt;

@@ -17,7 +17,8 @@ template <class T>
 void append(std::string& out, const T& part) {
   if constexpr (std::is_arithmetic_v<T> && !std::is_same_v<T, char>) {
     std::array<char, 32> digits{};
-    out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), part).ptr);
+    out.append(digits.data(),
+               std::to_chars(digits.begin(), digits.end(), part).ptr - digits.data());
   } else {
     out += part;
   }

@@ -1,6 +1,7 @@
 // The command line, as it was typed. Values stay text here; run_plan.h gives them their meaning.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>

@@ -88,6 +88,11 @@ Task<> examine(const Context& context, Report& report) {
     report.add_failure(engine->jail() != nullptr ? "qemu" : "jail", error);
   }
   try {
+    if (engine->jail() != nullptr) co_await engine->jail()->settle();
+  } catch (const Error& error) {
+    co_return report.add_failure("jail", error);
+  }
+  try {
     co_await examine_image(*engine, config, report);
   } catch (const Error& error) {
     report.add_failure("image", error);

@@ -1,4 +1,4 @@
-#include <sys/signalfd.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -7,8 +7,20 @@
 namespace cloche::cli {
 namespace {
 
-Task<> await_interrupt(int signals, Latch& stop, Duration grace) {
-  co_await until_ready(signals, POLLIN);
+constexpr unsigned kSecondsToStop = 5;
+
+int interrupt_pipe = -1;  // A signal handler can be given nothing else.
+
+// The loop may be stuck in a write that nobody reads. The guards clean up after an abrupt exit.
+void on_interrupt(int /*signal*/) {
+  const int error = errno;
+  alarm(kSecondsToStop);
+  [[maybe_unused]] const ssize_t written = write(interrupt_pipe, "!", 1);
+  errno = error;
+}
+
+Task<> await_interrupt(int pipe, Latch& stop, Duration grace) {
+  co_await until_ready(pipe, POLLIN);
   stop.set();
   co_await sleep_for(grace);
 }
@@ -16,14 +28,13 @@ Task<> await_interrupt(int signals, Latch& stop, Duration grace) {
 }  // namespace
 
 int run_interruptibly(Task<int> task, Latch& stop, Duration grace) {
-  sigset_t interrupt;
-  sigemptyset(&interrupt);
-  sigaddset(&interrupt, SIGINT);
-  sigprocmask(SIG_BLOCK, &interrupt, nullptr);
-  const Fd signals(check(signalfd(-1, &interrupt, SFD_CLOEXEC), "watch for Ctrl-C"));
+  static const Pipe pipe = make_pipe();
+  interrupt_pipe = pipe.write.get();
+  (void)signal(SIGALRM, [](int /*signal*/) { _exit(kExitInterrupted); });
+  (void)signal(SIGINT, on_interrupt);
   int exit_code = 0;
   run_to_end(
-      either(assign(exit_code, std::move(task)), await_interrupt(signals.get(), stop, grace)));
+      either(assign(exit_code, std::move(task)), await_interrupt(pipe.read.get(), stop, grace)));
   return stop.is_set() ? kExitInterrupted : exit_code;
 }
 

@@ -36,7 +36,7 @@ Task<int> fetch_all(const Context& context, Request request, std::vector<Languag
 int prefetch(const Context& context) {
   const Arguments& arguments = context.arguments;
   if (arguments.arch) check_architecture(*arguments.arch);
-  const Request request = shared_request(arguments);
+  const Request request = shared_request(arguments, context.config);
   validate(request, context.config);
   std::vector languages = {Language::Python, Language::JavaScript, Language::TypeScript,
                            Language::Shell};

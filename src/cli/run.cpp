@@ -114,8 +114,8 @@ class Batch {
       }
       co_return result;
     } catch (const Error& error) {
-      // With no image no source can run, so that is the whole command's error.
-      if (!engine_.has_admitted()) throw;
+      // An image that will not build, or a host that cannot run it, is the whole command's error.
+      if (!engine_.has_started()) throw;
       co_return error;
     }
   }

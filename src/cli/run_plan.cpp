@@ -86,8 +86,8 @@ size_t read_jobs(const Arguments& arguments, const Request& request) {
 
 }  // namespace
 
-Request shared_request(const Arguments& arguments) {
-  Request request;
+Request shared_request(const Arguments& arguments, const Config& config) {
+  Request request = default_request(config);
   request.args = arguments.program_args;
   read_number("--timeout", arguments.timeout, request.timeout);
   read_number("--memory", arguments.memory, request.memory_mb);
@@ -113,7 +113,7 @@ Request shared_request(const Arguments& arguments) {
 
 RunPlan plan_run(const Arguments& arguments, const Config& config) {
   RunPlan plan;
-  Request shared = shared_request(arguments);
+  Request shared = shared_request(arguments, config);
   for (const auto& text : arguments.downloads) {
     plan.downloads.push_back(parse_download(text, arguments.sources.size() > 1));
     shared.download.push_back(plan.downloads.back().pattern);

@@ -77,6 +77,9 @@ Source load_source(const SourceArgument& argument, std::optional<Language> chose
          "; give -l with python, javascript, typescript or shell");
   }
   source.language = chosen.value_or(Language::Python);
+  // The file loses its name in the guest, so its content must say that it is a module.
+  if (source.language == Language::JavaScript && source.name.ends_with(".mjs"))
+    source.code += "\nexport {};\n";
   return source;
 }
 

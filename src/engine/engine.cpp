@@ -8,6 +8,8 @@
 namespace cloche {
 namespace {
 
+constexpr uint64_t kLeastFreeSpace = 8 * kMiB;
+
 std::string label_of(const Request& request) {
   const auto size = SizeClass::of(request);
   return cat(name_of(request.language), ", ", size.memory_mb, " MB, ", size.cpus, " CPU, ",
@@ -25,7 +27,7 @@ Engine::Engine(Config config, const Assets& assets, Progress progress)
       builder_(store_, assets, helper_.get(), progress_) {}
 
 Task<> Engine::open() {
-  jail_ = co_await jail::Jail::open(helper_.get(), config_.vmm_user);
+  jail_ = std::make_unique<jail::Jail>(helper_.get(), config_.vmm_user);
   const backend::qemu::Options options{.program = config_.qemu, .allow_kvm = config_.kvm};
   backend_ = co_await backend::qemu::open(*jail_, store_, assets_, options);
 }
@@ -48,26 +50,48 @@ Task<Result> Engine::run(const Request& request, Streams& streams, Latch& stop,
 }
 
 Task<> Engine::attempt(const Request& request, Streams& streams, Result& result) {
-  std::optional<Stopwatch> phase(result.timing.setup);
   auto uploads = gather_uploads(request);
-  const image::Entry image = co_await admit(request);
-
-  phase.emplace(result.timing.boot);
-  std::unique_ptr<Sandbox> sandbox;
-  if (request.cold) {
-    result.start = Start::Boot;
-    sandbox = co_await boot(image, request, false);
-  } else {
-    sandbox = co_await restore(image, request, result.start);
-  }
-  phase.reset();
+  const auto sandbox = co_await start_sandbox(request, result);
   co_await sandbox->run(request, std::move(uploads), streams, result);
+  // The scratch disk is sparse, and the guest sees a full host only as errors in its own writes.
+  if (store_.free_bytes() < kLeastFreeSpace) {
+    result.warnings.emplace_back(
+        "the host's cache disk is full, so the code's writes may have failed; make room on it");
+  }
 }
 
 Task<> Engine::prefetch(const Request& request) {
-  const image::Entry image = co_await admit(request);
-  Start start = Start::None;
-  co_await restore(image, request, start);  // A restore proves that the snapshot works.
+  Result unused;
+  co_await start_sandbox(request, unused);  // A restore proves that the snapshot works.
+}
+
+// The first try assumes that namespaces work. If they do not, the request is judged again on what
+// is left before anything runs.
+Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, Result& result) {
+  std::unique_ptr<Sandbox> sandbox;
+  try {
+    sandbox = co_await try_to_start(request, result);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::IsolationUnavailable) throw;
+  }
+  if (!sandbox) {
+    co_await jail_->settle();
+    sandbox = co_await try_to_start(request, result);
+  }
+  if (!std::exchange(started_, true)) announce_gaps();
+  co_return sandbox;
+}
+
+Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, Result& result) {
+  std::optional<Stopwatch> phase(result.timing.setup);
+  image::Entry image = co_await admit(request);
+  phase.emplace(result.timing.boot);
+  if (request.cold) result.start = Start::Boot;
+  auto starting =
+      request.cold ? boot(image, request, false) : restore(image, request, result.start);
+  auto sandbox = co_await std::move(starting);
+  sandbox->hold(std::move(image));
+  co_return sandbox;
 }
 
 std::optional<image::Entry> Engine::cached_image(const std::string& name) const {
@@ -76,21 +100,27 @@ std::optional<image::Entry> Engine::cached_image(const std::string& name) const 
 
 // Refuses a request that this host cannot isolate well enough, and returns its image.
 Task<image::Entry> Engine::admit(const Request& request) {
-  enforce(backend_->isolation(), request.require, config_.allow_unjailed);
+  check_isolation(request);
   const auto recipe = image::load_recipe(request.image, assets_);
-  auto image = co_await store_.obtain(builder_.key_of(recipe), [&] { return build_image(recipe); });
+  auto image =
+      co_await store_.obtain(builder_.key_of(recipe), [&] { return build_image(recipe, request); });
   co_await backend_->settle(image);
-  enforce(backend_->isolation(), request.require, config_.allow_unjailed);
-  if (!std::exchange(admitted_, true)) announce_gaps();
+  check_isolation(request);
   co_return image;
 }
 
-Task<image::Files> Engine::build_image(const image::Recipe& recipe) {
+Task<image::Files> Engine::build_image(const image::Recipe& recipe, const Request& request) {
   if (config_.offline) {
     fail(Fault::BuildFailed, "the image ", quote(recipe.name),
          " is not in the cache, and `offline` ", "is set; run `cloche prefetch` once without it");
   }
-  return builder_.build(recipe);
+  co_await jail_->settle();  // A refusal should come before minutes of work, not after.
+  check_isolation(request);
+  co_return co_await builder_.build(recipe);
+}
+
+void Engine::check_isolation(const Request& request) const {
+  enforce(backend_->isolation(), request.require, config_.allow_unjailed);
 }
 
 // Many hosts lack KVM or cgroups for good, so those are news only when they change. A jail without
@@ -114,6 +144,7 @@ Task<std::unique_ptr<Sandbox>> Engine::boot(const image::Entry& image, const Req
   co_await sandbox->greet();
   const wire::Prepare interpreter{.language = request.language, .warm = savable};
   co_await sandbox->prepare(size.limits(), interpreter);
+  co_await sandbox->greet();  // The time in the first greeting grew old during the boot.
   co_return sandbox;
 }
 
@@ -121,12 +152,13 @@ Task<std::unique_ptr<Sandbox>> Engine::boot(const image::Entry& image, const Req
 Task<std::unique_ptr<Sandbox>> Engine::restore(const image::Entry& image, const Request& request,
                                                Start& start) {
   for (bool is_retry = false;; is_retry = true) {
-    const image::Entry snapshot = co_await obtain_snapshot(image, request, start);
+    image::Entry snapshot = co_await obtain_snapshot(image, request, start);
     try {
       auto machine = co_await backend_->restore(image, SizeClass::of(request).shape(), snapshot);
       auto sandbox = std::make_unique<Sandbox>(std::move(machine));
       co_await sandbox->greet();
       if (start == Start::None) start = Start::Snapshot;
+      sandbox->hold(std::move(snapshot));
       co_return sandbox;
     } catch (const Error& error) {
       if (error.fault() != Fault::BootFailed) throw;
@@ -149,6 +181,8 @@ Task<image::Entry> Engine::obtain_snapshot(const image::Entry& image, const Requ
 
 Task<image::Files> Engine::take_snapshot(const image::Entry& image, const Request& request,
                                          Start& start) {
+  co_await jail_->settle();
+  check_isolation(request);
   progress_(cat("booting once to make a snapshot: ", label_of(request), ", on ",
                 backend_->description()));
   start = Start::Boot;

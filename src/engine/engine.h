@@ -23,19 +23,22 @@ class Engine {
   // Makes the image and the snapshot that the request would need.
   Task<> prefetch(const Request& request);
 
-  // True once a request has been given its image.
-  [[nodiscard]] bool has_admitted() const { return admitted_; }
+  // True once a sandbox has started.
+  [[nodiscard]] bool has_started() const { return started_; }
   [[nodiscard]] const image::Store& store() const { return store_; }
 
   // For `doctor`. After a failure to open, either may be null.
-  [[nodiscard]] const jail::Jail* jail() const { return jail_.get(); }
+  [[nodiscard]] jail::Jail* jail() const { return jail_.get(); }
   [[nodiscard]] backend::Backend* backend() const { return backend_.get(); }
   [[nodiscard]] std::optional<image::Entry> cached_image(const std::string& name) const;
 
  private:
   Task<> attempt(const Request& request, Streams& streams, Result& result);
+  Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, Result& result);
+  Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, Result& result);
   Task<image::Entry> admit(const Request& request);
-  Task<image::Files> build_image(const image::Recipe& recipe);
+  Task<image::Files> build_image(const image::Recipe& recipe, const Request& request);
+  void check_isolation(const Request& request) const;
   void announce_gaps();
 
   Task<std::unique_ptr<Sandbox>> boot(const image::Entry& image, const Request& request,
@@ -54,7 +57,7 @@ class Engine {
   image::Builder builder_;
   std::unique_ptr<jail::Jail> jail_;
   std::unique_ptr<backend::Backend> backend_;
-  bool admitted_ = false;
+  bool started_ = false;
 };
 
 }  // namespace cloche

@@ -92,6 +92,8 @@ class Execution {
     while (true) {
       const std::string bytes = co_await link_.read(stream_of(job_, stdio));
       if (bytes.empty()) co_return;
+      if (exited_.is_set() && (late_bytes_ += bytes.size()) > 2 * wire::kLateOutputBytes)
+        wire::violation("endless output after its code had ended");
       capture.append(bytes);
       ++deliveries_;
       co_await streams_.write_output(stdio, bytes);
@@ -104,6 +106,11 @@ class Execution {
     auto report = co_await link_.expect<wire::Report>();
     result_.exception = std::move(report.exception);
     result_.changed_files = std::move(report.changed_files);
+    if (report.cut_short) {
+      result_.warnings.emplace_back(
+          "background processes were killed while still at work, so output may be missing; wait "
+          "for them in the code");
+    }
     if (report.more_files) result_.warnings.emplace_back(kIncompleteChanges);
   }
 
@@ -141,6 +148,7 @@ class Execution {
   Result& result_;
   wire::JobId job_;
   Latch exited_;
+  uint64_t late_bytes_ = 0;
   bool input_finished_ = false;
   int deliveries_ = 0;  // Writes to the front end that are under way.
 };

@@ -14,7 +14,9 @@ constexpr auto kStatusNames = std::to_array<std::string_view>(
     {"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "cancelled"});
 
 double tenths(double value) { return std::round(value * 10) / 10; }
-double milliseconds(Duration duration) { return tenths(duration / 1.0ms); }
+double milliseconds(Duration duration) {
+  return tenths(std::chrono::duration<double, std::milli>(duration).count());
+}
 double megabytes(uint64_t kilobytes) { return tenths(static_cast<double>(kilobytes) / kKiB); }
 
 json::value or_null(const std::string& text) {

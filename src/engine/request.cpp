@@ -142,6 +142,13 @@ size_t Request::max_stderr() const {
   return static_cast<size_t>(limits.max_stderr.value_or(100 * kKiB));
 }
 
+Request default_request(const Config& config) {
+  Request request;
+  request.memory_mb = std::min(request.memory_mb, config.max_memory_mb);
+  request.disk_mb = std::min(request.disk_mb, config.max_disk_mb);
+  return request;
+}
+
 std::optional<Language> find_language(std::string_view name) {
   for (const auto& [spelling, language] : kLanguageNames) {
     if (spelling == lowercase(name)) return language;

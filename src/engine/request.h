@@ -48,6 +48,9 @@ struct Request {
   [[nodiscard]] size_t max_stderr() const;
 };
 
+// The usual defaults, lowered to any ceiling that the operator has set below them.
+Request default_request(const Config& config);
+
 // These throw InvalidRequest, with the field, the value and the limit in the message.
 Language parse_language(std::string_view name);
 Layer parse_layer(std::string_view name);

@@ -52,7 +52,9 @@ Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, Strea
                       Result& result) {
   {
     const Stopwatch setting_up(result.timing.setup);
-    co_await answered_in(kAnswerTime, command(limits_of(request)));
+    const wire::Limits limits = limits_of(request);
+    if (limits != SizeClass::of(request).limits())
+      co_await answered_in(kAnswerTime, command(limits));
     if (!request.files.empty()) co_await upload(link_, request, std::move(uploads));
   }
   const bool in_time = co_await execute(link_, request, streams, result);

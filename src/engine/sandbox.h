@@ -15,6 +15,9 @@ class Sandbox {
   explicit Sandbox(std::unique_ptr<backend::Machine> machine)
       : machine_(std::move(machine)), link_(machine_->channel()) {}
 
+  // Keeps a cache entry from eviction while the sandbox lives.
+  void hold(image::Entry entry) { held_.push_back(std::move(entry)); }
+
   // These three run nothing of the user's, and throw BootFailed.
 
   // Waits for the agent, and gives the guest the time and fresh entropy.
@@ -33,6 +36,7 @@ class Sandbox {
   Task<> converse(Task<> conversation, Fault fault);
   Task<> start_up(Task<> step);
 
+  std::vector<image::Entry> held_;
   std::unique_ptr<backend::Machine> machine_;
   wire::Link link_;
 };

@@ -12,6 +12,7 @@ using wire::Stdio;
 
 constexpr Duration kLongestStall = 60s;
 constexpr size_t kMostWarnings = 20;
+constexpr uint64_t kNameCost = 4 * kKiB;  // What a name may take on the host's disk.
 
 // No honest transfer is this slow, even under emulation on a busy host.
 Duration time_allowed(const Request& request) { return 2min + request.disk_mb * 1s; }
@@ -64,7 +65,8 @@ class Customs : public wire::ArchiveVisitor {
   Customs(const Request& request, wire::ArchiveVisitor& sink, std::vector<std::string>& warnings)
       : sink_(sink), warnings_(warnings) {
     for (const auto& text : request.download) {
-      items_.push_back({text, wire::Pattern(text), request.disk_mb * kMiB});
+      items_.push_back({text, wire::Pattern(text), request.disk_mb * kMiB,
+                        std::max<uint64_t>(request.disk_mb, 1024) * kMiB});
     }
   }
 
@@ -74,11 +76,15 @@ class Customs : public wire::ArchiveVisitor {
     }
     Item& item = items_[entry.item];
     item.found = true;
-    const uint64_t cost = std::max<uint64_t>(entry.size, 4 * kKiB);
-    if (cost > item.bytes_left) {
+    // A name also costs the folders that it implies, beyond those of the name before.
+    const auto fresh = std::ranges::mismatch(entry.name, previous_name_).in1;
+    const uint64_t overhead = kNameCost * (1 + std::count(fresh, entry.name.end(), '/'));
+    previous_name_ = entry.name;
+    if (entry.size > item.bytes_left || overhead > item.names_left) {
       throw TooMuch(cat("downloads stopped at ", quote(entry.name), ": it is more than disk_mb"));
     }
-    item.bytes_left -= cost;
+    item.bytes_left -= entry.size;
+    item.names_left -= overhead;
     passing_ = entry.kind != wire::EntryKind::Link;
     if (passing_) {
       sink_.begin(entry);
@@ -101,13 +107,14 @@ class Customs : public wire::ArchiveVisitor {
   struct Item {
     std::string text;
     wire::Pattern pattern;
-    uint64_t bytes_left;
+    uint64_t bytes_left, names_left;
     bool found = false;
   };
 
   wire::ArchiveVisitor& sink_;
   std::vector<std::string>& warnings_;
   std::vector<Item> items_;
+  std::string previous_name_;
   bool passing_ = false;
 };
 
@@ -130,7 +137,7 @@ Task<> receive_archive(wire::Link& link, const Request& request, wire::ArchiveVi
   }
   const std::string problem = co_await outcome_of(link, job);
   if (!problem.empty()) {
-    warnings.push_back("downloads stopped: " + problem);
+    warnings.push_back("the downloads are incomplete: " + problem);
   } else if (!reader.complete()) {
     wire::violation("half a file");
   } else {

@@ -102,20 +102,23 @@ void Agent::obey(const wire::Prepare& order) {
 
 void Agent::obey(const wire::Rest& /*order*/) {
   if (mux_.open_streams() > 0) fail(Fault::GuestFailure, "cannot rest while a job runs");
-  sync();  // Otherwise every clone would write the same pages out again.
+
+  // Deferred work in the kernel finishes now, or else every clone would have to do it.
+  std::this_thread::sleep_for(300ms);
   greeted_ = false;
   send(mux_, wire::Done{});
 }
 
 void Agent::obey(const wire::Run& order) {
-  Survey survey;
   auto interpreter = release_interpreter(std::exchange(prepared_, std::nullopt), order, cage_);
-  jobs_.push_back(
-      std::make_unique<Program>(mux_, order, std::move(survey), std::move(interpreter), cage_));
+  own_files_ = interpreter.survey.ignored();
+  jobs_.push_back(std::make_unique<Program>(mux_, order, std::move(interpreter), cage_));
 }
 
 void Agent::obey(const wire::Unpack& order) { jobs_.push_back(start_transfer(mux_, order)); }
 
-void Agent::obey(const wire::Pack& order) { jobs_.push_back(start_transfer(mux_, order)); }
+void Agent::obey(const wire::Pack& order) {
+  jobs_.push_back(start_transfer(mux_, order, own_files_));
+}
 
 }  // namespace cloche::guest

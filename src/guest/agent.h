@@ -36,6 +36,7 @@ class Agent {
   bool greeted_ = false;
   Cage cage_;
   std::optional<Interpreter> prepared_;
+  std::vector<std::string> own_files_;  // In the home, those that hold the code.
   std::list<std::unique_ptr<Job>> jobs_;
 };
 

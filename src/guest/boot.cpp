@@ -83,6 +83,9 @@ void raise_loopback() {
 void tune_kernel() {
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, const char*>>{
            {"kernel/hostname", "cloche"},
+           // Housekeeping that a short life does not need.
+           {"vm/compaction_proactiveness", "0"},
+           {"vm/stat_interval", "60"},
            // The request's limits are the ones that code should meet, and results should name.
            {"vm/overcommit_memory", "1"},
            {"kernel/threads-max", "1000000"},

@@ -65,7 +65,16 @@ void Cage::restrict(pid_t pid) const {
   if (limits_.file_mb != 0) set(RLIMIT_FSIZE, limits_.file_mb * kMiB);
 }
 
-void Cage::kill_all() const { write_all(kill_.get(), "1", "cgroup.kill"); }
+void Cage::unthrottle() {
+  wire::Limits free = limits_;
+  free.millicpus = free.disk_read_mb_s = free.disk_write_mb_s = 0;
+  set_limits(free);
+}
+
+void Cage::kill_all() {
+  write_all(kill_.get(), "1", "cgroup.kill");
+  unthrottle();
+}
 
 bool Cage::is_empty() const { return numeric_field(current(events_), "populated ") == 0; }
 

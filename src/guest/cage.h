@@ -19,7 +19,9 @@ class Cage {
   void enter() const;
   // Applies the limits that belong to a process rather than to the cgroup.
   void restrict(pid_t pid) const;
-  void kill_all() const;
+  // Lifts the limits on rates, under which code can take seconds to die.
+  void unthrottle();
+  void kill_all();
 
   [[nodiscard]] bool is_empty() const;
   [[nodiscard]] uint64_t cpu_us() const;

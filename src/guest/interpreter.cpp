@@ -1,30 +1,32 @@
 #include "guest/interpreter.h"
 
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <set>
 
 #include "base/error.h"
 #include "base/process.h"
 #include "guest/boot.h"
-#include "guest/dialect.h"
 
 namespace cloche::guest {
 namespace {
 
 constexpr const char* kJobFile = "/run/cloche/job";
 constexpr const char* kExceptionFile = "/run/cloche/exception";
-constexpr std::string_view kUsualStem = "main";
 
-void write_as_user(const fs::path& path, std::string_view bytes) {
-  const Fd file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
+Fd write_as_user(const fs::path& path, std::string_view bytes) {
+  Fd file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
   check(fchown(file.get(), kUser, kUser), "hand over ", path);
   write_all(file.get(), bytes, path.native());
+  return file;
 }
 
 // Returns only if the program cannot be run, with the shell's exit code for that.
 int execute(const std::vector<std::string>& argv, const std::vector<std::string>& env) {
+  clearenv();
   const auto base = base_environment();
   for (char* entry : c_strings(base)) {
     if (entry != nullptr) putenv(entry);
@@ -39,28 +41,58 @@ int execute(const std::vector<std::string>& argv, const std::vector<std::string>
   return 127;
 }
 
-Interpreter start(wire::Language language, const Dialect& dialect, std::string_view stem,
-                  const wire::Run* order, const Cage& cage) {
+fs::path in_home(const std::string& name) { return fs::path(wire::kHome) / name; }
+
+// An uploaded main.py is the user's, so the code then goes by another name.
+std::string free_stem(const Dialect& dialect) {
+  const auto is_taken = [](const std::string& name) {
+    return fs::exists(fs::symlink_status(in_home(name)));
+  };
+  std::string stem = "main";
+  while (is_taken(stem + dialect.source_suffix) || is_taken(stem + dialect.entry_suffix)) {
+    stem = cat('_', stem);
+  }
+  return stem;
+}
+
+void add_hook(const Dialect& dialect, std::vector<std::string>& env) {
+  if (dialect.hook_variable.empty()) return;
+  const std::string prefix = dialect.hook_variable + '=';
+  std::string hook = prefix + dialect.hook_path;
+  for (const auto& entry : env) {
+    if (entry.starts_with(prefix) && entry != prefix) hook += ':' + entry.substr(prefix.size());
+  }
+  env.push_back(hook);
+}
+
+// `order` is null if the code is not known yet.
+Interpreter start(wire::Language language, const wire::Run* order, const Cage& cage) {
+  Dialect dialect = dialect_of(language);
+  const std::string stem = free_stem(dialect);
+  const std::string source_name = stem + dialect.source_suffix;
+  const std::string entry_name = stem + dialect.entry_suffix;
+  Fd source = write_as_user(in_home(source_name), order != nullptr ? order->code : "\n");
+  write_as_user(kExceptionFile, "");
+  Survey survey({source_name, entry_name});
+
   auto argv = dialect.command;
-  argv.push_back(cat(stem, dialect.entry_suffix));
+  argv.push_back(entry_name);
   std::vector<std::string> env;
   if (order != nullptr) {
     argv.insert(argv.end(), order->args.begin(), order->args.end());
     env = order->env;
   }
+  Pipe down = make_pipe();
+  Pipe up = make_pipe();
+  std::vector<int> control;
   // A new bash needs nothing from its runner, and POSIX mode would not load it.
-  const bool hooked = order == nullptr || language != wire::Language::Shell;
-  if (hooked && !dialect.hook_variable.empty()) {
-    const std::string prefix = dialect.hook_variable + '=';
-    std::string hook = prefix + dialect.hook_path;
-    for (const auto& entry : env) {
-      if (entry.starts_with(prefix) && entry != prefix) hook += ':' + entry.substr(prefix.size());
-    }
-    env.push_back(hook);
+  if (order == nullptr || language != wire::Language::Shell) {
+    add_hook(dialect, env);
+    control = {down.read.get(), up.write.get()};
   }
-  auto [ours, theirs] = make_socket_pair();
-  auto process = spawn([&] { return execute(argv, env); }, &cage, hooked ? theirs.get() : -1);
-  return {.language = language, .process = std::move(process), .control = std::move(ours)};
+  auto process = spawn([&] { return execute(argv, env); }, &cage, control);
+  return {language,           std::move(dialect), std::move(process), std::move(down.write),
+          std::move(up.read), source_name,        std::move(source),  std::move(survey)};
 }
 
 void warm_up(const Dialect& dialect) {
@@ -69,56 +101,87 @@ void warm_up(const Dialect& dialect) {
   waitpid(process.pid, nullptr, 0);
 }
 
-// An uploaded main.py is the user's, so the code then goes by another name.
-std::string free_stem(const Dialect& dialect) {
-  const auto is_taken = [](const std::string& name) {
-    return fs::exists(fs::symlink_status(fs::path(wire::kHome) / name));
-  };
-  std::string stem(kUsualStem);
-  while (is_taken(stem + dialect.source_suffix) || is_taken(stem + dialect.entry_suffix)) {
-    stem = cat('_', stem);
+// Reads the interpreter and its libraries whole, so that no clone waits for the disk to fetch a
+// page.
+void cache_mapped_files(pid_t pid) {
+  const std::string maps = read_file(cat("/proc/", pid, "/maps"));
+  std::set<std::string_view> paths;
+  for (const auto line : split(maps, '\n')) {
+    if (const size_t at = line.find("/usr/"); at != std::string_view::npos)
+      paths.insert(line.substr(at));
   }
-  return stem;
+  for (const auto path : paths) {
+    const Fd file = open_file(path, O_RDONLY);
+    const size_t size = status_of(file.get()).st_size;
+    void* pages = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, file.get(), 0);
+    if (pages != MAP_FAILED) munmap(pages, size);
+  }
 }
 
-void write_job(const std::string& source, const wire::Run& order) {
-  std::string job = cat(source, '\0', order.args.size(), '\0');
-  for (const auto& arg : order.args) job += arg + '\0';
-  for (const auto& entry : order.env) job += entry + '\0';
-  write_as_user(kJobFile, job);
+// False if an upload has taken the place of the source.
+bool has_source(const Interpreter& interpreter) {
+  return status_of(interpreter.source.get()).st_nlink > 0;
+}
+
+void remove_source(const Interpreter& interpreter) {
+  if (has_source(interpreter)) fs::remove(in_home(interpreter.source_name));
+}
+
+bool suits(const Interpreter& prepared, const wire::Run& order) {
+  const Dialect& dialect = prepared.dialect;
+  const bool is_entry_taken =
+      dialect.entry_suffix != dialect.source_suffix &&
+      fs::exists(in_home(prepared.source_name).replace_extension(dialect.entry_suffix));
+  return prepared.language == order.language && has_source(prepared) && !is_entry_taken &&
+         !needs_new_interpreter(dialect, order.env);
+}
+
+void release(const Interpreter& interpreter, const wire::Run& order, const Cage& cage) {
+  const bool has_job =
+      !order.args.empty() || !order.env.empty() || order.language == wire::Language::TypeScript;
+  if (has_job) {
+    std::string job = cat(interpreter.source_name, '\0', order.args.size(), '\0');
+    for (const auto& arg : order.args) job += arg + '\0';
+    for (const auto& entry : order.env) job += entry + '\0';
+    write_as_user(kJobFile, job);
+  }
+  cage.restrict(interpreter.process.pid);
+  // If this fails, the runner has gone, and its death tells why.
+  [[maybe_unused]] const ssize_t sent = write(interpreter.to_runner.get(), has_job ? "+" : "-", 1);
 }
 
 }  // namespace
 
 std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const Cage& cage) {
-  const Dialect dialect = dialect_of(order.language);
-  write_as_user(kExceptionFile, "");
-  if (order.warm) warm_up(dialect);
-  Interpreter interpreter = start(order.language, dialect, kUsualStem, nullptr, cage);
-  if (read_all(interpreter.control.get(), 1).empty()) return std::nullopt;
+  if (order.warm) {
+    warm_up(dialect_of(order.language));
+    sync();  // Otherwise every clone would write the same pages out.
+  }
+  Interpreter interpreter = start(order.language, nullptr, cage);
+  if (read_all(interpreter.from_runner.get(), 1).empty()) {
+    remove_source(interpreter);
+    return std::nullopt;
+  }
+  if (order.warm) cache_mapped_files(interpreter.process.pid);
   return interpreter;
 }
 
 Interpreter release_interpreter(std::optional<Interpreter> prepared, const wire::Run& order,
                                 const Cage& cage) {
-  const Dialect dialect = dialect_of(order.language);
-  const std::string stem = free_stem(dialect);
-  const std::string source = stem + dialect.source_suffix;
-  write_as_user(fs::path(wire::kHome) / source, order.code);
-  write_job(source, order);
-
-  if (prepared && (prepared->language != order.language || stem != kUsualStem ||
-                   needs_new_interpreter(dialect, order.env))) {
+  if (prepared && !suits(*prepared, order)) {
     kill(prepared->process.pid, SIGKILL);
     waitpid(prepared->process.pid, nullptr, 0);
+    remove_source(*prepared);
     prepared.reset();
   }
-  Interpreter interpreter =
-      prepared ? std::move(*prepared) : start(order.language, dialect, stem, &order, cage);
-  interpreter.own_files = {source, stem + dialect.entry_suffix};
-  cage.restrict(interpreter.process.pid);
-  // If this fails, the runner has gone, and its death tells why.
-  [[maybe_unused]] const ssize_t sent = write(interpreter.control.get(), "!", 1);
+  if (prepared) {
+    check(lseek(prepared->source.get(), 0, SEEK_SET), "write the code");
+    write_all(prepared->source.get(), order.code, "the code");
+    prepared->survey.refresh();
+  }
+  Interpreter interpreter = prepared ? std::move(*prepared) : start(order.language, &order, cage);
+  interpreter.source.close();
+  release(interpreter, order, cage);
   return interpreter;
 }
 

@@ -1,30 +1,36 @@
 // A real `python3 main.py`, `node main.js` or `bash main.sh`, held just before it opens the script.
 //
 // The interpreter loads a runner (see runners/) as it starts. The runner
-//   1. writes one byte to descriptor 3, and waits to read one; a snapshot is taken here;
-//   2. reads /run/cloche/job: the source's name, the number of arguments, the arguments, and
-//      NAME=VALUE for each variable, each followed by a NUL;
-//   3. removes its traces, and closes descriptor 3, which starts the code's clock;
+//   1. writes a byte to descriptor 4, and waits for one on descriptor 3; a snapshot is taken here;
+//   2. if that byte is "+", reads /run/cloche/job: the source's name, the number of arguments, the
+//      arguments, and NAME=VALUE for each variable, each followed by a NUL;
+//   3. removes its traces, and closes both descriptors, which starts the code's clock;
 //   4. after an uncaught exception, writes its name, message and traceback, with NULs between them,
 //      to /run/cloche/exception.
 #pragma once
 
+#include "guest/dialect.h"
 #include "guest/process.h"
+#include "guest/survey.h"
 
 namespace cloche::guest {
 
+// All that can be done before the code is known is done ahead: under emulation, each
+// kernel path that a clone takes for the first time has to be translated anew.
 struct Interpreter {
   wire::Language language = wire::Language::Python;
+  Dialect dialect;
   Process process;
-  Fd control;
-  std::vector<std::string> own_files;  // The names in the home that are ours, not the code's.
+  Fd to_runner, from_runner;
+  std::string source_name;
+  Fd source;      // In the home, and waiting for the code.
+  Survey survey;  // Of the home, before the code can change it.
 };
 
 // Blocks until the runner waits. Nothing if it died instead, as when the image lacks the language.
 std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const Cage& cage);
 
-// Writes the code to the home and sets it going: in `prepared` if that changes nothing, else in a
-// new interpreter.
+// Sets the code going: in `prepared` if that changes nothing, else in a new interpreter.
 Interpreter release_interpreter(std::optional<Interpreter> prepared, const wire::Run& order,
                                 const Cage& cage);
 

@@ -65,6 +65,7 @@ void Job::advance_output(Stream& stream, Poller& poller) {
       return;
     }
     mux_.send(stream.id, *bytes);
+    if (reaped_) bytes_since_end_ += bytes->size();
     if (bytes->size() < kSmallRead) stream.quiet_until = Clock::now() + kGatherTime;
   });
 }
@@ -80,6 +81,11 @@ bool Job::outputs_closed() const {
     pollfd state{.fd = output.pipe.get(), .events = 0, .revents = 0};
     return !output.pipe || poll(&state, 1, 0) > 0;
   });
+}
+
+bool Job::is_held_back() const {
+  return std::ranges::any_of(
+      outputs_, [&](const Stream& output) { return output.pipe && mux_.room(output.id) == 0; });
 }
 
 wire::Exited Job::exit_of(const Death& death) {

@@ -30,6 +30,9 @@ class Job {
   [[nodiscard]] pid_t pid() const { return pid_; }
   // True once no process holds the output pipes open.
   [[nodiscard]] bool outputs_closed() const;
+  // True while the host is not taking output.
+  [[nodiscard]] bool is_held_back() const;
+  [[nodiscard]] uint64_t bytes_since_end() const { return bytes_since_end_; }
   static wire::Exited exit_of(const Death& death);
   [[nodiscard]] wire::Mux& mux() const { return mux_; }
 
@@ -45,6 +48,7 @@ class Job {
   wire::Mux& mux_;
   pid_t pid_;
   bool reaped_ = false;
+  uint64_t bytes_since_end_ = 0;
   Stream input_;
   std::array<Stream, 2> outputs_;
 };

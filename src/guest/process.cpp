@@ -29,7 +29,7 @@ void become_user() {
 
 }  // namespace
 
-Process spawn(const std::function<int()>& body, const Cage* cage, int control) {
+Process spawn(const std::function<int()>& body, const Cage* cage, const std::vector<int>& more) {
   Pipe in = make_pipe();
   Pipe out = make_pipe();
   Pipe err = make_pipe();
@@ -43,10 +43,10 @@ Process spawn(const std::function<int()>& body, const Cage* cage, int control) {
 
   try {
     if (cage != nullptr) cage->enter();
+    // The agent's own descriptors fill the low numbers, so no move overwrites a later source.
     int next = 0;
-    for (const int fd : {in.read.get(), out.write.get(), err.write.get(), control}) {
-      if (fd >= 0) check(dup2(fd, next++), "move a descriptor");
-    }
+    for (const int fd : {in.read.get(), out.write.get(), err.write.get()}) dup2(fd, next++);
+    for (const int fd : more) dup2(fd, next++);
     closefrom(next);
     become_user();
     _exit(body());

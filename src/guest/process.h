@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "base/fd.h"
 #include "guest/cage.h"
@@ -23,8 +24,9 @@ struct Process {
 };
 
 // Forks, gives up every privilege, and exits with what `body` returns. The child is put in `cage`
-// if there is one, and gets `control` as descriptor 3 if that is not -1.
-Process spawn(const std::function<int()>& body, const Cage* cage = nullptr, int control = -1);
+// if there is one, and gets `more` as descriptors 3 and up.
+Process spawn(const std::function<int()>& body, const Cage* cage = nullptr,
+              const std::vector<int>& more = {});
 
 // Reaps any child that has ended, orphans included.
 std::optional<Death> reap();

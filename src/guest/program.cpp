@@ -9,17 +9,18 @@ using wire::Ending;
 
 constexpr auto kSampleInterval = 100ms;
 constexpr auto kFlushTime = 200ms;
-// As for the `tee` in `exec > >(tee log)`. A child that keeps the pipes open costs no more.
-constexpr auto kLingerTime = 250ms;
+constexpr auto kLingerRound = 125ms;
+constexpr int kLeastRounds = 2;
+constexpr int kMostRounds = 24;
+constexpr uint64_t kIdleCpuUs = 2'000;  // In a round.
 constexpr auto kRecheckInterval = 5ms;
 
 }  // namespace
 
-Program::Program(wire::Mux& mux, const wire::Run& order, Survey survey, Interpreter interpreter,
-                 const Cage& cage)
+Program::Program(wire::Mux& mux, const wire::Run& order, Interpreter interpreter, Cage& cage)
     : Job(mux, order.job, std::move(interpreter.process)),
       cage_(cage),
-      survey_(std::move(survey)),
+
       interpreter_(std::move(interpreter)),
       timeout_(std::chrono::microseconds(order.timeout_us)),
       cpu_limit_us_(order.cpu_limit_us) {
@@ -43,8 +44,9 @@ void Program::advance(Poller& poller) {
   if (phase_ == Phase::Lingering || phase_ == Phase::Sweeping) wind_up();
 
   if (phase_ == Phase::Starting) {
-    poller.watch(interpreter_.control.get(), POLLIN, [this] {
-      if (phase_ == Phase::Starting && read_some(interpreter_.control.get()) == "") start_clock();
+    poller.watch(interpreter_.from_runner.get(), POLLIN, [this] {
+      if (phase_ == Phase::Starting && read_some(interpreter_.from_runner.get()) == "")
+        start_clock();
     });
   }
   if (phase_ == Phase::Running) poller.wake_at(next_sample_);
@@ -55,9 +57,11 @@ void Program::advance(Poller& poller) {
 
 void Program::start_clock() {
   cpu_at_start_us_ = cage_.cpu_us();
-  next_sample_ = Clock::now() + kSampleInterval;
+  // For a short program the kernel's own peak is enough.
+  next_sample_ = Clock::now() + (cpu_limit_us_ != 0 ? 1 : 4) * kSampleInterval;
   send(mux(), wire::Started{});
   enter(Phase::Running, timeout_);
+  deadline_ = phase_ends_;
 }
 
 void Program::sample() {
@@ -70,6 +74,7 @@ void Program::sample() {
 
 void Program::stop(Ending cause) {
   cause_ = cause;
+  cage_.unthrottle();
   // Only Python holds output back. Its runner flushes at this signal, and then kills itself.
   const bool may_flush = interpreter_.language == wire::Language::Python;
   if (may_flush) kill(pid(), SIGRTMAX);
@@ -89,25 +94,45 @@ void Program::ended(const Death& death) {
   }
   failed_ = !cause_ && exited.code != 0;
   exited.ending = cause_.value_or(exited.ending);
-  exited.cpu_us = cage_.cpu_us() - cpu_at_start_us_;
+  cpu_at_round_us_ = cage_.cpu_us();
+  exited.cpu_us = cpu_at_round_us_ - cpu_at_start_us_;
   exited.memory_peak_kb = memory_peak_kb_;
   send(mux(), exited);
-  enter(Phase::Lingering, cause_ ? 0ms : kLingerTime);
+  enter(Phase::Lingering, kLingerRound);
 }
 
 void Program::wind_up() {
   if (cage_.is_empty()) {
     report();
-  } else if (phase_ == Phase::Lingering && (Clock::now() >= phase_ends_ || outputs_closed())) {
-    cage_.kill_all();
-    enter(Phase::Sweeping);
+  } else if (phase_ == Phase::Lingering) {
+    linger();
   }
 }
 
+// Children that hold the output open may finish their work, as the `sort` in `exec > >(sort)` must.
+// Those that only wait, as in `sleep 300 &`, hold nothing up.
+void Program::linger() {
+  if (cause_ || outputs_closed()) return sweep(false);
+  if (bytes_since_end() > wire::kLateOutputBytes) return sweep(true);
+  if (Clock::now() < phase_ends_) return;
+  const uint64_t before = std::exchange(cpu_at_round_us_, cage_.cpu_us());
+  const bool is_busy = is_held_back() || cpu_at_round_us_ - before > kIdleCpuUs;
+  if (!is_held_back()) ++rounds_;
+  if (!is_busy && rounds_ >= kLeastRounds) return sweep(false);
+  if (rounds_ >= kMostRounds || Clock::now() >= deadline_) return sweep(is_busy);
+  enter(Phase::Lingering, kLingerRound);
+}
+
+void Program::sweep(bool cut_short) {
+  cut_short_ = cut_short;
+  cage_.kill_all();
+  enter(Phase::Sweeping);
+}
+
 void Program::report() {
-  wire::Report report;
+  wire::Report report{.cut_short = cut_short_};
   if (failed_) report.exception = reported_exception();
-  survey_.report_changes(interpreter_.own_files, report);
+  interpreter_.survey.report_changes(report);
   send(mux(), report);
   enter(Phase::Reported);
 }

@@ -3,15 +3,12 @@
 
 #include "guest/interpreter.h"
 #include "guest/job.h"
-#include "guest/survey.h"
 
 namespace cloche::guest {
 
 class Program : public Job {
  public:
-  // `survey` is from before the code could run.
-  Program(wire::Mux& mux, const wire::Run& order, Survey survey, Interpreter interpreter,
-          const Cage& cage);
+  Program(wire::Mux& mux, const wire::Run& order, Interpreter interpreter, Cage& cage);
 
   void advance(Poller& poller) override;
   void ended(const Death& death) override;
@@ -33,20 +30,25 @@ class Program : public Job {
   void sample();
   void stop(wire::Ending cause);
   void wind_up();
+  void linger();
+  void sweep(bool cut_short);
   void report();
 
-  const Cage& cage_;
-  Survey survey_;
+  Cage& cage_;
+
   Interpreter interpreter_;
   Duration timeout_;
   uint64_t cpu_limit_us_;
 
   Phase phase_ = Phase::Starting;
-  Clock::time_point phase_ends_, next_sample_;
+  Clock::time_point phase_ends_, next_sample_, deadline_;
   std::optional<wire::Ending> cause_;  // The first one wins.
   uint64_t cpu_at_start_us_ = 0;
   uint64_t memory_peak_kb_ = 0;
+  uint64_t cpu_at_round_us_ = 0;
+  int rounds_ = 0;  // Of lingering.
   bool failed_ = false;
+  bool cut_short_ = false;
 };
 
 }  // namespace cloche::guest

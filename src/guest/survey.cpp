@@ -16,51 +16,68 @@ constexpr size_t kMostFiles = 1000;
 constexpr size_t kMostNameBytes = 128 * kKiB;
 constexpr auto kLongestWalk = 2s;
 
+std::string in_home(const std::string& name) { return cat(wire::kHome, '/', name); }
+
 }  // namespace
 
-// Calls `visit` with each name beneath `folder` and, but for folders, its stamp. False if it
-// refused. PATH_MAX bounds the depth.
+Survey::Stamp::Stamp(const struct stat& file)
+    : is_folder(S_ISDIR(file.st_mode)),
+      inode(file.st_ino),
+      size(file.st_size),
+      modified(file.st_mtim.tv_sec, file.st_mtim.tv_nsec),
+      changed(file.st_ctim.tv_sec, file.st_ctim.tv_nsec) {}
+
+// Calls `visit` with each name beneath `folder`, until it returns false. PATH_MAX bounds the depth.
 template <class Visit>
-bool Survey::walk(const std::string& folder, const Visit& visit) {  // NOLINT(misc-no-recursion)
+bool Survey::walk(const std::string& folder, const Visit& visit) const {  // NOLINT(*-no-recursion)
   const auto close = [](DIR* stream) { closedir(stream); };
-  const std::unique_ptr<DIR, decltype(close)> stream(
-      opendir(cat(wire::kHome, '/', folder).c_str()));
+  const std::unique_ptr<DIR, decltype(close)> stream(opendir(in_home(folder).c_str()));
   if (!stream) return false;
   while (const dirent* entry = readdir(stream.get())) {
     const std::string_view base = entry->d_name;
-    if (base == "." || base == "..") continue;
     const std::string name = cat(folder, base);
     struct stat file{};
-    if (entry->d_type == DT_DIR) {
-      if (!visit(name, nullptr) || !walk(name + '/', visit)) return false;
-    } else if (fstatat(dirfd(stream.get()), entry->d_name, &file, AT_SYMLINK_NOFOLLOW) == 0) {
-      const Stamp stamp{file.st_ino,
-                        static_cast<uint64_t>(file.st_size),
-                        {file.st_mtim.tv_sec, file.st_mtim.tv_nsec},
-                        {file.st_ctim.tv_sec, file.st_ctim.tv_nsec}};
-      if (!visit(name, &stamp)) return false;
+    if (base == "." || base == ".." || std::ranges::count(ignored_, name) > 0 ||
+        fstatat(dirfd(stream.get()), entry->d_name, &file, AT_SYMLINK_NOFOLLOW) < 0) {
+      continue;
     }
+    if (!visit(name, Stamp(file))) return false;
+    if (S_ISDIR(file.st_mode) && !walk(name + '/', visit)) return false;
   }
   return true;
 }
 
-Survey::Survey() {
-  walk("", [&](const std::string& name, const Stamp* stamp) {
-    if (stamp != nullptr) before_.emplace(name, *stamp);
+Survey::Survey(std::vector<std::string> ignored) : ignored_(std::move(ignored)) {
+  before_.emplace("", status_of(open_file(wire::kHome, O_PATH).get()));
+  walk("", [&](const std::string& name, const Stamp& stamp) {
+    before_.emplace(name, stamp);
     return true;
   });
 }
 
-void Survey::report_changes(const std::vector<std::string>& ignored, wire::Report& report) const {
+void Survey::refresh() {
+  is_aged_ = is_untouched();
+  if (!is_aged_) *this = Survey(ignored_);
+}
+
+// Most programs write nothing, and this finds that out without reading a folder.
+bool Survey::is_untouched() const {
+  return std::ranges::all_of(before_, [](const auto& entry) {
+    struct stat file{};
+    return lstat(in_home(entry.first).c_str(), &file) == 0 && Stamp(file) == entry.second;
+  });
+}
+
+void Survey::report_changes(wire::Report& report) const {
+  if (is_aged_ && is_untouched()) return;
   const auto deadline = Clock::now() + kLongestWalk;
   size_t name_bytes = 0;
-  report.more_files = !walk("", [&](const std::string& name, const Stamp* stamp) {
+  report.more_files = !walk("", [&](const std::string& name, const Stamp& stamp) {
     const auto old = before_.find(name);
-    const bool changed = stamp != nullptr && (old == before_.end() || old->second != *stamp);
-    if (changed && std::ranges::find(ignored, name) == ignored.end()) {
+    if (!stamp.is_folder && (old == before_.end() || old->second != stamp)) {
       name_bytes += name.size();
       if (report.changed_files.size() == kMostFiles || name_bytes > kMostNameBytes) return false;
-      report.changed_files.push_back({name, stamp->size});
+      report.changed_files.push_back({name, stamp.size});
     }
     return Clock::now() < deadline;
   });

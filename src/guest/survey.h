@@ -1,6 +1,8 @@
 // Finds the files that code made or changed in its home.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <map>
 #include <string>
 #include <vector>
@@ -11,22 +13,33 @@ namespace cloche::guest {
 
 class Survey {
  public:
-  // Notes the state of the home now.
-  Survey();
+  // Notes the state of the home now, but for the names in `ignored`.
+  explicit Survey(std::vector<std::string> ignored);
+  // Notes it again, if uploads have changed it.
+  void refresh();
+
+  [[nodiscard]] const std::vector<std::string>& ignored() const { return ignored_; }
 
   // Adds what differs since then, within fixed bounds on time and size.
-  void report_changes(const std::vector<std::string>& ignored, wire::Report& report) const;
+  void report_changes(wire::Report& report) const;
 
  private:
   struct Stamp {
+    explicit Stamp(const struct stat& file);
+    bool operator==(const Stamp&) const = default;
+
+    bool is_folder;
     uint64_t inode, size;
     std::pair<int64_t, int64_t> modified, changed;
-    bool operator==(const Stamp&) const = default;
   };
   template <class Visit>
-  static bool walk(const std::string& folder, const Visit& visit);
+  bool walk(const std::string& folder, const Visit& visit) const;
+  [[nodiscard]] bool is_untouched() const;
 
+  std::vector<std::string> ignored_;
   std::map<std::string, Stamp> before_;
+  // File times are coarse, so a folder's proves nothing about changes just after a survey.
+  bool is_aged_ = false;
 };
 
 }  // namespace cloche::guest

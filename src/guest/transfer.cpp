@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <set>
+
 #include "wire/extractor.h"
 #include "wire/pattern.h"
 
@@ -40,15 +42,28 @@ void gather(wire::ArchiveWriter& archive, uint32_t item, const wire::Pattern& pa
   }
 }
 
-int pack(const std::vector<std::string>& patterns) {
-  wire::ArchiveWriter archive;
+int pack(const std::vector<std::string>& patterns, const std::vector<std::string>& own_files) {
+  std::set<fs::path> hidden;
+  for (const auto& name : own_files) hidden.insert(wire::in_guest(name));
+  for (const auto& pattern : patterns) hidden.erase(wire::in_guest(pattern));
+  std::vector<fs::path> unreadable;
+  wire::ArchiveWriter archive(UINT64_MAX, [&](const fs::path& path) {
+    if (hidden.contains(path)) return false;
+    std::error_code ignored;
+    const int needed = fs::is_directory(path, ignored) ? R_OK | X_OK : R_OK;
+    if (access(path.c_str(), needed) == 0 || errno != EACCES) return true;
+    unreadable.push_back(path);
+    return false;
+  });
   for (uint32_t item = 0; item < patterns.size(); ++item) {
     gather(archive, item, wire::Pattern(patterns[item]));
   }
   for (std::string bytes; !(bytes = archive.next()).empty();) {
     write_all(STDOUT_FILENO, bytes, "the archive");
   }
-  return 0;
+  if (unreadable.empty()) return 0;
+  fail(Fault::GuestFailure, "cannot read ", quote(unreadable[0].native()),
+       unreadable.size() > 1 ? " and others" : "", ": ", describe_errno(EACCES));
 }
 
 }  // namespace
@@ -57,8 +72,10 @@ std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Unpack& order) {
   return std::make_unique<Transfer>(mux, order.job, spawn(unpack));
 }
 
-std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Pack& order) {
-  return std::make_unique<Transfer>(mux, order.job, spawn([&] { return pack(order.patterns); }));
+std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Pack& order,
+                                    const std::vector<std::string>& own_files) {
+  return std::make_unique<Transfer>(mux, order.job,
+                                    spawn([&] { return pack(order.patterns, own_files); }));
 }
 
 }  // namespace cloche::guest

@@ -8,6 +8,8 @@
 namespace cloche::guest {
 
 std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Unpack& order);
-std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Pack& order);
+// `own_files` hold the code itself. They are packed only if a pattern names one outright.
+std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Pack& order,
+                                    const std::vector<std::string>& own_files);
 
 }  // namespace cloche::guest

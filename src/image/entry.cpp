@@ -57,19 +57,6 @@ bool is_intact(const Fd& file, const Record& record) {
   return true;
 }
 
-Record install(const Fd& source, const fs::path& path) {
-  const std::string unnamed = path_of(source.get());
-  if (linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) < 0) {
-    copy_sparse(source.get(), open_file(path, O_WRONLY | O_CREAT).get(), "to the cache");
-  }
-  const Fd file = open_file(path, O_RDONLY);
-  check(fchmod(file.get(), kReadOnly), "protect a file in the cache");
-  check(fsync(file.get()), "write to the cache");
-  const struct stat status = status_of(file.get());
-  return {path.filename(), digest_of_file(file.get()), status.st_size, status.st_mtim.tv_sec,
-          status.st_mtim.tv_nsec};
-}
-
 }  // namespace
 
 std::optional<Entry> Entry::open(const fs::path& folder) {
@@ -92,11 +79,29 @@ std::optional<Entry> Entry::open(const fs::path& folder) {
   return entry;
 }
 
-void Entry::write(const fs::path& folder, const std::string& label, const Files& files) {
+std::string Entry::seal(const std::string& label, const Files& files) {
   Manifest manifest{.label = label};
-  for (const auto& [name, file] : files) manifest.records.push_back(install(file, folder / name));
+  for (const auto& [name, file] : files) {
+    check(fchmod(file.get(), kReadOnly), "protect a file in the cache");
+    check(fsync(file.get()), "write to the cache");
+    const struct stat status = status_of(file.get());
+    manifest.records.push_back({name, digest_of_file(file.get()), status.st_size,
+                                status.st_mtim.tv_sec, status.st_mtim.tv_nsec});
+  }
   const std::string bytes = encode(manifest);
-  write_file(folder / kManifest, digest_of(bytes) + bytes);
+  return digest_of(bytes) + bytes;
+}
+
+void Entry::write(const fs::path& folder, const std::string& manifest, const Files& files) {
+  for (const auto& [name, file] : files) {
+    const fs::path path = folder / name;
+    // The link fails on a file system that has no O_TMPFILE.
+    if (linkat(AT_FDCWD, path_of(file.get()).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) <
+        0) {
+      copy_sparse(file.get(), open_file(path, O_WRONLY | O_CREAT).get(), "to the cache");
+    }
+  }
+  write_file(folder / kManifest, manifest);
 }
 
 std::string Entry::label_of(const fs::path& folder) {

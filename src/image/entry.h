@@ -17,8 +17,10 @@ class Entry {
  public:
   // Nothing if the folder is absent or damaged.
   static std::optional<Entry> open(const fs::path& folder);
-  // Gives unnamed files their names in the empty `folder`, durably. Slow: it reads them all.
-  static void write(const fs::path& folder, const std::string& label, const Files& files);
+  // Makes the files durable and read-only, and returns their manifest. Slow: it reads them all.
+  static std::string seal(const std::string& label, const Files& files);
+  // Gives sealed files their names in the empty `folder`.
+  static void write(const fs::path& folder, const std::string& manifest, const Files& files);
   // What an entry is, in words; "" if it is damaged.
   static std::string label_of(const fs::path& folder);
 

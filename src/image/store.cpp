@@ -70,6 +70,7 @@ Store::Store(const fs::path& folder, uint64_t capacity, Progress progress)
   if ((status.st_mode & 077U) != 0) fs::permissions(root_, fs::perms::owner_all);
   for (const char* kind : kKinds) make(root_ / kind);
   for (const char* name : {"facts", "tmp"}) make(root_ / name);
+  sweep();
 }
 
 fs::path Store::folder_of(const Key& key) const { return root_ / key.kind / name_for(key.inputs); }
@@ -99,20 +100,33 @@ Task<Entry> Store::obtain(Key key, std::function<Task<Files>()> build) {
     progress_(cat("the cached ", key.kind, " is damaged, so it will be made again"));
     remove(folder);
   }
-  sweep();
 
-  const Files files = co_await build();
+  // Nothing has a name until all the slow work is done, so a crash leaves nothing behind.
+  Files files = co_await build();
+  std::string manifest;
+  co_await off_thread([&] {
+    for (auto& [name, file] : files) bring_in(file);
+    manifest = Entry::seal(key.label, files);
+  });
   const Workspace staging = workspace();
   const fs::path draft = staging.path() / "entry";
   check(mkdir(draft.c_str(), 0700), "make a folder in the cache");
   const Fd in_use = open_file(draft, O_RDONLY);
   flock(in_use.get(), LOCK_SH);
-  co_await off_thread([&] { Entry::write(draft, key.label, files); });
+  Entry::write(draft, manifest, files);
   check(rename(draft.c_str(), folder.c_str()), "add to the cache");
   auto entry = find(key);
   if (!entry) fail(Fault::HostFailure, "the cache was removed while in use; try again");
   evict(capacity_);
   co_return std::move(*entry);
+}
+
+// Replaces a file from elsewhere, such as memory, by a copy on the cache's disk.
+void Store::bring_in(Fd& file) const {
+  Fd copy = unnamed_file();
+  if (status_of(copy.get()).st_dev == status_of(file.get()).st_dev) return;
+  copy_sparse(file.get(), copy.get(), "to the cache");
+  file = std::move(copy);
 }
 
 void Store::discard(const Entry& entry) {
@@ -135,6 +149,11 @@ Fd Store::unnamed_file() const {
   if (errno != EOPNOTSUPP) fail_system(errno, cat("make a file in ", quote(root_.native())));
   const Workspace briefly = workspace();
   return open_file(briefly.path() / "file", O_RDWR | O_CREAT, 0600);
+}
+
+uint64_t Store::free_bytes() const {
+  std::error_code unknown;  // Then the answer is the largest number.
+  return fs::space(root_ / "tmp", unknown).available;
 }
 
 std::string Store::recall(std::string_view question) const {

@@ -67,11 +67,13 @@ class Store {
   std::vector<fs::path> sweep();
 
   [[nodiscard]] const fs::path& root() const { return root_; }
+  [[nodiscard]] uint64_t free_bytes() const;
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
 
  private:
   [[nodiscard]] fs::path folder_of(const Key& key) const;
   Task<Fd> lock(const Key& key);
+  void bring_in(Fd& file) const;
   void remove(const fs::path& folder);
 
   fs::path root_;

@@ -1,5 +1,6 @@
 #include "jail/cgroups.h"
 
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -51,6 +52,12 @@ bool lists_controllers(const fs::path& file) {
          has_word(words, ' ', "pids");
 }
 
+// Root can write to any cgroup, so for root it takes systemd's mark.
+bool is_delegated(const fs::path& own) {
+  return geteuid() != 0 || getxattr(own.c_str(), "trusted.delegate", nullptr, 0) > 0 ||
+         getxattr(own.c_str(), "user.delegate", nullptr, 0) > 0;
+}
+
 // A v2 cgroup cannot both hold processes and pass controllers down. So when we are alone in one
 // that was delegated to us, we step into a leaf of it, as systemd asks of such programs.
 bool can_subdivide(const fs::path& own) {
@@ -60,7 +67,8 @@ bool can_subdivide(const fs::path& own) {
   if (!lists_controllers(own / "cgroup.controllers")) return false;
   try {
     if (fs::exists(own / "cgroup.type")) {  // The root lacks this file, and is free of the rule.
-      if (trim(read_file(own / "cgroup.procs")) != cat(getpid())) return false;
+      if (!is_delegated(own) || trim(read_file(own / "cgroup.procs")) != cat(getpid()))
+        return false;
       fs::create_directory(own / kOwnLeaf);
       write_file(own / kOwnLeaf / "cgroup.procs", "0");
     }

@@ -9,9 +9,9 @@
 namespace cloche::jail {
 
 struct Budget {
-  uint64_t memory_bytes = 0;
-  uint32_t millicpus = 0;
-  uint32_t tasks = 0;
+  uint64_t memory_bytes = 64 * kMiB;
+  uint32_t millicpus = 1000;
+  uint32_t tasks = 16;
 };
 
 class Cgroups {

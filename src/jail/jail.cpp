@@ -20,8 +20,8 @@ std::vector<uint32_t> identity_of(const std::string& user) {
   if (entry == nullptr && !number) {
     fail(Fault::InvalidConfig, "vmm_user ", quote(user), " does not exist; name a user that does");
   }
-  std::vector identity = {entry != nullptr ? entry->pw_uid : *number,
-                          entry != nullptr ? entry->pw_gid : *number};
+  std::vector identity = {entry != nullptr ? entry->pw_uid : number.value_or(0),
+                          entry != nullptr ? entry->pw_gid : number.value_or(0)};
   if (identity[0] == 0 || identity[1] == 0 || identity[0] == UINT32_MAX) {
     fail(Fault::InvalidConfig, "vmm_user ", quote(user), " is privileged; name one like nobody");
   }
@@ -75,8 +75,22 @@ HostUsage Inmate::usage() const {
 }
 
 Jail::Jail(int helper, const std::string& user)
-    : helper_(helper), identity_(identity_of(user)), bubblewrap_(find_program("bwrap")) {
-  isolation_.layers = {Layer::Seccomp, Layer::Unprivileged};
+    : helper_(helper),
+      identity_(identity_of(user)),
+      bubblewrap_(find_program("bwrap")),
+      cgroups_(Cgroups::find()) {
+  isolation_.layers = {Layer::Namespaces, Layer::Seccomp, Layer::Unprivileged};
+  if (!bubblewrap_) {
+    give_up_namespaces("bubblewrap is not installed", "run `sudo apt-get install bubblewrap`");
+  }
+  if (cgroups_) {
+    isolation_.layers.push_back(Layer::Cgroup);
+  } else {
+    isolation_.missing.push_back({Layer::Cgroup,
+                                  "this process may not make cgroups beneath its own",
+                                  cat("start it with `systemd-run ", is_root() ? "" : "--user ",
+                                      "--scope -p Delegate=yes cloche ...`")});
+  }
   if (kernel_has_landlock()) {
     isolation_.layers.push_back(Layer::Lsm);
   } else {
@@ -85,37 +99,26 @@ Jail::Jail(int helper, const std::string& user)
   }
 }
 
-Task<std::unique_ptr<Jail>> Jail::open(int helper, std::string user) {
-  std::unique_ptr<Jail> jail(new Jail(helper, user));
-  co_await jail->try_namespaces();
-  jail->cgroups_ = Cgroups::find();
-  if (jail->cgroups_) {
-    jail->isolation_.layers.push_back(Layer::Cgroup);
-  } else {
-    jail->isolation_.missing.push_back(
-        {Layer::Cgroup, "this process may not make cgroups beneath its own",
-         "start it with `systemd-run --user --scope -p Delegate=yes cloche ...`"});
+// Only a trial tells: sysctls, AppArmor and container runtimes each refuse in their own way.
+Task<> Jail::settle() {
+  if (settled_) co_return;
+  try {
+    co_await start(Cell());
+  } catch (const Error& error) {
+    // Bubblewrap names itself in its complaints. Any other failure is no reason to go without it.
+    const std::string_view message = error.what();
+    const size_t complaint = message.find("bwrap: ");
+    if (complaint == std::string_view::npos) throw;
+    give_up_namespaces(cat("user namespaces do not work here (", message.substr(complaint), ')'),
+                       "allow unprivileged user namespaces (docs/security.md says how)");
   }
-  co_return jail;
+  settled_ = true;
 }
 
-// Only a trial tells: sysctls, AppArmor and container runtimes each refuse in their own way.
-Task<> Jail::try_namespaces() {
-  Gap gap{Layer::Namespaces, "bubblewrap is not installed",
-          "run `sudo apt-get install bubblewrap`"};
-  if (bubblewrap_) {
-    try {
-      co_await start(Cell());
-      isolation_.layers.push_back(Layer::Namespaces);
-      co_return;
-    } catch (const Error& error) {
-      if (error.fault() != Fault::IsolationUnavailable) throw;
-      gap.cause = cat("user namespaces do not work here (", error.what(), ')');
-      gap.remedy = "allow unprivileged user namespaces (docs/security.md says how)";
-    }
-  }
+void Jail::give_up_namespaces(std::string cause, std::string remedy) {
+  if (std::erase(isolation_.layers, Layer::Namespaces) == 0) return;
+  isolation_.missing.push_back({Layer::Namespaces, std::move(cause), std::move(remedy)});
   bubblewrap_.reset();
-  isolation_.missing.push_back(gap);
 }
 
 std::vector<std::string> Jail::wrapper(const ConfinePlan& plan) const {

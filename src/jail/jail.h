@@ -53,7 +53,11 @@ class Inmate {
 class Jail {
  public:
   // `helper` is the open cloche-jail program. Under root, programs run as `user`.
-  static Task<std::unique_ptr<Jail>> open(int helper, std::string user);
+  Jail(int helper, const std::string& user);
+
+  // Finds out by a trial whether namespaces work. Until then they are assumed to, which saves every
+  // run the trial; where they do not, `start` throws IsolationUnavailable and runs nothing.
+  Task<> settle();
 
   // The layers that every inmate gets, and those that this host lacks.
   [[nodiscard]] const Isolation& isolation() const { return isolation_; }
@@ -63,8 +67,7 @@ class Jail {
   [[nodiscard]] Task<Inmate> start(Cell cell) const;
 
  private:
-  Jail(int helper, const std::string& user);
-  Task<> try_namespaces();
+  void give_up_namespaces(std::string cause, std::string remedy);
   [[nodiscard]] std::vector<std::string> wrapper(const ConfinePlan& plan) const;
 
   int helper_;
@@ -72,6 +75,7 @@ class Jail {
   std::optional<fs::path> bubblewrap_;
   std::optional<Cgroups> cgroups_;
   Isolation isolation_;
+  bool settled_ = false;
 };
 
 }  // namespace cloche::jail

@@ -19,14 +19,17 @@ bool is_plain_relative(std::string_view name) {
 
 void ArchiveWriter::add_tree(uint32_t item, const fs::path& path, const std::string& name) {
   if (!add(item, path, name, true)) return;
-  for (const auto& child : fs::recursive_directory_iterator(path)) {
-    if (is_over_capacity()) return;
-    add(item, child.path(), name / child.path().lexically_relative(path), false);
+  for (fs::recursive_directory_iterator walk(path); walk != end(walk) && !is_over_capacity();
+       ++walk) {
+    const fs::path& child = walk->path();
+    if (!add(item, child, name / child.lexically_relative(path), false))
+      walk.disable_recursion_pending();
   }
 }
 
-// True for a directory.
+// True if it added a directory.
 bool ArchiveWriter::add(uint32_t item, const fs::path& path, const std::string& name, bool follow) {
+  if (admits_ && !admits_(path)) return false;
   struct stat status{};
   const std::string label = quote(path.native());
   check(fstatat(AT_FDCWD, path.c_str(), &status, follow ? 0 : AT_SYMLINK_NOFOLLOW), "read ", label);

@@ -30,8 +30,12 @@ bool is_plain_relative(std::string_view name);
 // Makes an archive piece by piece, from files that are opened only when their turn comes.
 class ArchiveWriter {
  public:
-  // It stops looking for files once their content passes `capacity`.
-  explicit ArchiveWriter(uint64_t capacity = UINT64_MAX) : capacity_(capacity) {}
+  using Filter = std::function<bool(const fs::path&)>;
+
+  // It stops looking for files once their content passes `capacity`, and leaves out whatever
+  // `admits` refuses.
+  explicit ArchiveWriter(uint64_t capacity, Filter admits = nullptr)
+      : capacity_(capacity), admits_(std::move(admits)) {}
 
   // Adds a file, or a folder with all that it holds. `path` itself may be a link to one; links
   // inside a folder stay links, and pipes, sockets and devices are left out.
@@ -46,6 +50,7 @@ class ArchiveWriter {
 
   std::deque<std::pair<Entry, fs::path>> pending_;
   uint64_t capacity_;
+  Filter admits_;
   uint64_t content_size_ = 0;
   Fd file_;
   fs::path path_;

@@ -14,6 +14,9 @@ inline constexpr std::string_view kHome = "/home/user";
 // How long an interpreter may take to reach the code's first line before its time counts anyway.
 inline constexpr uint32_t kStartAllowanceSeconds = 30;
 
+// How much its children may still write once a program has ended.
+inline constexpr uint64_t kLateOutputBytes = 8UL * 1024 * 1024;
+
 enum class Language : uint8_t { Python, JavaScript, TypeScript, Shell, Count };
 
 // A job is a guest process whose descriptors 0, 1 and 2 are streams. The host picks its number.
@@ -43,6 +46,8 @@ struct Limits {
   uint32_t file_mb = 0;
   uint32_t disk_read_mb_s = 0;
   uint32_t disk_write_mb_s = 0;
+
+  bool operator==(const Limits&) const = default;
 };
 
 // Starts an interpreter, and leaves it waiting for its program.
@@ -115,6 +120,7 @@ struct Report {
   Exception exception;
   std::vector<ChangedFile> changed_files;
   bool more_files = false;
+  bool cut_short = false;  // Children that held the output open were killed while still at work.
 };
 
 using Reply = std::variant<Done, Failed, Started, Exited, Report>;

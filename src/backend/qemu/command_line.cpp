@@ -32,9 +32,12 @@ void CommandLine::add(std::initializer_list<std::string> arguments) {
 void CommandLine::add_machine() {
   if (kIsX86) {
     // ACPI stays on: Debian's kernel finds virtio-mmio devices in no other way.
-    add({"-machine", "microvm,memory-backend=ram,rtc=on"});
-    // Five-level paging would make every emulated page walk longer.
-    add({"-cpu", kvm_ ? "host" : "max,la57=off"});
+    // With the old PIC, a stray timer interrupt crashes many boots on QEMU 10.
+    add({"-machine", "microvm,memory-backend=ram,pic=off,pit=off,rtc=on"});
+    // Under emulation, five-level paging makes each page walk longer, and "fast" string
+    // instructions
+    // move one byte at a time.
+    add({"-cpu", kvm_ ? "host" : "max,la57=off,erms=off,fsrm=off"});
   } else {
     add({"-machine", cat("virt,memory-backend=ram,gic-version=", kvm_ ? "host" : "3")});
     add({"-cpu", kvm_ ? "host" : "neoverse-n1"});
@@ -80,8 +83,12 @@ void CommandLine::add_snapshot_memory(int file, int shim) {
 }
 
 void CommandLine::add_kernel(int kernel, int initramfs) {
-  std::string options = "quiet panic=-1 audit=0 cryptomgr.notests";
-  options += kIsX86 ? " console=ttyS0 reboot=t" : " console=ttyAMA0";
+  // Off are the parts that watch over a long-lived machine, and security modules that have no
+  // policy here. Huge pages would make each clone copy far more than it uses.
+  std::string options =
+      "quiet panic=-1 cryptomgr.notests audit=0 psi=0 nowatchdog lsm=landlock,yama "
+      "transparent_hugepage=madvise";
+  options += kIsX86 ? " console=ttyS0 earlyprintk=ttyS0 reboot=t" : " console=ttyAMA0";
   // An emulated guest is too slow to calibrate its clock, and hangs in the attempt.
   if (kIsX86 && !kvm_)
     options += cat(" tsc=reliable no_timer_check tsc_early_khz=", measure_tsc_khz());
@@ -90,8 +97,13 @@ void CommandLine::add_kernel(int kernel, int initramfs) {
 }
 
 void CommandLine::add_incoming(int kernel) {
-  // The kernel is not loaded again, but naming it brings the same firmware as at the boot.
-  add({"-kernel", cell_.pass_readable(kernel), "-incoming", "defer"});
+  add({"-incoming", "defer"});
+  // A clone needs the firmware that loading the kernel brought. Naming that is quicker.
+  if (kIsX86) {
+    add({"-option-rom", "pvh.bin"});
+  } else {
+    add({"-kernel", cell_.pass_readable(kernel)});
+  }
 }
 
 void CommandLine::add_root_disk(int file) {

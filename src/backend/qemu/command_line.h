@@ -6,6 +6,9 @@
 
 namespace cloche::backend::qemu {
 
+// Part of every snapshot's key. Raise it with any change to the machine or the kernel's options.
+inline constexpr int kMachineRevision = 1;
+
 class CommandLine {
  public:
   CommandLine(const Installation& qemu, bool kvm, Shape shape);

@@ -11,6 +11,7 @@ namespace cloche::backend::qemu {
 namespace {
 
 constexpr auto kKvmTrialTime = 30s;
+constexpr auto kKvmRetryDelay = 5min;
 constexpr auto kRestoreTime = 60s;
 constexpr Shape kTrialShape{.memory_mb = 256, .cpus = 1, .disk_mb = 16};
 
@@ -32,7 +33,7 @@ class QemuBackend final : public Backend {
                no_kvm_ ? " with software emulation (TCG)" : " with KVM");
   }
   [[nodiscard]] std::string fingerprint() const override {
-    return cat(qemu_.identity, description(), cpu_identity());
+    return cat(kMachineRevision, qemu_.identity, description(), cpu_identity());
   }
   Task<std::unique_ptr<Machine>> boot(const image::Entry& image, Shape shape,
                                       bool savable) override;
@@ -59,8 +60,14 @@ Task<> QemuBackend::settle(const image::Entry& image) {
   const std::string question =
       cat("kvm ", qemu_.identity, image.id(), read_file_if_any("/proc/sys/kernel/random/boot_id"));
   std::string verdict = store_.recall(question);
-  if (verdict.empty()) {
+  // A crowded host can fail a trial, so a first failure gets one more try, some minutes later.
+  const std::string when_to_retry = "retry " + question;
+  const auto retry_at = parse_number<time_t>(store_.recall(when_to_retry));
+  if (verdict.empty() || (retry_at && *retry_at < std::time(nullptr))) {
+    const bool is_first = verdict.empty();
     verdict = co_await try_kvm(image);
+    const bool is_final = verdict == "works" || !is_first;
+    store_.remember(when_to_retry, is_final ? "" : cat(std::time(nullptr) + kKvmRetryDelay / 1s));
     store_.remember(question, verdict);
   }
   if (verdict == "works") co_return;

@@ -25,7 +25,7 @@ constexpr std::string_view kAlways =
     // Sockets that were passed in
     "sendmsg recvmsg recvfrom shutdown getsockname getpeername getsockopt "
     // Files, as far as the mounts and Landlock allow
-    "open openat stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 "
+    "stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 "
     "readlink readlinkat getdents64 getcwd execve "
     // Memory
     "brk mmap munmap mremap mprotect madvise msync membarrier "
@@ -54,6 +54,9 @@ void restrict_system_calls() {
     const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
     if (call >= 0) expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 0, nullptr));
   }
+  // Before Linux 6.2, Landlock lets O_TRUNC through.
+  for (const int access : {O_RDONLY, O_WRONLY, O_RDWR})
+    allow_if(SCMP_SYS(openat), 2, access, O_ACCMODE | O_TRUNC);
   allow_if(SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);
   allow_if(SCMP_SYS(tgkill), 0, getpid());
   allow_if(SCMP_SYS(prlimit64), 0, 0);
