@@ -1,0 +1,66 @@
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import BUILD, Cloche, share_image  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def yard():
+    """A folder that an ordinary user can reach too, and which is likely to be on a real disk."""
+    with tempfile.TemporaryDirectory(prefix="cloche-tests-", dir="/var/tmp") as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def warm(yard):
+    """A cache for the session. The image comes from the usual cache, so it is built only once."""
+    home_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cloche"
+    usual = Cloche(Path(os.environ.get("CLOCHE_CACHE_DIR") or home_cache), yard)
+    assert usual.start("prefetch", "-l", "shell", stderr=None).wait() == 0
+    cloche = Cloche(yard / "cache", yard)
+    share_image(usual, cloche.cache)
+    assert cloche.start("prefetch", stderr=None).wait() == 0
+    return cloche
+
+
+@pytest.fixture
+def folder(yard):
+    with tempfile.TemporaryDirectory(prefix="déjà vu, ", dir=yard) as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
+
+
+@pytest.fixture
+def cloche(warm, folder):
+    return warm.but(cwd=folder)
+
+
+@pytest.fixture
+def fresh(warm, folder):
+    """A cache of the test's own, with the image but no snapshot."""
+    share_image(warm, folder / "cache")
+    return Cloche(folder / "cache", folder)
+
+
+@pytest.fixture
+def ordinary(fresh):
+    """As `fresh`, for a user who is not root."""
+    if os.geteuid() != 0:
+        return fresh
+    nobody = pwd.getpwnam("nobody")
+    for program in ("cloche", "cloche-jail", "without", "unit-tests"):
+        shutil.copy(BUILD / program, fresh.cwd)
+    owner = f"{nobody.pw_uid}:{nobody.pw_gid}"
+    subprocess.check_call(["find", fresh.cwd, "-type", "d", "-exec", "chown", owner, "{}", "+"])
+    prefix = ("setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups")
+    env = {"HOME": fresh.cwd, "PATH": "/usr/bin:/bin"}
+    return fresh.but(binary=fresh.cwd / "cloche", prefix=prefix, env=env)

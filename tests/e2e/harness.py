@@ -1,0 +1,146 @@
+"""Drives the real binary, and watches what it leaves on the host."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+# Only so that a hang fails instead of blocking. No test asserts how fast anything is.
+PATIENCE = 300
+
+
+@dataclass(frozen=True)
+class Cloche:
+    cache: Path
+    cwd: Path
+    binary: Path = BUILD / "cloche"
+    prefix: tuple = ()
+    env: dict = field(default_factory=dict)
+
+    def but(self, **changes):
+        return replace(self, **changes)
+
+    def start(self, *args, **options):
+        env = {k: v for k, v in os.environ.items() if not k.startswith("CLOCHE_")}
+        env |= {"CLOCHE_CACHE_DIR": self.cache, "XDG_CONFIG_HOME": self.cwd / "config"} | self.env
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [*self.prefix, self.binary, *args]
+        return subprocess.Popen(command, env=env, cwd=self.cwd, **pipes | options)
+
+    def __call__(self, *args, stdin=None):
+        process = self.start(*args, **({} if stdin is None else {"stdin": subprocess.PIPE}))
+        try:
+            out, err = process.communicate(stdin, timeout=PATIENCE)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(args, process.returncode, out, err)
+
+    def json(self, *args, stdin=None):
+        """The result of `cloche run --json`, with a timeout that a slow host will not reach."""
+        return json.loads(self("run", "--json", "-t", "200", *args, stdin=stdin).stdout)
+
+    def result(self, code, *args, language="python", stdin=None):
+        result = self.json("-l", language, "-c", code, *args, stdin=stdin)
+        assert "error" not in result, result
+        return result
+
+    def out(self, code, *args, **options):
+        """The stdout of code that must succeed without a word on stderr."""
+        result = self.result(code, *args, **options)
+        assert (result["status"], result["exit_code"], result["stderr"]) == ("exited", 0, ""), (
+            result
+        )
+        return result["stdout"]
+
+    def sh(self, code, *args, **options):
+        return self.out(code, *args, language="shell", **options)
+
+    def js(self, code, *args, **options):
+        return self.out(code, *args, language="javascript", **options)
+
+    def entries(self, kind):
+        listing = json.loads(self("cache", "list", "--json").stdout)
+        return [Path(entry["path"]) for entry in listing if entry["kind"] == kind]
+
+    def leftovers(self):
+        return list((self.cache / "v1/tmp").iterdir())
+
+
+def share_image(source, cache):
+    """Gives a cache the image that another used last, as hard links. Never write to it."""
+
+    def link(old, new):
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copy2(old, new)
+
+    for image in source.entries("image")[:1]:
+        shutil.copytree(image, cache / "v1/image" / image.name, copy_function=link)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "this never came true"
+        time.sleep(0.005)
+    return value
+
+
+def proc(pid, name):
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def descendants(pid):
+    children = [int(child) for child in proc(pid, f"task/{pid}/children").split()]
+    return children + [grandchild for child in children for grandchild in descendants(child)]
+
+
+def descendant_named(process, prefix):
+    return eventually(
+        lambda: next((p for p in descendants(process.pid) if proc(p, "comm").startswith(prefix)), 0)
+    )
+
+
+def is_alive(pid):
+    return proc(pid, "stat").rpartition(") ")[2][:1] not in ("", "Z")
+
+
+def cgroups_of(pid):
+    """The folders of the cgroups that Cloche made for this process."""
+    folders = set()
+    for line in proc(pid, "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if "cloche-vm-" in path:
+            folders.add(Path("/sys/fs/cgroup", controllers, path.lstrip("/")))
+    return folders
+
+
+def wait_with_peak_mb(process):
+    """Watches the memory of the process itself, without its children, until it ends."""
+    peak = 0
+
+    def has_ended():
+        nonlocal peak
+        peak = max(
+            [peak, *map(int, proc(process.pid, "status").partition("VmHWM:")[2].split()[:1])]
+        )
+        return process.poll() is not None
+
+    eventually(has_ended)
+    assert peak > 0
+    return peak / 1024
+
+
+def assert_refused(run, *words, status=2):
+    """One line on stderr, with all of `words`."""
+    lines = run.stderr.decode().splitlines()
+    assert (run.returncode, run.stdout, len(lines)) == (status, b"", 1), run
+    assert [word for word in words if word not in lines[0]] == [], lines[0]

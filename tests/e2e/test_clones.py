@@ -1,0 +1,64 @@
+"""VMs from one snapshot differ where they must."""
+
+import subprocess
+import time
+
+import pytest
+
+DRAWS = {
+    "python": """
+import numpy, os, random, ssl, tempfile, uuid
+print(random.random(), numpy.random.rand(), os.urandom(8).hex(), uuid.uuid4(),
+      ssl.RAND_bytes(8).hex(), tempfile.mktemp())
+""",
+    "javascript": """
+const crypto = require("crypto");
+crypto.randomBytes(8, (_, pooled) => console.log(
+  Math.random(), require("vm").runInNewContext("Math.random()"), crypto.randomUUID(),
+  crypto.randomInt(2 ** 40), crypto.randomBytes(8).toString("hex"), pooled.toString("hex")));
+""",
+    "shell": "echo $RANDOM-$RANDOM-$RANDOM $SRANDOM $(mktemp) $(cat /proc/sys/kernel/random/uuid)",
+}
+
+
+@pytest.mark.parametrize("language", DRAWS)
+def test_every_generator_differs_between_clones(cloche, language):
+    results = cloche.json("-l", language, *["-c", DRAWS[language]] * 8)
+    assert [(result["start"], result["ok"]) for result in results] == [("snapshot", True)] * 8
+    columns = list(zip(*(result["stdout"].split() for result in results), strict=True))
+    assert len(columns) >= 4
+    assert [len(set(column)) for column in columns] == [8] * len(columns)
+
+
+def test_a_seed_still_repeats(cloche):
+    assert (
+        cloche.out("import random; random.seed(5); print(random.random())")
+        == "0.6229016948897019\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", "import time; print(time.time())"),
+        (
+            "javascript",
+            "console.log(Date.now() / 1e3, (performance.timeOrigin + performance.now()) / 1e3)",
+        ),
+        ("shell", "echo $EPOCHREALTIME"),
+    ],
+)
+def test_the_clock_is_the_hosts(cloche, language, code):
+    before = time.time()
+    readings = cloche.out(code, language=language).split()
+    assert readings
+    assert all(before - 1 < float(reading) < time.time() + 1 for reading in readings)
+
+
+def test_the_clock_is_right_after_a_cold_boot(cloche):
+    with cloche.start(
+        "run", "--cold", "-l", "sh", "echo up; read -r; date +%s.%N", stdin=subprocess.PIPE
+    ) as process:
+        assert process.stdout.readline() == b"up\n"
+        before = time.time()
+        assert before - 1 < float(process.communicate()[0]) < time.time() + 1

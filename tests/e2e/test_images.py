@@ -1,0 +1,115 @@
+"""Building images from recipes, and failing to."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from harness import Cloche, assert_refused, descendant_named, descendants, eventually, is_alive
+
+TINY = ("--image", "tiny.toml")
+
+
+@pytest.fixture
+def empty(folder):
+    (folder / "tiny.toml").write_text('version = 1\nsetup = ["echo first > /etc/mark"]\n')
+    return Cloche(folder / "cache", folder)
+
+
+def in_own_mounts(script):
+    """A prefix that runs `script` in a new mount namespace, and then the command."""
+    if os.geteuid() != 0 or subprocess.call(["unshare", "--mount", "true"]) != 0:
+        pytest.skip("this test mounts things, which takes a root that may make namespaces")
+    return ("unshare", "--mount", "bash", "-ec", f'{script}; "$@"', "-")
+
+
+def test_an_ordinary_user_builds_a_recipe_and_a_changed_one_is_rebuilt(empty, ordinary):
+    if os.geteuid() == 0:
+        (empty.cwd / "ids").write_text("nobody:200000:65536\n")
+        lend_ids = in_own_mounts("mount --bind ids /etc/subuid; mount --bind ids /etc/subgid")
+        ordinary = ordinary.but(prefix=lend_ids + ordinary.prefix)
+    assert ordinary.sh("cat /etc/mark; stat -c %U /etc/mark ~", *TINY) == "first\nroot\nuser\n"
+    assert ordinary.leftovers() == []
+
+    result = ordinary.result("print(1)", *TINY)
+    assert (result["exit_code"], result["stderr"]) == (
+        127,
+        "cloche: cannot run python3: the image does not have it\n",
+    )
+
+    (empty.cwd / "tiny.toml").write_text('setup = ["echo second > /etc/mark"]')
+    result = ordinary.result("cat /etc/mark", *TINY, language="shell")
+    assert (result["stdout"], result["start"]) == ("second\n", "boot")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_build_leaves_nothing(empty, number):
+    with empty.start("prefetch", *TINY) as process:
+        descendant_named(process, "dpkg")
+        eventually(lambda: list(empty.cache.glob("v1/tmp/*/tree/usr/bin/*")))
+        family = descendants(process.pid)
+        process.send_signal(number)
+        assert process.wait() == (130 if number == signal.SIGINT else -number)
+    eventually(lambda: not any(map(is_alive, family)))
+    assert (empty.leftovers(), empty.entries("image")) == ([], [])
+    with open("/proc/mounts") as mounts:
+        assert "cloche-tests-" not in mounts.read()
+
+
+def test_a_full_disk_leaves_nothing(empty):
+    script = (
+        "mkdir cache; mount -t tmpfs -o size=70m tmpfs cache;trap 'ls -A cache/v1/{tmp,image}' EXIT"
+    )
+    run = empty.but(prefix=in_own_mounts(script))("prefetch", "-q", *TINY)
+    assert (run.returncode, run.stdout) == (125, b"cache/v1/image:\n\ncache/v1/tmp:\n")
+    assert b"filled up" in run.stderr
+
+
+def test_a_full_disk_leaves_no_half_of_a_snapshot(fresh):
+    script = (
+        "mv cache full; mkdir cache; mount -t tmpfs -o size=20m tmpfs cache;"
+        "mkdir -p cache/v1/image; mount --bind full/v1/image cache/v1/image;"
+        "trap 'ls -A cache/v1/{tmp,snapshot}' EXIT"
+    )
+    run = fresh.but(prefix=in_own_mounts(script))("run", "-q", "-l", "sh", "true")
+    assert (run.returncode, run.stdout) == (125, b"cache/v1/snapshot:\n\ncache/v1/tmp:\n")
+    assert b"No space left on device; make room" in run.stderr
+
+
+def test_a_failed_build_names_the_cause(empty):
+    (empty.cwd / "tiny.toml").write_text('packages = ["no-such-package-anywhere"]')
+    assert_refused(
+        empty("prefetch", "-q", *TINY), "no-such-package-anywhere", "build.log", status=125
+    )
+    assert empty.leftovers() == []
+
+
+def test_offline_builds_nothing(empty):
+    run = empty.but(env={"CLOCHE_OFFLINE": "1"})("run", "print(1)")
+    assert_refused(run, "offline", "cloche prefetch", status=125)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        ("version = 2", ["version is 2", "upgrade"]),
+        ("pakages = []", ["'pakages'", "packages"]),
+        ('packages = "jq"', ["packages must be a list"]),
+        ('packages = ["--hook=x"]', ["'--hook=x'", "package name"]),
+        ('pip = ["-r/etc/passwd"]', ["not a requirement"]),
+        ("packages = [", ["line 1", "TOML"]),
+    ],
+)
+def test_a_bad_recipe(empty, recipe, words):
+    (empty.cwd / "tiny.toml").write_text(recipe)
+    assert_refused(empty("run", "print(1)", *TINY), "tiny.toml", *words)
+
+
+def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(fresh):
+    fresh.sh("true")
+    script = "mount -t tmpfs -o size=20m tmpfs cache/v1/tmp"
+    code = "dd if=/dev/zero of=f bs=1M count=40 conv=fsync"
+    result = fresh.but(prefix=in_own_mounts(script)).result(code, language="shell")
+    assert result["exit_code"] == 1
+    assert "cache disk is full" in result["warnings"][0]

@@ -1,0 +1,68 @@
+"""Whatever ends `cloche`, nothing outlives it."""
+
+import os
+import signal
+
+import pytest
+
+from harness import cgroups_of, descendant_named, descendants, eventually, is_alive, proc
+
+SLEEPER = ("run", "-l", "sh", "-t", "3000", "echo up; sleep 3000")
+
+
+def assert_vanishes(cloche, process, *victims):
+    family = descendants(process.pid)
+    cgroups = set().union(*map(cgroups_of, family))
+    assert family
+    for victim in victims:
+        os.kill(victim, signal.SIGKILL)
+    process.wait()
+    eventually(lambda: not any(map(is_alive, family)))
+    assert cloche.leftovers() == []
+    return [folder for folder in cgroups if folder.exists()]
+
+
+@pytest.mark.parametrize("stage", ["guard", "boot", "cold boot", "restore", "code"])
+def test_sigkill_at_each_stage(cloche, fresh, stage):
+    cloche = fresh if stage == "boot" else cloche
+    with cloche.start(*SLEEPER, *(["--cold"] if stage == "cold boot" else [])) as process:
+        descendant_named(process, "" if stage == "guard" else "qemu")
+        if stage == "code":
+            assert process.stdout.readline() == b"up\n"
+        assert assert_vanishes(cloche, process, process.pid) == []
+
+
+def test_sigkill_while_a_snapshot_is_written(fresh):
+    with fresh.start(*SLEEPER) as process:
+        eventually(lambda: "Threads:\t2" in proc(process.pid, "status"))  # It writes on a thread.
+        process.kill()
+    assert (fresh.leftovers(), fresh.entries("snapshot")) == ([], [])
+    assert fresh.sh("echo well") == "well\n"
+
+
+def test_the_vmm_dies_even_if_its_guard_is_killed_too(cloche):
+    with cloche.start(*SLEEPER) as process:
+        assert process.stdout.readline() == b"up\n"
+        guard = descendant_named(process, "cloche-jail")
+        process.send_signal(signal.SIGSTOP)
+        for folder in assert_vanishes(cloche, process, guard, process.pid):
+            eventually(lambda f=folder: not (f / "cgroup.procs").read_text())
+            folder.rmdir()  # Cloche itself sweeps these only when they are a minute old.
+
+
+def test_a_vmm_that_dies_is_an_error_and_the_code_is_not_run_again(cloche):
+    with cloche.start(*SLEEPER) as process:
+        assert process.stdout.readline() == b"up\n"
+        os.kill(descendant_named(process, "qemu"), signal.SIGKILL)
+        out, err = process.communicate()
+    assert (process.returncode, out) == (125, b"")
+    assert b"the sandbox stopped unexpectedly (QEMU got signal 9)" in err
+
+
+def test_a_frozen_vmm_times_out(cloche):
+    with cloche.start(*SLEEPER, "-t", "3") as process:
+        assert process.stdout.readline() == b"up\n"
+        vmm = descendant_named(process, "qemu")
+        os.kill(vmm, signal.SIGSTOP)
+        assert process.wait() == 124
+    assert not is_alive(vmm)

@@ -1,0 +1,55 @@
+#include "base/async.h"
+
+#include "support.h"
+
+namespace cloche {
+namespace {
+
+Task<> fail_soon() {
+  co_await sleep_for(1ms);
+  fail(Fault::HostFailure, "the first cause");
+}
+
+Task<> hold(std::shared_ptr<int> resource, Latch& never) {
+  co_await never.wait();
+  *resource = 1;
+}
+
+TEST(Async, AFailureCancelsItsSiblingAndIsTheErrorThatComesOut) {
+  for (const auto combine : {both, either}) {
+    const auto resource = std::make_shared<int>();
+    Latch never;
+    auto nested = both(hold(resource, never), forever());
+    EXPECT_EQ(error_of([&] { run_to_end(combine(std::move(nested), fail_soon())); }),
+              "the first cause");
+    EXPECT_EQ(resource.use_count(), 1);
+    EXPECT_EQ(*resource, 0);
+  }
+}
+
+TEST(Async, ADeadlineLosesNoInputAndLeavesTheDescriptorBlocking) {
+  const Pipe pipe = make_pipe();
+  std::optional<std::string> bytes;
+  run_to_end(assign(bytes, within(1ms, read_next(pipe.read.get()))));
+  EXPECT_EQ(bytes, std::nullopt);
+  write_all(pipe.write.get(), "late", "a pipe");
+  run_to_end(assign(bytes, within(1min, read_next(pipe.read.get()))));
+  EXPECT_EQ(bytes, "late");
+  EXPECT_EQ(fcntl(pipe.read.get(), F_GETFL) & O_NONBLOCK, 0);
+}
+
+TEST(Async, AFullPipeDoesNotBlockTheLoop) {
+  const Pipe pipe = make_pipe();
+  const std::string plenty(4 * kMiB, 'x');
+  std::optional<bool> written;
+  run_to_end(assign(written, within(5ms, write_fully(pipe.write.get(), plenty))));
+  EXPECT_EQ(written, std::nullopt);
+}
+
+TEST(Async, WorkOnAnotherThreadPassesItsErrorBack) {
+  EXPECT_EQ(error_of([] { run_to_end(off_thread([] { fail(Fault::HostFailure, "there"); })); }),
+            "there");
+}
+
+}  // namespace
+}  // namespace cloche
