@@ -39,6 +39,7 @@ function(cloche_program name agent)
   set(assets
       guest/init $<TARGET_FILE:${agent}>
       guest/runners/python/sitecustomize.py ${runners}/python/sitecustomize.py
+      guest/runners/python/cloche_exit.py ${runners}/python/cloche_exit.py
       guest/runners/node/runner.js ${runners}/node/runner.js
       guest/runners/node/typescript.js ${runners}/node/typescript.js
       guest/runners/node/reseed.node $<TARGET_FILE:cloche_reseed>

@@ -1,22 +1,31 @@
-"""Holds a real `python3 main.py` just before it opens the script.
+"""Holds a real `python3 main.py` just before it reads the script.
 
 src/guest/interpreter.h describes the steps. The program must find the interpreter as it would on
 any machine, so this loads only modules that are built in or loaded already.
 """
 
+import _frozen_importlib_external as importlib
 import _signal  # type: ignore[import-not-found]
 import atexit
 import os
 import sys
 
+import cloche_exit
+
 FROM_AGENT, TO_AGENT = 3, 4
 LONGEST_TEXT = 16_000
 SCRIPT = os.path.abspath(sys.argv[0])
+SOURCE_LOADER = importlib.SourceFileLoader
+IS_PREPARED = os.path.exists("/run/cloche/finished")
+
+exit_mark: "cloche_exit.Mark | None" = None  # Set if the shutdown may be skipped.
 
 
 def take_job() -> None:
     os.write(TO_AGENT, b"!")
-    if os.read(FROM_AGENT, 1) != b"+":
+    has_job = os.read(FROM_AGENT, 1) == b"+"
+    os.close(FROM_AGENT)  # Under a low limit on open files, the job needs its place.
+    if not has_job:
         return
     with open("/run/cloche/job", "rb", buffering=0) as job:
         _source, count, *rest = job.read().split(b"\0")[:-1]
@@ -51,10 +60,17 @@ def ended_the_program(error: BaseException) -> bool:
     return (code.co_filename, code.co_name) == (SCRIPT, "<module>")
 
 
-def report_exception(main_pid: int) -> None:
-    error = getattr(sys, "last_value", None)
-    if error is None or os.getpid() != main_pid or not ended_the_program(error):
+def at_exit(main_pid: int) -> None:
+    if os.getpid() != main_pid:
         return
+    error = getattr(sys, "last_value", None)
+    if error is None and exit_mark:
+        cloche_exit.attempt(exit_mark)
+    elif error is not None and ended_the_program(error):
+        report_exception(error)
+
+
+def report_exception(error: BaseException) -> None:
     try:
         import traceback
 
@@ -65,28 +81,41 @@ def report_exception(main_pid: int) -> None:
         return
 
 
-def hold(path: str) -> None:
-    """A path hook: Python's last step before it opens a script is to ask if it is a package."""
-    if path != SCRIPT:
-        raise ImportError(path)
-    sys.path_hooks.remove(hold)  # type: ignore[arg-type]
-    take_job()
-    os.close(FROM_AGENT)
+def hold(name: str, path: str) -> object:
+    """Stands in for the script's loader, which Python makes just before it reads the script."""
+    global exit_mark
+    loader = SOURCE_LOADER(name, path)
+    if name != "__main__":
+        return loader
+    vars(importlib)["SourceFileLoader"] = SOURCE_LOADER
+    # An interpreter that was started for this very program may have options that act at exit. From
+    # Python 3.14 on, the collector has other generations.
+    if IS_PREPARED and atexit._ncallbacks() == 1 and sys.version_info < (3, 14):
+        compile("print(1)", path, "exec")  # The compiler's first use is its slowest.
+        exit_mark = cloche_exit.prepare()
+    try:
+        take_job()
+    except BaseException as error:  # Python would skip the script, and exit with 0.
+        print(f"cloche: cannot start the program: {error!r}", file=sys.stderr, flush=True)
+        os._exit(1)
     os.close(TO_AGENT)
+    return loader
 
 
 def start() -> None:
     sys.path.remove(os.path.dirname(__file__))
     sys.path_importer_cache.pop(os.path.dirname(__file__), None)
-    del os.environ["PYTHONPATH"]
+    del os.environ["PYTHONPATH"], sys.modules["cloche_exit"], sys.modules["gc"]
     # As on a terminal: a line is seen when it is printed, and survives a crash.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _signal.signal(_signal.SIGRTMAX, flush_and_die)
-    atexit.register(report_exception, os.getpid())
-    sys.path_hooks.append(hold)  # type: ignore[arg-type]
+    atexit.register(at_exit, os.getpid())
     # The module that this one hides takes its place. If there is none, `site` says nothing.
     del sys.modules[__name__]
-    __import__(__name__)
+    try:
+        __import__(__name__)
+    finally:
+        vars(importlib)["SourceFileLoader"] = hold
 
 
 start()

@@ -1,6 +1,8 @@
 #include "guest/agent.h"
 
+#include <sched.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -25,7 +27,12 @@ Fd watch_children() {
 }  // namespace
 
 // PID 1 gets no signal that it has no handler for, so a broken pipe is only an error code.
-Agent::Agent(Fd channel) : channel_(std::move(channel)), child_signals_(watch_children()) {}
+Agent::Agent(Fd channel) : channel_(std::move(channel)), child_signals_(watch_children()) {
+  // The agent waits for the end of the code's time slice instead of interrupting it at each line of
+  // output. Under emulation, every switch between processes empties the emulator's caches.
+  const sched_param batch{};
+  check(sched_setscheduler(0, SCHED_BATCH, &batch), "set the scheduling");
+}
 
 void Agent::serve() {
   try {
@@ -76,9 +83,10 @@ void Agent::flush() {
 void Agent::reap_children() {
   read_some(child_signals_.get());
   while (const auto death = reap()) {
-    if (prepared_ && prepared_->process.pid == death->pid) prepared_.reset();
+    const bool has_stopped = WIFSTOPPED(death->status);
+    if (prepared_ && prepared_->process.pid == death->pid && !has_stopped) prepared_.reset();
     for (const auto& job : jobs_) {
-      if (job->awaits(death->pid)) job->ended(*death);
+      if (job->awaits(death->pid)) has_stopped ? job->stopped(*death) : job->ended(*death);
     }
   }
 }
@@ -96,6 +104,9 @@ void Agent::obey(const wire::Limits& order) {
 }
 
 void Agent::obey(const wire::Prepare& order) {
+  for (const auto& name : std::exchange(own_files_, {})) fs::remove(fs::path(wire::kHome) / name);
+  for (; !cage_.is_empty(); std::this_thread::sleep_for(1ms)) cage_.kill_all();
+  reap_children();
   prepared_ = prepare_interpreter(order, cage_);
   send(mux_, wire::Done{});
 }
@@ -115,7 +126,10 @@ void Agent::obey(const wire::Run& order) {
   jobs_.push_back(std::make_unique<Program>(mux_, order, std::move(interpreter), cage_));
 }
 
-void Agent::obey(const wire::Unpack& order) { jobs_.push_back(start_transfer(mux_, order)); }
+void Agent::obey(const wire::Unpack& order) {
+  if (prepared_) prepared_->home_has_changed = true;
+  jobs_.push_back(start_transfer(mux_, order));
+}
 
 void Agent::obey(const wire::Pack& order) {
   jobs_.push_back(start_transfer(mux_, order, own_files_));

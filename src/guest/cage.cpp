@@ -25,6 +25,7 @@ Cage::Cage() {
   procs_ = open_file(control("cgroup.procs"), O_WRONLY);
   kill_ = open_file(control("cgroup.kill"), O_WRONLY);
   events_ = open_file(control("cgroup.events"), O_RDONLY);
+  tasks_ = open_file(control("pids.current"), O_RDONLY);
   cpu_stat_ = open_file(control("cpu.stat"), O_RDONLY);
   memory_stat_ = open_file(control("memory.stat"), O_RDONLY);
   memory_events_ = open_file(control("memory.events"), O_RDONLY);
@@ -77,6 +78,8 @@ void Cage::kill_all() {
 }
 
 bool Cage::is_empty() const { return numeric_field(current(events_), "populated ") == 0; }
+
+bool Cage::has_one_task() const { return current(tasks_) == "1\n"; }
 
 uint64_t Cage::cpu_us() const { return numeric_field(current(cpu_stat_), "usage_usec "); }
 

@@ -15,6 +15,8 @@ class Cage {
   void set_limits(const wire::Limits& limits);
   [[nodiscard]] const wire::Limits& limits() const { return limits_; }
 
+  [[nodiscard]] const Scratch& scratch() const { return scratch_; }
+
   // Moves the calling process in.
   void enter() const;
   // Applies the limits that belong to a process rather than to the cgroup.
@@ -24,6 +26,7 @@ class Cage {
   void kill_all();
 
   [[nodiscard]] bool is_empty() const;
+  [[nodiscard]] bool has_one_task() const;
   [[nodiscard]] uint64_t cpu_us() const;
   // Memory that cannot be reclaimed. The page cache would only show how much was read or written.
   [[nodiscard]] uint64_t memory_kb() const;
@@ -32,7 +35,7 @@ class Cage {
  private:
   Scratch scratch_;
   wire::Limits limits_;
-  Fd procs_, kill_, events_, cpu_stat_, memory_stat_, memory_events_;
+  Fd procs_, kill_, events_, tasks_, cpu_stat_, memory_stat_, memory_events_;
 };
 
 }  // namespace cloche::guest

@@ -83,7 +83,7 @@ std::vector<std::string> base_environment() {
           "LANG=C.UTF-8"};
 }
 
-bool needs_new_interpreter(const Dialect& dialect, const std::vector<std::string>& env) {
+bool has_startup_variable(const Dialect& dialect, const std::vector<std::string>& env) {
   const auto is_read_at_startup = [&](std::string_view entry) {
     const auto covers = [name = entry.substr(0, entry.find('='))](std::string_view pattern) {
       return matches(name, pattern);
@@ -91,12 +91,15 @@ bool needs_new_interpreter(const Dialect& dialect, const std::vector<std::string
     return std::ranges::any_of(kCommonStartupVariables, covers) ||
            std::ranges::any_of(dialect.startup_variables, covers);
   };
+  return std::ranges::any_of(env, is_read_at_startup);
+}
+
+bool has_startup_file(const Dialect& dialect) {
   const auto is_present = [](std::string_view name) {
     std::error_code unreadable;
     return fs::exists(fs::path(wire::kHome) / name, unreadable);
   };
-  return std::ranges::any_of(env, is_read_at_startup) ||
-         std::ranges::any_of(dialect.startup_files, is_present);
+  return std::ranges::any_of(dialect.startup_files, is_present);
 }
 
 }  // namespace cloche::guest

@@ -28,7 +28,8 @@ Dialect dialect_of(wire::Language language);
 // The environment of a program whose request sets no variables.
 std::vector<std::string> base_environment();
 
-// True if an interpreter that is already running would behave differently from a new one.
-bool needs_new_interpreter(const Dialect& dialect, const std::vector<std::string>& env);
+// With either, an interpreter that is already running would behave differently from a new one.
+bool has_startup_variable(const Dialect& dialect, const std::vector<std::string>& env);
+bool has_startup_file(const Dialect& dialect);
 
 }  // namespace cloche::guest

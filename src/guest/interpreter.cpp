@@ -16,12 +16,20 @@ namespace {
 
 constexpr const char* kJobFile = "/run/cloche/job";
 constexpr const char* kExceptionFile = "/run/cloche/exception";
+constexpr const char* kFinishedFile = "/run/cloche/finished";
+constexpr const char* kBytecodeFolder = "/run/cloche/python/__pycache__";
 
 Fd write_as_user(const fs::path& path, std::string_view bytes) {
   Fd file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
   check(fchown(file.get(), kUser, kUser), "hand over ", path);
   write_all(file.get(), bytes, path.native());
   return file;
+}
+
+void take_back(const fs::path& folder) {
+  check(chown(folder.c_str(), 0, 0), "take back ", folder);
+  for (const fs::path& file : fs::directory_iterator(folder))
+    check(lchown(file.c_str(), 0, 0), "take back ", file);
 }
 
 // Returns only if the program cannot be run, with the shell's exit code for that.
@@ -73,6 +81,8 @@ Interpreter start(wire::Language language, const wire::Run* order, const Cage& c
   const std::string entry_name = stem + dialect.entry_suffix;
   Fd source = write_as_user(in_home(source_name), order != nullptr ? order->code : "\n");
   write_as_user(kExceptionFile, "");
+  unlink(kFinishedFile);
+  Fd finished = order == nullptr ? write_as_user(kFinishedFile, "") : Fd();
   Survey survey({source_name, entry_name});
 
   auto argv = dialect.command;
@@ -92,7 +102,8 @@ Interpreter start(wire::Language language, const wire::Run* order, const Cage& c
   }
   auto process = spawn([&] { return execute(argv, env); }, &cage, control);
   return {language,           std::move(dialect), std::move(process), std::move(down.write),
-          std::move(up.read), source_name,        std::move(source),  std::move(survey)};
+          std::move(up.read), source_name,        std::move(source),  std::move(survey),
+          std::move(finished)};
 }
 
 void warm_up(const Dialect& dialect) {
@@ -129,11 +140,12 @@ void remove_source(const Interpreter& interpreter) {
 
 bool suits(const Interpreter& prepared, const wire::Run& order) {
   const Dialect& dialect = prepared.dialect;
+  if (prepared.language != order.language || has_startup_variable(dialect, order.env)) return false;
+  if (!prepared.home_has_changed) return true;
   const bool is_entry_taken =
       dialect.entry_suffix != dialect.source_suffix &&
       fs::exists(in_home(prepared.source_name).replace_extension(dialect.entry_suffix));
-  return prepared.language == order.language && has_source(prepared) && !is_entry_taken &&
-         !needs_new_interpreter(dialect, order.env);
+  return has_source(prepared) && !is_entry_taken && !has_startup_file(dialect);
 }
 
 void release(const Interpreter& interpreter, const wire::Run& order, const Cage& cage) {
@@ -144,6 +156,10 @@ void release(const Interpreter& interpreter, const wire::Run& order, const Cage&
     for (const auto& arg : order.args) job += arg + '\0';
     for (const auto& entry : order.env) job += entry + '\0';
     write_as_user(kJobFile, job);
+  }
+  // These are ways to fool the runner, or to watch it, that it cannot see for itself.
+  for (const char* word : {"__cached__", "addaudithook", "last_value"}) {
+    if (order.code.find(word) != std::string::npos) unlink(kFinishedFile);
   }
   cage.restrict(interpreter.process.pid);
   // If this fails, the runner has gone, and its death tells why.
@@ -157,12 +173,18 @@ std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const
     warm_up(dialect_of(order.language));
     sync();  // Otherwise every clone would write the same pages out.
   }
+  // The first Python leaves its runner compiled, for those that follow.
+  const bool is_first = fs::create_directory(kBytecodeFolder);
+  if (is_first) check(chown(kBytecodeFolder, kUser, kUser), "hand over a folder");
   Interpreter interpreter = start(order.language, nullptr, cage);
-  if (read_all(interpreter.from_runner.get(), 1).empty()) {
+  const bool is_waiting = !read_all(interpreter.from_runner.get(), 1).empty();
+  if (is_first) take_back(kBytecodeFolder);
+  if (!is_waiting) {
     remove_source(interpreter);
     return std::nullopt;
   }
   if (order.warm) cache_mapped_files(interpreter.process.pid);
+  interpreter.idle_cpu_us = cage.cpu_us();
   return interpreter;
 }
 
@@ -174,10 +196,12 @@ Interpreter release_interpreter(std::optional<Interpreter> prepared, const wire:
     remove_source(*prepared);
     prepared.reset();
   }
+  // The source must fit, whatever the uploads have left. A small one has its block already.
+  if (!prepared || order.code.size() > 4 * kKiB) cage.scratch().make_room(order.code.size());
   if (prepared) {
     check(lseek(prepared->source.get(), 0, SEEK_SET), "write the code");
     write_all(prepared->source.get(), order.code, "the code");
-    prepared->survey.refresh();
+    prepared->survey.refresh(prepared->home_has_changed);
   }
   Interpreter interpreter = prepared ? std::move(*prepared) : start(order.language, &order, cage);
   interpreter.source.close();

@@ -1,4 +1,4 @@
-// A real `python3 main.py`, `node main.js` or `bash main.sh`, held just before it opens the script.
+// A real `python3 main.py`, `node main.js` or `bash main.sh`, held just before it reads the script.
 //
 // The interpreter loads a runner (see runners/) as it starts. The runner
 //   1. writes a byte to descriptor 4, and waits for one on descriptor 3; a snapshot is taken here;
@@ -6,7 +6,10 @@
 //      arguments, and NAME=VALUE for each variable, each followed by a NUL;
 //   3. removes its traces, and closes both descriptors, which starts the code's clock;
 //   4. after an uncaught exception, writes its name, message and traceback, with NULs between them,
-//      to /run/cloche/exception.
+//      to /run/cloche/exception;
+//   5. if /run/cloche/finished exists and nothing is left to do but exit with 0, may give that file
+//      a size, close every descriptor and stop itself. Nobody then waits for its memory to be
+//      freed.
 #pragma once
 
 #include "guest/dialect.h"
@@ -23,8 +26,11 @@ struct Interpreter {
   Process process;
   Fd to_runner, from_runner;
   std::string source_name;
-  Fd source;      // In the home, and waiting for the code.
-  Survey survey;  // Of the home, before the code can change it.
+  Fd source;                      // In the home, and waiting for the code.
+  Survey survey;                  // Of the home, before the code can change it.
+  Fd finished;                    // Only if it was prepared.
+  bool home_has_changed = false;  // By an upload, while it waited.
+  uint64_t idle_cpu_us = 0;       // The cage's, while it waited.
 };
 
 // Blocks until the runner waits. Nothing if it died instead, as when the image lacks the language.

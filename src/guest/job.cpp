@@ -56,18 +56,24 @@ void Job::advance_output(Stream& stream, Poller& poller) {
     return;
   }
   poller.watch(stream.pipe.get(), POLLIN, [this, &stream] {
-    const size_t room = mux_.room(stream.id);
-    const auto bytes = room > 0 ? read_some(stream.pipe.get(), room) : std::nullopt;
-    if (!bytes) return;
-    if (bytes->empty()) {
-      mux_.finish(stream.id);
-      stream.pipe.close();
-      return;
-    }
-    mux_.send(stream.id, *bytes);
-    if (reaped_) bytes_since_end_ += bytes->size();
-    if (bytes->size() < kSmallRead) stream.quiet_until = Clock::now() + kGatherTime;
+    if (pass_on(stream)) pass_on(stream);  // The end may be right behind, and can share the write.
   });
+}
+
+// True if there was something to read.
+bool Job::pass_on(Stream& stream) {
+  const size_t room = mux_.room(stream.id);
+  const auto bytes = room > 0 ? read_some(stream.pipe.get(), room) : std::nullopt;
+  if (!bytes) return false;
+  if (bytes->empty()) {
+    mux_.finish(stream.id);
+    stream.pipe.close();
+    return false;
+  }
+  mux_.send(stream.id, *bytes);
+  if (reaped_) bytes_since_end_ += bytes->size();
+  if (bytes->size() < kSmallRead) stream.quiet_until = Clock::now() + kGatherTime;
+  return true;
 }
 
 void Job::ended(const Death& /*death*/) { reaped_ = true; }

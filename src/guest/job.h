@@ -21,6 +21,7 @@ class Job {
   virtual void advance(Poller& poller);
   // Called when the process has been reaped.
   virtual void ended(const Death& death);
+  virtual void stopped(const Death& /*so_far*/) {}
   // True once the host has been told everything.
   [[nodiscard]] virtual bool is_over() const;
 
@@ -44,6 +45,7 @@ class Job {
   };
   void advance_input(Poller& poller);
   void advance_output(Stream& stream, Poller& poller);
+  bool pass_on(Stream& stream);
 
   wire::Mux& mux_;
   pid_t pid_;

@@ -1,6 +1,7 @@
 #include "guest/process.h"
 
 #include <grp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,6 +17,8 @@ namespace {
 void become_user() {
   const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
   check(setrlimit(RLIMIT_NPROC, &unlimited), "lift a limit");  // The cage counts processes.
+  const sched_param usual{};
+  check(sched_setscheduler(0, SCHED_OTHER, &usual), "reset the scheduling");
   check(setsid(), "start a session");
   check(setgroups(1, &kUser), "drop groups");
   check(setresgid(kUser, kUser, kUser), "change group");
@@ -58,7 +61,7 @@ Process spawn(const std::function<int()>& body, const Cage* cage, const std::vec
 
 std::optional<Death> reap() {
   Death death;
-  death.pid = wait4(-1, &death.status, WNOHANG, &death.usage);
+  death.pid = wait4(-1, &death.status, WNOHANG | WUNTRACED, &death.usage);
   return death.pid > 0 ? std::optional(death) : std::nullopt;
 }
 

@@ -28,7 +28,7 @@ struct Process {
 Process spawn(const std::function<int()>& body, const Cage* cage = nullptr,
               const std::vector<int>& more = {});
 
-// Reaps any child that has ended, orphans included.
+// Reaps any child that has ended, orphans included. It also tells of one that has stopped.
 std::optional<Death> reap();
 
 }  // namespace cloche::guest

@@ -20,11 +20,14 @@ constexpr auto kRecheckInterval = 5ms;
 Program::Program(wire::Mux& mux, const wire::Run& order, Interpreter interpreter, Cage& cage)
     : Job(mux, order.job, std::move(interpreter.process)),
       cage_(cage),
-
       interpreter_(std::move(interpreter)),
       timeout_(std::chrono::microseconds(order.timeout_us)),
       cpu_limit_us_(order.cpu_limit_us) {
   enter(Phase::Starting, std::chrono::seconds(wire::kStartAllowanceSeconds));
+  // A prepared Python has nothing more to do before the code, so there is no sign to wait for.
+  if (interpreter_.finished && order.language == wire::Language::Python) {
+    start_clock(interpreter_.idle_cpu_us);
+  }
 }
 
 void Program::enter(Phase phase, Duration at_most) {
@@ -34,7 +37,7 @@ void Program::enter(Phase phase, Duration at_most) {
 
 void Program::advance(Poller& poller) {
   const auto is_due = [&](Phase phase) { return phase_ == phase && Clock::now() >= phase_ends_; };
-  if (is_due(Phase::Starting)) start_clock();
+  if (is_due(Phase::Starting)) start_clock(cage_.cpu_us());
   if (is_due(Phase::Running)) stop(Ending::Timeout);
   if (phase_ == Phase::Running && Clock::now() >= next_sample_) sample();
   if (is_due(Phase::Stopping)) {
@@ -46,7 +49,7 @@ void Program::advance(Poller& poller) {
   if (phase_ == Phase::Starting) {
     poller.watch(interpreter_.from_runner.get(), POLLIN, [this] {
       if (phase_ == Phase::Starting && read_some(interpreter_.from_runner.get()) == "")
-        start_clock();
+        start_clock(cage_.cpu_us());
     });
   }
   if (phase_ == Phase::Running) poller.wake_at(next_sample_);
@@ -55,8 +58,8 @@ void Program::advance(Poller& poller) {
   Job::advance(poller);
 }
 
-void Program::start_clock() {
-  cpu_at_start_us_ = cage_.cpu_us();
+void Program::start_clock(uint64_t cpu_us) {
+  cpu_at_start_us_ = cpu_us;
   // For a short program the kernel's own peak is enough.
   next_sample_ = Clock::now() + (cpu_limit_us_ != 0 ? 1 : 4) * kSampleInterval;
   send(mux(), wire::Started{});
@@ -83,7 +86,7 @@ void Program::stop(Ending cause) {
 
 void Program::ended(const Death& death) {
   Job::ended(death);
-  if (phase_ == Phase::Starting) start_clock();
+  if (phase_ == Phase::Starting) start_clock(cage_.cpu_us());
   wire::Exited exited = exit_of(death);
   const bool killed = exited.ending == Ending::Signaled && exited.code == SIGKILL;
   if (!cause_ && killed && cage_.oom_kills() > 0) {
@@ -101,8 +104,15 @@ void Program::ended(const Death& death) {
   enter(Phase::Lingering, kLingerRound);
 }
 
+void Program::stopped(const Death& so_far) {
+  if (!interpreter_.finished || status_of(interpreter_.finished.get()).st_size == 0) return;
+  is_alone_ = outputs_closed() && cage_.has_one_task();
+  if (!is_alone_) kill(pid(), SIGKILL);  // The others may be waiting for it to go.
+  ended({.pid = so_far.pid, .status = 0, .usage = so_far.usage});
+}
+
 void Program::wind_up() {
-  if (cage_.is_empty()) {
+  if (is_alone_ || cage_.is_empty()) {
     report();
   } else if (phase_ == Phase::Lingering) {
     linger();

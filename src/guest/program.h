@@ -12,6 +12,7 @@ class Program : public Job {
 
   void advance(Poller& poller) override;
   void ended(const Death& death) override;
+  void stopped(const Death& so_far) override;
   [[nodiscard]] bool is_over() const override;
 
  private:
@@ -26,7 +27,7 @@ class Program : public Job {
   };
 
   void enter(Phase phase, Duration at_most = Duration::max());
-  void start_clock();
+  void start_clock(uint64_t cpu_us);
   void sample();
   void stop(wire::Ending cause);
   void wind_up();
@@ -35,7 +36,6 @@ class Program : public Job {
   void report();
 
   Cage& cage_;
-
   Interpreter interpreter_;
   Duration timeout_;
   uint64_t cpu_limit_us_;
@@ -48,6 +48,7 @@ class Program : public Job {
   uint64_t cpu_at_round_us_ = 0;
   int rounds_ = 0;  // Of lingering.
   bool failed_ = false;
+  bool is_alone_ = false;  // The cage holds only the main process, which has finished.
   bool cut_short_ = false;
 };
 

@@ -12,6 +12,7 @@ namespace cloche::guest {
 namespace {
 
 constexpr const char* kMountPoint = "/run/scratch";
+constexpr uint64_t kSpareBlocks = 4;  // For a file's last bytes, its name and its extents.
 
 void give_to_user(const fs::path& path) {
   check(lchown(path.c_str(), kUser, kUser), "hand over ", path);
@@ -53,6 +54,14 @@ void Scratch::limit_to(uint64_t megabytes) const {
   const uint64_t wanted = megabytes * kMiB / block_size_;
   if (wanted > free_blocks_) fail(Fault::GuestFailure, "the scratch disk is too small");
   write_file(reserve_, cat(free_blocks_ - wanted));
+}
+
+void Scratch::make_room(uint64_t bytes) const {
+  struct statvfs space{};
+  check(statvfs(kMountPoint, &space), "measure the scratch disk");
+  const uint64_t wanted = (bytes / block_size_) + kSpareBlocks;
+  if (space.f_bavail < wanted)
+    write_file(reserve_, cat(space.f_bfree - std::min(wanted, space.f_bfree)));
 }
 
 }  // namespace cloche::guest

@@ -16,6 +16,8 @@ class Scratch {
 
   // The disk has the size of its class. This puts all but `megabytes` of it out of reach.
   void limit_to(uint64_t megabytes) const;
+  // Raises the limit, if that is what it takes to have `bytes` free.
+  void make_room(uint64_t bytes) const;
   // As "major:minor".
   [[nodiscard]] const std::string& device() const { return device_; }
 

@@ -16,7 +16,7 @@ constexpr size_t kMostFiles = 1000;
 constexpr size_t kMostNameBytes = 128 * kKiB;
 constexpr auto kLongestWalk = 2s;
 
-std::string in_home(const std::string& name) { return cat(wire::kHome, '/', name); }
+std::string full_path(const std::string& name) { return cat(wire::kHome, '/', name); }
 
 }  // namespace
 
@@ -31,7 +31,7 @@ Survey::Stamp::Stamp(const struct stat& file)
 template <class Visit>
 bool Survey::walk(const std::string& folder, const Visit& visit) const {  // NOLINT(*-no-recursion)
   const auto close = [](DIR* stream) { closedir(stream); };
-  const std::unique_ptr<DIR, decltype(close)> stream(opendir(in_home(folder).c_str()));
+  const std::unique_ptr<DIR, decltype(close)> stream(opendir(full_path(folder).c_str()));
   if (!stream) return false;
   while (const dirent* entry = readdir(stream.get())) {
     const std::string_view base = entry->d_name;
@@ -55,8 +55,8 @@ Survey::Survey(std::vector<std::string> ignored) : ignored_(std::move(ignored)) 
   });
 }
 
-void Survey::refresh() {
-  is_aged_ = is_untouched();
+void Survey::refresh(bool may_differ) {
+  is_aged_ = !may_differ || is_untouched();
   if (!is_aged_) *this = Survey(ignored_);
 }
 
@@ -64,7 +64,7 @@ void Survey::refresh() {
 bool Survey::is_untouched() const {
   return std::ranges::all_of(before_, [](const auto& entry) {
     struct stat file{};
-    return lstat(in_home(entry.first).c_str(), &file) == 0 && Stamp(file) == entry.second;
+    return lstat(full_path(entry.first).c_str(), &file) == 0 && Stamp(file) == entry.second;
   });
 }
 

@@ -15,8 +15,9 @@ class Survey {
  public:
   // Notes the state of the home now, but for the names in `ignored`.
   explicit Survey(std::vector<std::string> ignored);
-  // Notes it again, if uploads have changed it.
-  void refresh();
+  // To be called some time later, before the code runs. It notes the state again if that may
+  // differ.
+  void refresh(bool may_differ);
 
   [[nodiscard]] const std::vector<std::string>& ignored() const { return ignored_; }
 

@@ -50,7 +50,7 @@ struct Limits {
   bool operator==(const Limits&) const = default;
 };
 
-// Starts an interpreter, and leaves it waiting for its program.
+// Starts an interpreter, and leaves it waiting for its program. What an earlier one left goes.
 struct Prepare {
   Language language = Language::Python;
   bool warm = false;  // Also read the files that most programs need into the page cache.

@@ -107,7 +107,7 @@ def test_a_result_accounts_for_the_run(cloche):
     code = (
         "import os, time\nblock = b'x' * (100 << 20)\n"
         "os.mkdir('d'); open('d/é', 'w').write('abc')\n"
-        "while time.process_time() < 1.5: pass"
+        "end = time.process_time() + 1.5\nwhile time.process_time() < end: pass"
     )
     result = cloche.result(code)
     assert result["start"] == "snapshot"

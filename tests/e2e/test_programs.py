@@ -290,3 +290,55 @@ def test_a_failure_that_pytest_caught_is_no_exception(cloche):
 def test_an_mjs_file_is_a_module(cloche):
     (cloche.cwd / "a.mjs").write_text("console.log(this) // no line end")
     assert cloche.json("a.mjs")["stdout"] == "undefined\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "stdout", "exit_code"),
+    [
+        ("print(1, end='')", "1", 0),
+        ("class A:\n  def __del__(self): print('del')\na = A()", "del\n", 0),
+        (
+            "class A:\n  __slots__ = ()\n  def __del__(a): print('del')\na = (A(),)",
+            "del\n",
+            0,
+        ),
+        ("def g():\n  try: yield\n  finally: print('end')\nx = g(); next(x)", "end\n", 0),
+        (
+            "import _weakref as w\nclass R(w.ref): __str__ = 'gone'.format\n"
+            "s = {1}; w.r = R(s, print)",
+            "gone\n",
+            0,
+        ),
+        ("f = open('/dev/stdout', 'w'); f.write('unflushed')", "unflushed", 0),
+        (
+            "f = open(1, 'w', closefd=False); f.write('old'); l = [[] for _ in 'x' * 99999]",
+            "old",
+            0,
+        ),
+        ("import ctypes; ctypes.CDLL(None).puts(b'from C')", "from C\n", 0),
+        ("import io, sys; sys.stdout = sys.__stdout__ = open(1, 'w'); print('new')", "new\n", 0),
+        ("import atexit; atexit.register(print, 'bye')", "bye\n", 0),
+        ("import os, time\nif not os.fork(): time.sleep(0.05); print('child')", "child\n", 0),
+        ("import sys; globals().clear(); __import__('sys').exit(3)", "", 3),
+        ("import sys; del __file__, __cached__; sys.exit(3)", "", 3),
+        ("import builtins, sys; sys.modules['__main__'] = builtins; sys.exit(4)", "", 4),
+        ("import sys; sys.excepthook = lambda *a: delattr(sys, 'last_' + 'value'); 1 / 0", "", 1),
+        ("import os; os.kill = os._exit = None", "", 0),
+        ("import os; print(1, end=''); os.close(1)", "", 120),
+    ],
+)
+def test_python_ends_as_it_would_with_its_whole_shutdown(cloche, code, stdout, exit_code):
+    result = cloche.result(code)
+    assert (result["stdout"], result["exit_code"]) == (stdout, exit_code)
+
+
+def test_a_program_that_stops_itself_has_not_finished(cloche):
+    result = cloche.result("import os; os.closerange(0, 3); os.kill(os.getpid(), 19)", "-t", "2")
+    assert result["status"] == "timeout"
+
+
+def test_a_program_that_could_not_be_started_is_not_a_success(cloche):
+    def run(open_files):
+        return cloche.result("print(1)", "-e", "A=1", "--limit", f"open_files={open_files}")
+
+    assert (run(1)["ok"], run(4)["stdout"]) == (False, "1\n")
