@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(cloche VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS python/cloche/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(cloche VERSION ${version} LANGUAGES CXX)
 
 option(CLOCHE_TESTS "Build the unit tests and the test doubles" ON)
 option(CLOCHE_SANITIZE "Build what runs on the host with ASan and UBSan" OFF)
@@ -13,19 +15,15 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 include(CheckPIESupported)
 check_pie_supported()
 
-set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS json)
-find_package(CLI11 CONFIG REQUIRED)
-find_package(OpenSSL REQUIRED)
-find_package(tomlplusplus CONFIG REQUIRED)
-find_library(SECCOMP_ARCHIVE libseccomp.a REQUIRED)
+include(cmake/dependencies.cmake)
 
 include_directories(src)
 add_compile_definitions(_GLIBCXX_ASSERTIONS $<$<NOT:$<BOOL:${CLOCHE_SANITIZE}>>:_FORTIFY_SOURCE=2>)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protector-strong
                     -ffunction-sections $<$<BOOL:${CLOCHE_WERROR}>:-Werror>)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict) # It misfires on std::string.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # These misfire on std::string, and on coroutine frames.
+  add_compile_options(-Wno-restrict -Wno-mismatched-new-delete -Wno-subobject-linkage)
 endif()
 add_link_options(LINKER:--gc-sections,--as-needed,-z,relro,-z,now)
 
@@ -34,4 +32,8 @@ add_subdirectory(src)
 if(CLOCHE_TESTS)
   add_subdirectory(tests)
 endif()
-install(TARGETS cloche)
+if(SKBUILD)
+  install(TARGETS cloche DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS cloche)
+endif()

@@ -47,7 +47,8 @@ function(cloche_program name agent)
       cloche-jail $<TARGET_FILE:cloche-jail>
       qemu-shim $<TARGET_FILE:cloche_qemu_shim>
       build.sh ${PROJECT_SOURCE_DIR}/images/build.sh
-      default.toml ${PROJECT_SOURCE_DIR}/images/default.toml)
+      default.toml ${PROJECT_SOURCE_DIR}/images/default.toml
+      openapi.json ${PROJECT_SOURCE_DIR}/src/server/openapi.json)
   set(files ${assets})
   list(FILTER files INCLUDE REGEX "^[/$]")
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}_assets.cpp)
@@ -58,6 +59,7 @@ function(cloche_program name agent)
     DEPENDS ${files} ${script}
     VERBATIM)
   add_executable(${name} ${generated})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(${name} PRIVATE cloche_main cloche_cli)
   cloche_host_code(${name})
 endfunction()

@@ -22,11 +22,18 @@ cloche_carried_library(cloche_qemu_shim backend/qemu/shim.cpp)
 cloche_carried_library(cloche_reseed ../runners/node/reseed.cpp)
 
 cloche_layer(cloche_base
-  SOURCES base/async.cpp base/hash.cpp base/text_file.cpp base/toml_file.cpp
+  SOURCES base/async.cpp base/base64.cpp base/hash.cpp base/task_group.cpp base/text_file.cpp
+          base/toml_file.cpp
   USES cloche_shared Boost::headers OpenSSL::Crypto)
-target_link_libraries(cloche_base PRIVATE tomlplusplus::tomlplusplus)
+# As headers alone, so that the binary needs no library that a host may lack.
+target_include_directories(cloche_base SYSTEM PRIVATE ${TOMLPLUSPLUS_HEADERS})
+cloche_layer(cloche_http
+  SOURCES http/address.cpp http/message.cpp http/socket.cpp http/tls.cpp
+  USES cloche_base OpenSSL::SSL)
 cloche_layer(cloche_wire SOURCES wire/link.cpp USES cloche_base)
-cloche_layer(cloche_jail SOURCES jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp USES cloche_base)
+cloche_layer(cloche_jail
+  SOURCES jail/capacity.cpp jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp
+  USES cloche_base)
 cloche_layer(cloche_image
   SOURCES image/builder.cpp image/entry.cpp image/recipe.cpp image/store.cpp
   USES cloche_jail)
@@ -35,17 +42,25 @@ cloche_layer(cloche_backend
           backend/qemu/machine.cpp backend/qemu/qemu.cpp backend/qemu/qmp.cpp
   USES cloche_image cloche_wire Boost::json)
 cloche_layer(cloche_engine
-  SOURCES engine/capture.cpp engine/config.cpp engine/engine.cpp engine/execution.cpp
-          engine/json.cpp engine/policy.cpp engine/request.cpp engine/sandbox.cpp
-          engine/sizing.cpp engine/transfer.cpp
+  SOURCES engine/admission.cpp engine/advice.cpp engine/capture.cpp engine/config.cpp
+          engine/dispatcher.cpp engine/engine.cpp engine/execution.cpp engine/json.cpp
+          engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
+          engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp
+          engine/transfer.cpp
   USES cloche_backend)
+cloche_layer(cloche_server
+  SOURCES server/access.cpp server/audit.cpp server/downloads.cpp server/event_stream.cpp
+          server/exchange.cpp server/execute.cpp server/metrics.cpp server/routes.cpp
+          server/server.cpp
+  USES cloche_engine cloche_http)
+target_compile_definitions(cloche_server PUBLIC CLOCHE_VERSION="${PROJECT_VERSION}")
 cloche_layer(cloche_cli
   SOURCES cli/arguments.cpp cli/cache.cpp cli/console.cpp cli/doctor.cpp cli/downloads.cpp
-          cli/env_file.cpp cli/input.cpp cli/interrupt.cpp cli/ordered_output.cpp
-          cli/prefetch.cpp cli/run.cpp cli/run_plan.cpp cli/source.cpp
-  USES cloche_engine)
+          cli/env_file.cpp cli/input.cpp cli/interrupt.cpp cli/local_executor.cpp
+          cli/ordered_output.cpp cli/prefetch.cpp cli/remote_executor.cpp cli/run.cpp
+          cli/run_plan.cpp cli/serve.cpp cli/source.cpp
+  USES cloche_server)
 target_link_libraries(cloche_cli PRIVATE CLI11::CLI11)
-target_compile_definitions(cloche_cli PRIVATE CLOCHE_VERSION="${PROJECT_VERSION}")
 cloche_layer(cloche_main SOURCES cli/main.cpp USES cloche_cli)
 
 cloche_program(cloche cloche-guest)

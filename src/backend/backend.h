@@ -24,6 +24,12 @@ class Machine {
   // A socket whose other end is the agent.
   [[nodiscard]] virtual int channel() const = 0;
   [[nodiscard]] virtual jail::HostUsage usage() const = 0;
+  // True if it has been killed or stopped, though its channel may not show that yet.
+  [[nodiscard]] virtual bool is_stricken() const = 0;
+  // A frozen machine uses no CPU. Its clock runs on.
+  virtual void set_frozen(bool frozen) = 0;
+  // Does the destructor's work without blocking.
+  virtual Task<> end() = 0;
   // Ends the machine, and returns a line that may tell what went wrong with it.
   virtual Task<std::string> autopsy() = 0;
   // Ends the machine, and returns a snapshot. It must have been booted as savable.

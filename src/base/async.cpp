@@ -17,16 +17,12 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/scope_exit.h"
 
 namespace cloche {
 namespace {
 
 namespace asio = boost::asio;
-
-bool is_ready(int fd, short events) {
-  pollfd request{.fd = fd, .events = events, .revents = 0};
-  return poll(&request, 1, 0) > 0;
-}
 
 struct Outcomes {
   size_t first_to_end;
@@ -45,12 +41,22 @@ Task<Outcomes> run_pair(Task<> first, Task<> second) {
 
 }  // namespace
 
+bool is_ready(int fd, short events) {
+  pollfd request{.fd = fd, .events = events, .revents = 0};
+  return poll(&request, 1, 0) > 0;
+}
+
 void run_to_end(Task<> task) {
   asio::io_context loop(1);
   asio::co_spawn(loop, std::move(task), [](const std::exception_ptr& error) {
     if (error) std::rethrow_exception(error);
   });
   loop.run();
+}
+
+bool is_cancellation(const std::exception& exception) {
+  const auto* error = dynamic_cast<const boost::system::system_error*>(&exception);
+  return error != nullptr && error->code() == asio::error::operation_aborted;
 }
 
 Task<> sleep_for(Duration duration) {
@@ -63,8 +69,8 @@ Task<> forever() { return sleep_for(Duration::max()); }
 Task<> until_ready(int fd, short events) {
   const auto executor = co_await asio::this_coro::executor;
   if (is_ready(fd, events)) {
-    co_await asio::post(executor,
-                        asio::use_awaitable);  // A busy descriptor must not starve others.
+    // A busy descriptor must not starve others.
+    co_await asio::post(executor, asio::use_awaitable);
     co_return;
   }
   // Asio would make `fd` non-blocking, so it watches an epoll descriptor that watches `fd`.
@@ -108,8 +114,7 @@ Task<> Condition::until(std::function<bool()> holds) {
   if (holds()) co_return;
   asio::steady_timer alarm(co_await asio::this_coro::executor, Clock::time_point::max());
   const auto entry = waiters_.emplace(waiters_.end(), [&alarm] { alarm.cancel(); });
-  const auto leave = [&](Condition* self) { self->waiters_.erase(entry); };
-  const std::unique_ptr<Condition, decltype(leave)> guard(this, leave);
+  const ScopeExit leave([&] { waiters_.erase(entry); });
   // If the task itself was cancelled, the next co_await throws.
   while (!holds()) co_await alarm.async_wait(asio::as_tuple(asio::use_awaitable));
 }

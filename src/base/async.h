@@ -29,10 +29,15 @@ using Task = boost::asio::awaitable<T>;
 // Runs an event loop until the task ends, and rethrows its exception.
 void run_to_end(Task<> task);
 
+// True for what a cancelled co_await throws, which a handler must let pass.
+bool is_cancellation(const std::exception& exception);
+
 Task<> sleep_for(Duration duration);
 // Ends only by cancellation.
 Task<> forever();
-// Waits for POLLIN or POLLOUT. It changes no flag of the descriptor, which may be shared.
+bool is_ready(int fd, short events);
+// Waits for POLLIN, POLLOUT or POLLRDHUP. It changes no flag of the descriptor, which may be
+// shared.
 Task<> until_ready(int fd, short events);
 // Does blocking work on another thread. Cancellation waits for that work.
 Task<> off_thread(std::function<void()> work);

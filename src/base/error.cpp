@@ -1,21 +1,49 @@
 #include "base/error.h"
 
+#include <algorithm>
 #include <system_error>
 
 namespace cloche {
+namespace {
+
+constexpr auto kFaultNames = std::to_array<std::pair<Fault, std::string_view>>({
+    {Fault::InvalidRequest, "invalid_request"},
+    {Fault::InvalidConfig, "invalid_config"},
+    {Fault::Unauthenticated, "unauthenticated"},
+    {Fault::Forbidden, "forbidden"},
+    {Fault::NotFound, "not_found"},
+    {Fault::MethodNotAllowed, "method_not_allowed"},
+    {Fault::TooLarge, "too_large"},
+    {Fault::TooSlow, "too_slow"},
+    {Fault::Busy, "busy"},
+    {Fault::QuotaExceeded, "quota_exceeded"},
+    {Fault::ShuttingDown, "shutting_down"},
+    {Fault::Unreachable, "unreachable"},
+    {Fault::MissingDependency, "missing_dependency"},
+    {Fault::IsolationUnavailable, "isolation_unavailable"},
+    {Fault::HostFailure, "host_failure"},
+    {Fault::BuildFailed, "build_failed"},
+    {Fault::BootFailed, "boot_failed"},
+    {Fault::GuestFailure, "guest_failure"},
+    {Fault::ConnectionLost, "connection_lost"},
+});
+
+}  // namespace
 
 std::string_view name_of(Fault fault) {
-  switch (fault) {
-    case Fault::InvalidRequest: return "invalid_request";
-    case Fault::InvalidConfig: return "invalid_config";
-    case Fault::MissingDependency: return "missing_dependency";
-    case Fault::IsolationUnavailable: return "isolation_unavailable";
-    case Fault::HostFailure: return "host_failure";
-    case Fault::BuildFailed: return "build_failed";
-    case Fault::BootFailed: return "boot_failed";
-    case Fault::GuestFailure: return "guest_failure";
+  return std::ranges::find(kFaultNames, fault, [](auto& pair) { return pair.first; })->second;
+}
+
+std::optional<Fault> find_fault(std::string_view name) {
+  for (const auto& [fault, spelling] : kFaultNames) {
+    if (spelling == name) return fault;
   }
-  return "unknown";
+  return std::nullopt;
+}
+
+Error as_error(const std::exception& exception) {
+  const auto* error = dynamic_cast<const Error*>(&exception);
+  return error != nullptr ? *error : Error(Fault::HostFailure, printable(exception.what()));
 }
 
 std::string describe_errno(int error) { return std::generic_category().message(error); }

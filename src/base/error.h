@@ -16,28 +16,48 @@ enum class Fault : uint8_t {
   // Fix the input.
   InvalidRequest,
   InvalidConfig,
+  Unauthenticated,
+  Forbidden,
+  NotFound,
+  MethodNotAllowed,
+  TooLarge,
+  TooSlow,
+  // Wait, and ask again. Nothing has run.
+  Busy,
+  QuotaExceeded,
+  ShuttingDown,
+  Unreachable,
   // Repair the host.
   MissingDependency,
   IsolationUnavailable,
   HostFailure,
   BuildFailed,
   BootFailed,
-  // The sandbox broke the protocol or died. The code may have run.
+  // The sandbox or the server broke the protocol or died. The code may have run.
   GuestFailure,
+  ConnectionLost,
 };
 
 // The stable name that JSON carries.
 std::string_view name_of(Fault fault);
+std::optional<Fault> find_fault(std::string_view name);
 
 // The message is one line that names the cause and, where there is one, the remedy.
 class Error : public std::runtime_error {
  public:
-  Error(Fault fault, const std::string& message) : std::runtime_error(message), fault_(fault) {}
+  Error(Fault fault, const std::string& message, int64_t retry_after = 0)
+      : std::runtime_error(message), fault_(fault), retry_after_(retry_after) {}
   [[nodiscard]] Fault fault() const { return fault_; }
+  // Seconds, if waiting is the remedy; else 0.
+  [[nodiscard]] int64_t retry_after() const { return retry_after_; }
 
  private:
   Fault fault_;
+  int64_t retry_after_;
 };
+
+// Whatever was thrown, as an Error.
+Error as_error(const std::exception& exception);
 
 template <class... Parts>
 [[noreturn]] void fail(Fault fault, const Parts&... parts) {

@@ -103,6 +103,16 @@ size_t character_start(std::string_view bytes, size_t offset) {
   return offset;
 }
 
+size_t size_of_whole_characters(std::string_view bytes) {
+  for (size_t back = 1; back <= std::min<size_t>(3, bytes.size()); ++back) {
+    const auto tail = bytes.substr(bytes.size() - back);
+    const auto lead = static_cast<uint8_t>(tail[0]);
+    const auto [size, valid] = first_sequence(tail);
+    if (lead >= 0xc2 && lead <= 0xf4 && !valid && size == back) return bytes.size() - back;
+  }
+  return bytes.size();
+}
+
 std::string printable(std::string_view bytes, size_t limit) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string out;

@@ -68,6 +68,8 @@ bool is_utf8(std::string_view bytes);
 std::string to_utf8(std::string_view bytes);
 // The nearest offset at or before `offset` that is not inside a UTF-8 character.
 size_t character_start(std::string_view bytes, size_t offset);
+// The size without a last character that further bytes could complete.
+size_t size_of_whole_characters(std::string_view bytes);
 
 // Untrusted bytes as one harmless line: control characters are escaped, and the length is capped.
 std::string printable(std::string_view bytes, size_t limit = 300);

@@ -2,9 +2,34 @@
 
 #include <toml++/toml.h>
 
+#include <algorithm>
+
 #include "base/text_file.h"
 
 namespace cloche {
+
+template <class Table>
+void TomlFile::read(const Table& table) {  // NOLINT(misc-no-recursion): the parser bounds it.
+  for (const auto& [key, node] : table) {
+    Value& value = values_[std::string(key.str())];
+    if (const auto* flag = node.as_boolean()) value = flag->get();
+    if (const auto* number = node.as_integer()) value = number->get();
+    if (const auto* string = node.as_string()) value = string->get();
+    if (const auto* inner = node.as_table()) {
+      TomlFile child(cat(label_, ", in ", quote(key.str())), fault_);
+      child.name_ = key.str();
+      child.read(*inner);
+      tables_.push_back(std::move(child));
+    }
+    if (const auto* array = node.as_array()) {
+      std::vector<std::string> items;
+      for (const auto& item : *array) {
+        if (const auto* string = item.as_string()) items.push_back(string->get());
+      }
+      if (items.size() == array->size()) value = std::move(items);
+    }
+  }
+}
 
 TomlFile::TomlFile(std::string_view text, std::string label, Fault fault)
     : label_(std::move(label)), fault_(fault) {
@@ -16,19 +41,7 @@ TomlFile::TomlFile(std::string_view text, std::string label, Fault fault)
     refuse(cat("line ", error.source().begin.line,
                " is not valid TOML: ", printable(error.description())));
   }
-  for (const auto& [key, node] : table) {
-    Value& value = values_[std::string(key.str())];
-    if (const auto* flag = node.as_boolean()) value = flag->get();
-    if (const auto* number = node.as_integer()) value = number->get();
-    if (const auto* string = node.as_string()) value = string->get();
-    if (const auto* array = node.as_array()) {
-      std::vector<std::string> items;
-      for (const auto& item : *array) {
-        if (const auto* string = item.as_string()) items.push_back(string->get());
-      }
-      if (items.size() == array->size()) value = std::move(items);
-    }
-  }
+  read(table);
   if (const auto version = take<int64_t>("version").value_or(1); version != kVersion) {
     refuse(cat("version is ", version, ", and this Cloche reads version ", kVersion,
                "; correct it, or upgrade Cloche"));
@@ -37,6 +50,21 @@ TomlFile::TomlFile(std::string_view text, std::string label, Fault fault)
 
 TomlFile TomlFile::load(const fs::path& path, Fault fault) {
   return {read_text_file(path, kMiB, fault), quote(path.native()), fault};
+}
+
+std::map<std::string, TomlFile> TomlFile::take_tables(const std::string& key) {
+  known_.push_back(key);
+  std::map<std::string, TomlFile> named;
+  if (values_.erase(key) == 0) return named;
+  const auto group = std::ranges::find(tables_, key, &TomlFile::name_);
+  if (group == tables_.end() || group->tables_.size() != group->values_.size()) {
+    refuse(cat(key, " must hold tables, each headed [", key, ".NAME]"));
+  }
+  for (TomlFile& table : group->tables_) {
+    std::string name = table.name_;
+    named.emplace(std::move(name), std::move(table));
+  }
+  return named;
 }
 
 void TomlFile::finish() const {

@@ -1,4 +1,4 @@
-// A flat, versioned TOML file with errors that name the file, the key and the remedy.
+// A versioned TOML file with errors that name the file, the key and the remedy.
 #pragma once
 
 #include <map>
@@ -29,6 +29,9 @@ class TomlFile {
     refuse(cat(key, " must be ", describe(T{})));
   }
 
+  // The tables [key.NAME], by name.
+  std::map<std::string, TomlFile> take_tables(const std::string& key);
+
   // Refuses any key that was not taken.
   void finish() const;
   [[noreturn]] void refuse(std::string_view problem) const;
@@ -36,11 +39,16 @@ class TomlFile {
  private:
   using Value = std::variant<std::monostate, bool, int64_t, std::string, std::vector<std::string>>;
   static std::string_view describe(const Value& value);
+  TomlFile(std::string label, Fault fault) : label_(std::move(label)), fault_(fault) {}
+  template <class Table>
+  void read(const Table& table);
 
   std::string label_;
   Fault fault_;
   std::map<std::string, Value> values_;
   std::vector<std::string> known_;
+  std::string name_;  // Of a table, in its parent.
+  std::vector<TomlFile> tables_;
 };
 
 }  // namespace cloche

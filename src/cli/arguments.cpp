@@ -10,6 +10,7 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   cloche run 'print(6 * 7)'
   cloche run script.js -- first second
+  cloche serve
   cloche doctor
 
 `cloche COMMAND --help` tells more.)";
@@ -17,7 +18,7 @@ constexpr const char* kExamples = R"(Examples:
 constexpr const char* kRunAbout = R"(Run code, each source in a fresh VM
 
 A SOURCE is a file, `-` for stdin, or code. A file's language comes from its extension or its
-shebang. Piped input becomes the code's stdin.)";
+shebang. Piped input becomes the code's stdin. If CLOCHE_URL is set, that server runs it.)";
 
 constexpr const char* kRunExamples = R"(Examples:
   cloche run 'print(6 * 7)'
@@ -29,6 +30,14 @@ constexpr const char* kRunExamples = R"(Examples:
 
 Exit status: the code's own (of several, the first that is not 0); 124 at a time limit; 137 when
 out of memory; 2 for bad usage; 125 if the sandbox failed; 130 after Ctrl-C.)";
+
+constexpr const char* kServeExamples = R"(Examples:
+  cloche serve                             makes an API key, and says where it is
+  cloche serve --listen unix:/run/cloche.sock --pool 8
+  cloche serve --listen 0.0.0.0:8092 --tls-cert server.pem --tls-key server.key
+
+Keys, quotas, ceilings and the audit log are settings: see docs/service.md. Audit lines go to
+stdout. SIGTERM or Ctrl-C lets runs finish; a second one cancels them.)";
 
 constexpr const char* kPrefetchExamples = R"(Examples:
   cloche prefetch                  the default image, and a snapshot for each language
@@ -155,6 +164,24 @@ CLI::App* add_run(CLI::App& app, Arguments& arguments, size_t& taken) {
   return run;
 }
 
+void add_serve(CLI::App& app, Arguments& arguments) {
+  auto* serve =
+      add_command(&app, "serve", "Run code for others, over HTTP", Verb::Serve, arguments);
+  const Options options(serve->footer(kServeExamples), "Options");
+  options.add("--listen", "ADDRESS", "HOST:PORT or unix:PATH (default 127.0.0.1:8092)",
+              arguments.listen);
+  options.add("--pool", "N", "Warm VMs for each configuration (default 2)", arguments.pool);
+  options.add("--capacity", "N", "CPUs for runs (default: all)", arguments.capacity);
+  options.add("--tls-cert", "FILE", "Serve HTTPS with this PEM certificate", arguments.tls_cert);
+  options.add("--tls-key", "FILE", "Its key, if that is in another file", arguments.tls_key);
+  options.add("--tls-client-ca", "FILE", "Admit clients whose certificate this CA signed",
+              arguments.tls_client_ca);
+  options.flag("--no-auth", "Admit anyone on loopback, as behind a sidecar", arguments.no_auth);
+  options.flag("-q,--quiet", "Print no progress", arguments.quiet);
+  // For the SDK: print the address or the error as JSON, and end with the parent or with stdin.
+  Options(serve, "").flag("--private", "", arguments.is_private);
+}
+
 void add_doctor(CLI::App& app, Arguments& arguments) {
   auto* doctor = add_command(&app, "doctor", "Show what this host offers, and how to get the rest",
                              Verb::Doctor, arguments);
@@ -191,6 +218,7 @@ std::optional<std::string> parse_arguments(std::vector<std::string> words, Argum
   app.set_version_flag("--version", "cloche " CLOCHE_VERSION);
   size_t taken = 0;
   const auto* run = add_run(app, arguments, taken);
+  add_serve(app, arguments);
   add_doctor(app, arguments);
   add_prefetch(app, arguments);
   add_cache(app, arguments);
@@ -201,7 +229,7 @@ std::optional<std::string> parse_arguments(std::vector<std::string> words, Argum
     words.erase(mark, words.end());
   }
   // Known first, so that an error in what comes before it is printed as JSON too.
-  arguments.json = std::ranges::count(words, "--json") > 0;
+  arguments.json = std::ranges::count(words, command == "serve" ? "--private" : "--json") > 0;
   std::ranges::reverse(words);
   try {
     app.parse(words);

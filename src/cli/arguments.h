@@ -8,7 +8,7 @@
 
 namespace cloche::cli {
 
-enum class Verb : uint8_t { Run, Doctor, Prefetch, CacheList, CachePrune };
+enum class Verb : uint8_t { Run, Serve, Doctor, Prefetch, CacheList, CachePrune };
 
 struct SourceArgument {
   std::string text;
@@ -27,6 +27,10 @@ struct Arguments {
   std::optional<std::string> image, backend, arch;
   std::vector<std::string> limits, env, env_files, uploads, downloads, require;
   bool cold = false;
+
+  std::optional<std::string> listen, pool, capacity, tls_cert, tls_key, tls_client_ca;
+  bool no_auth = false;
+  bool is_private = false;
 
   bool all = false;
 };

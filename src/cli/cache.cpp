@@ -17,13 +17,6 @@ uint64_t megabytes(const std::vector<image::Listing>& entries) {
   return (bytes + kMiB / 2) / kMiB;
 }
 
-std::string utc(const timespec& time) {
-  tm parts{};
-  std::array<char, 32> text{};
-  return {text.data(),
-          strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&time.tv_sec, &parts))};
-}
-
 std::string row(std::string kind, std::string size, std::string used, std::string_view what) {
   kind.resize(10, ' ');
   used.resize(22, ' ');
@@ -43,7 +36,7 @@ int list_cache(const Context& context) {
           {"kind", entry.kind},
           {"description", entry.label.empty() ? "damaged" : entry.label},
           {"bytes", entry.bytes},
-          {"last_used", utc(entry.last_used)},
+          {"last_used", utc_text(entry.last_used.tv_sec)},
           {"path", to_utf8((store.root() / entry.kind / entry.name).native())}});
     }
     Console::print_json(list);
@@ -51,7 +44,7 @@ int list_cache(const Context& context) {
   }
   if (!entries.empty()) Console::print(row("KIND", "SIZE", "LAST USED", "WHAT"));
   for (const auto& entry : entries) {
-    Console::print(row(entry.kind, cat(megabytes({entry}), " MB"), utc(entry.last_used),
+    Console::print(row(entry.kind, cat(megabytes({entry}), " MB"), utc_text(entry.last_used.tv_sec),
                        entry.label.empty() ? "damaged" : entry.label));
   }
   Console::print(cat(megabytes(entries), " MB of ", context.config.cache_max_mb, " MB, in ",

@@ -26,14 +26,9 @@ int write_line(int fd, std::string line) {
 
 }  // namespace
 
-Error as_error(const std::exception& exception) {
-  const auto* error = dynamic_cast<const Error*>(&exception);
-  return error != nullptr ? *error : Error(Fault::HostFailure, printable(exception.what()));
-}
-
 int exit_code_for(const Error& error) {
-  const bool is_usage =
-      error.fault() == Fault::InvalidRequest || error.fault() == Fault::InvalidConfig;
+  const bool is_usage = error.fault() == Fault::InvalidRequest ||
+                        error.fault() == Fault::InvalidConfig || error.fault() == Fault::TooLarge;
   return is_usage ? kExitUsage : kExitSandbox;
 }
 

@@ -16,8 +16,6 @@ inline constexpr int kExitBrokenPipe = 141;
 // Thrown when whoever reads our output has gone.
 struct BrokenPipe : std::exception {};
 
-// Whatever was thrown, as an Error.
-Error as_error(const std::exception& exception);
 int exit_code_for(const Error& error);
 
 struct Console {

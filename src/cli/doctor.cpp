@@ -70,7 +70,7 @@ void examine_isolation(const Isolation& isolation, const Config& config, Report&
   for (const auto& [layer, cause, remedy] : isolation.missing) {
     report.checks.push_back({std::string(name_of(layer)), State::Missing, cause, remedy});
   }
-  enforce(isolation, {}, config.allow_unjailed);
+  enforce(isolation, config.require, config.allow_unjailed);
 }
 
 Task<> examine(const Context& context, Report& report) {

@@ -32,6 +32,7 @@ int dispatch(std::vector<std::string> words, Context& context) {
   context.config = load_config();
   switch (context.arguments.verb) {
     case Verb::Run: return run(context);
+    case Verb::Serve: return serve(context);
     case Verb::Doctor: return doctor(context);
     case Verb::Prefetch: return prefetch(context);
     case Verb::CacheList: return list_cache(context);
@@ -52,6 +53,6 @@ int main(int argc, char** argv) {
   } catch (const BrokenPipe&) {
     return kExitBrokenPipe;
   } catch (const std::exception& error) {
-    return Console{.json = context.arguments.json}.abort(as_error(error));
+    return Console{.json = context.arguments.json}.abort(cloche::as_error(error));
   }
 }

@@ -25,7 +25,7 @@ Task<int> fetch_all(const Context& context, Request request, std::vector<Languag
   co_await engine.open();
   for (const Language language : languages) {
     request.language = language;
-    co_await engine.prefetch(request);
+    co_await engine.start(request);  // A restore proves that the snapshot works.
     progress(cat(name_of(language), " is ready"));
   }
   co_return 0;
@@ -36,8 +36,8 @@ Task<int> fetch_all(const Context& context, Request request, std::vector<Languag
 int prefetch(const Context& context) {
   const Arguments& arguments = context.arguments;
   if (arguments.arch) check_architecture(*arguments.arch);
-  const Request request = shared_request(arguments, context.config);
-  validate(request, context.config);
+  const Request request = shared_request(arguments, context.config.ceilings);
+  validate(request, context.config.ceilings);
   std::vector languages = {Language::Python, Language::JavaScript, Language::TypeScript,
                            Language::Shell};
   if (arguments.language) languages = {parse_language(*arguments.language)};

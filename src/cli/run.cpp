@@ -1,21 +1,33 @@
 // `cloche run`
 #include "cli/commands.h"
+#include "cli/executor.h"
 #include "cli/input.h"
 #include "cli/ordered_output.h"
 #include "cli/run_plan.h"
-#include "engine/engine.h"
+#include "engine/advice.h"
 #include "engine/json.h"
 
 namespace cloche::cli {
 namespace {
 
 using wire::Stdio;
-using Outcome = std::variant<std::monostate, Result, Error>;
+namespace json = boost::json;
+using Outcome = std::variant<std::monostate, json::object, Error>;
+
+std::string output_in(const json::object& result, std::string_view name) {
+  const auto* exact = result.if_contains(cat(name, "_bytes"));
+  return bytes_from_json(exact != nullptr ? *exact : result.at(name)).value_or("");
+}
+
+std::unique_ptr<Executor> executor_for(const Context& context) {
+  if (!context.config.client.url.empty()) return remote_executor(context.config, context.arguments);
+  return local_executor(context.config, context.assets, context.console.progress());
+}
 
 // Joins one run to the terminal.
 class Terminal : public Streams {
  public:
-  Terminal(const RunPlan& plan, size_t index, bool json, Input& input, OrderedOutput& output)
+  Terminal(const RunPlan& plan, size_t index, bool as_json, Input& input, OrderedOutput& output)
       : index_(index),
         input_(input),
         output_(output),
@@ -24,7 +36,7 @@ class Terminal : public Streams {
     const Request& request = plan.requests[index];
     if (request.limits.max_stdout) out_.left = Capture(request.max_stdout()).certain_head();
     if (request.limits.max_stderr) err_.left = Capture(request.max_stderr()).certain_head();
-    if (json) out_.left = err_.left = 0;
+    if (as_json) out_.left = err_.left = 0;
   }
 
   Task<std::string> read_input() override {
@@ -44,9 +56,11 @@ class Terminal : public Streams {
   wire::ArchiveVisitor& downloads() override { return downloads_; }
 
   // Writes what a cap held back.
-  Task<> finish(const Result& result) {
-    const std::string out = out_.left == 0 ? result.out.bytes().substr(out_.written) : "";
-    const std::string err = err_.left == 0 ? result.err.bytes().substr(err_.written) : "";
+  Task<> finish(const json::object& result) {
+    const std::string out =
+        out_.left == 0 ? output_in(result, "stdout").erase(0, out_.written) : "";
+    const std::string err =
+        err_.left == 0 ? output_in(result, "stderr").erase(0, err_.written) : "";
     if (!out.empty()) co_await output_.write(index_, Stdio::Out, out);
     if (!err.empty()) co_await output_.write(index_, Stdio::Err, err);
   }
@@ -72,13 +86,13 @@ class Batch {
       : console_(context.console),
         plan_(plan),
         stop_(stop),
-        engine_(context.config, context.assets, console_.progress()),
+        executor_(executor_for(context)),
         input_(!plan.stdin_is_code, spool()),
         output_(plan.requests.size(), spool()),
         outcomes_(plan.requests.size()) {}
 
   Task<int> run() {
-    co_await engine_.open();
+    co_await executor_->open();
     Task<> everything = report_all();
     for (size_t n = 0; n < std::min(plan_.jobs, outcomes_.size()); ++n) {
       everything = both(std::move(everything), work());
@@ -89,7 +103,7 @@ class Batch {
 
  private:
   [[nodiscard]] bool is_single() const { return plan_.requests.size() == 1; }
-  [[nodiscard]] Fd spool() const { return is_single() ? Fd() : engine_.store().unnamed_file(); }
+  [[nodiscard]] Fd spool() const { return is_single() ? Fd() : executor_->unnamed_file(); }
 
   [[nodiscard]] std::string name_of(size_t index) const {
     const std::string& id = plan_.requests[index].id;
@@ -107,21 +121,23 @@ class Batch {
   Task<Outcome> run_one(size_t index) {
     Terminal terminal(plan_, index, console_.json, input_, output_);
     try {
-      Result result = co_await engine_.run(plan_.requests[index], terminal, stop_, arrival_);
+      json::object result =
+          co_await executor_->run(plan_.requests[index], terminal, stop_, arrival_);
       if (!console_.json) {
         co_await terminal.finish(result);
-        result.out = result.err = Capture();
+        for (const char* name : {"stdout", "stderr", "stdout_bytes", "stderr_bytes"})
+          result.erase(name);
       }
       co_return result;
     } catch (const Error& error) {
       // An image that will not build, or a host that cannot run it, is the whole command's error.
-      if (!engine_.has_started()) throw;
+      if (!executor_->has_started()) throw;
       co_return error;
     }
   }
 
   Task<> report_all() {
-    boost::json::array reports;
+    json::array reports;
     size_t failures = 0;
     for (size_t index = 0; index < outcomes_.size(); ++index) {
       if (!is_single() && !console_.json && !console_.quiet && !stop_.is_set()) {
@@ -131,14 +147,13 @@ class Batch {
       co_await output_.give_turn(index);
       co_await finished_.until([&] { return outcomes_[index].index() != 0; });
       const Outcome outcome = std::move(outcomes_[index]);
-      const auto* result = std::get_if<Result>(&outcome);
-      const int code =
-          result != nullptr ? result->exit_code : exit_code_for(std::get<Error>(outcome));
+      const auto* result = std::get_if<json::object>(&outcome);
+      const int code = result != nullptr ? result->at("exit_code").to_number<int>()
+                                         : exit_code_for(std::get<Error>(outcome));
       if (exit_code_ == 0) exit_code_ = code;
       failures += code != 0 ? 1 : 0;
       if (console_.json) {
-        reports.emplace_back(result != nullptr ? to_json(*result)
-                                               : to_json(std::get<Error>(outcome)));
+        reports.emplace_back(result != nullptr ? *result : to_json(std::get<Error>(outcome)));
       }
       for (const auto& remark : remarks_on(outcome)) {
         co_await output_.end_error_line();
@@ -146,8 +161,7 @@ class Batch {
       }
     }
     if (console_.json) {
-      Console::print_json(is_single() ? std::move(reports[0])
-                                      : boost::json::value(std::move(reports)));
+      Console::print_json(is_single() ? std::move(reports[0]) : json::value(std::move(reports)));
     } else if (!is_single() && !console_.quiet && !stop_.is_set()) {
       co_await output_.end_error_line();
       Console::complain(cat(outcomes_.size() - failures, " of ", outcomes_.size(), " succeeded"));
@@ -156,14 +170,18 @@ class Batch {
 
   [[nodiscard]] std::vector<std::string> remarks_on(const Outcome& outcome) const {
     if (const auto* error = std::get_if<Error>(&outcome)) return {error->what()};
-    const auto& result = std::get<Result>(outcome);
-    if (console_.json || result.status == Status::Cancelled) return {};
-    auto remarks = result.warnings;
-    std::erase(remarks, kIncompleteChanges);  // Only JSON shows that list.
-    if (!result.reason.empty()) {
-      remarks.push_back(result.reason);
-    } else if (!result.ok() && !is_single() && !console_.quiet) {
-      remarks.push_back(cat("exit code ", result.exit_code));
+    const auto& result = std::get<json::object>(outcome);
+    if (console_.json || stop_.is_set()) return {};
+    std::vector<std::string> remarks;
+    for (const auto& warning : result.at("warnings").as_array()) {
+      const std::string_view text = warning.as_string();
+      // The others matter only to a reader of the JSON.
+      if (text != kIncompleteChanges && !is_advice(text)) remarks.push_back(printable(text, kKiB));
+    }
+    if (const auto* reason = result.at("reason").if_string()) {
+      remarks.push_back(printable(*reason));
+    } else if (result.at("ok") != true && !is_single() && !console_.quiet) {
+      remarks.push_back("exit code " + to_text(result.at("exit_code")));
     }
     return remarks;
   }
@@ -171,7 +189,7 @@ class Batch {
   const Console& console_;
   const RunPlan& plan_;
   Latch& stop_;
-  Engine engine_;
+  std::unique_ptr<Executor> executor_;
   Input input_;
   OrderedOutput output_;
   std::vector<Outcome> outcomes_;

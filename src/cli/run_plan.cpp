@@ -1,13 +1,12 @@
 #include "cli/run_plan.h"
 
-#include <sched.h>
-
 #include <cmath>
 
 #include "base/text_file.h"
 #include "cli/env_file.h"
 #include "cli/source.h"
 #include "engine/transfer.h"
+#include "jail/capacity.h"
 #include "wire/pattern.h"
 
 namespace cloche::cli {
@@ -66,8 +65,7 @@ Upload parse_upload(const std::string& text) {
 }
 
 size_t jobs_that_fit(const Request& request) {
-  cpu_set_t usable;
-  const int cores = sched_getaffinity(0, sizeof(usable), &usable) == 0 ? CPU_COUNT(&usable) : 1;
+  const auto cores = static_cast<double>(jail::host_capacity().cpus);
   const auto free_kb = numeric_field(read_file_if_any("/proc/meminfo"), "MemAvailable:");
   const auto by_memory = static_cast<int64_t>(free_kb / kKiB) / request.memory_mb;
   const auto by_cpu = static_cast<int64_t>(cores / std::max(1.0, request.cpus));
@@ -86,8 +84,8 @@ size_t read_jobs(const Arguments& arguments, const Request& request) {
 
 }  // namespace
 
-Request shared_request(const Arguments& arguments, const Config& config) {
-  Request request = default_request(config);
+Request shared_request(const Arguments& arguments, const Ceilings& ceilings) {
+  Request request = default_request(ceilings);
   request.args = arguments.program_args;
   read_number("--timeout", arguments.timeout, request.timeout);
   read_number("--memory", arguments.memory, request.memory_mb);
@@ -113,14 +111,18 @@ Request shared_request(const Arguments& arguments, const Config& config) {
 
 RunPlan plan_run(const Arguments& arguments, const Config& config) {
   RunPlan plan;
-  Request shared = shared_request(arguments, config);
+  // A server applies its own ceilings, and has its own queue.
+  const bool is_remote = !config.client.url.empty();
+  const Ceilings& ceilings = is_remote ? kHighestCeilings : config.ceilings;
+  Request shared = shared_request(arguments, ceilings);
+  std::ranges::copy(config.require, std::back_inserter(shared.require));
   for (const auto& text : arguments.downloads) {
     plan.downloads.push_back(parse_download(text, arguments.sources.size() > 1));
     shared.download.push_back(plan.downloads.back().pattern);
   }
-  validate(shared, config);
+  validate(shared, ceilings);
   gather_uploads(shared);  // So that a bad one is one error, not one for each source.
-  plan.jobs = read_jobs(arguments, shared);
+  plan.jobs = is_remote && !arguments.jobs ? kMostDefaultJobs : read_jobs(arguments, shared);
   std::optional<Language> language;
   if (arguments.language) language = parse_language(*arguments.language);
 
@@ -137,7 +139,7 @@ RunPlan plan_run(const Arguments& arguments, const Config& config) {
     request.id = std::move(source.name);
     request.code = std::move(source.code);
     request.language = source.language;
-    validate(request, config);
+    validate(request, ceilings);
   }
   return plan;
 }

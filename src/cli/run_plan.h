@@ -15,7 +15,7 @@ struct RunPlan {
 };
 
 // The options that all sources share, without any code.
-Request shared_request(const Arguments& arguments, const Config& config);
+Request shared_request(const Arguments& arguments, const Ceilings& ceilings);
 
 RunPlan plan_run(const Arguments& arguments, const Config& config);
 

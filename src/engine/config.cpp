@@ -1,116 +1,154 @@
 #include "engine/config.h"
 
-#include <pwd.h>
-#include <unistd.h>
-
-#include <boost/algorithm/string/case_conv.hpp>
-
-#include "base/toml_file.h"
+#include "base/hash.h"
+#include "engine/request.h"
+#include "engine/setting_reader.h"
 
 namespace cloche {
 namespace {
 
-std::string variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr ? value : "";
-}
-
-fs::path home() {
-  if (const auto path = variable("HOME"); !path.empty()) return path;
-  const passwd* user = getpwuid(geteuid());
-  return user != nullptr ? user->pw_dir : "/nonexistent";
-}
-
 fs::path xdg_folder(const std::string& name, const char* fallback) {
   const fs::path path = variable(name);
-  return path.is_absolute() ? path : home() / fallback;
+  return path.is_absolute() ? path : home_folder() / fallback;
 }
 
-// Reads each setting from its variable, or else from the file.
-class Reader {
- public:
-  explicit Reader(TomlFile file) : file_(std::move(file)) {}
+void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& highest) {
+  reader.read("max_timeout", ceilings.max_timeout, 1, highest.max_timeout);
+  reader.read("max_memory_mb", ceilings.max_memory_mb, 64, highest.max_memory_mb);
+  reader.read("max_disk_mb", ceilings.max_disk_mb, 1, highest.max_disk_mb);
+  reader.read("max_cpus", ceilings.max_cpus, 1, highest.max_cpus);
+}
 
-  void read(const std::string& key, std::string& value) {
-    if (const auto text = look_up(key, value); !text.empty()) value = text;
-    if (value.find('\0') != std::string::npos) file_.refuse(cat("remove the NUL from ", key));
+void read_quota(SettingReader& reader, Quota& quota) {
+  reader.read("max_running", quota.max_running, 1, INT32_MAX);
+  reader.read("max_waiting", quota.max_waiting, 1, INT32_MAX);
+  reader.read("runs_per_minute", quota.runs_per_minute, 1, INT32_MAX);
+}
+
+// Names go into logs and metrics. Those with a colon are kept for callers who have no key.
+bool is_key_name(std::string_view name) {
+  return !name.empty() && name.size() <= 64 && std::ranges::all_of(name, [](uint8_t c) {
+    return isalnum(c) != 0 || c == '_' || c == '-' || c == '.' || c == '@';
+  });
+}
+
+Key read_key(const std::string& name, TomlFile table, const Config& config) {
+  SettingReader reader(std::move(table), {}, false);
+  if (!is_key_name(name)) reader.file().refuse("name it with up to 64 letters, digits and _-.@");
+  Key key{.name = name, .quota = config.service.quota, .ceilings = config.ceilings};
+  std::string secret;
+  reader.read("secret", secret);
+  reader.read("sha256", key.sha256);
+  reader.read("certificate", key.certificate);
+  int64_t uid = -1;
+  reader.read("uid", uid, 0, UINT32_MAX - 1);
+  if (uid >= 0) key.uid = uid;
+  read_quota(reader, key.quota);
+  read_ceilings(reader, key.ceilings, config.ceilings);
+  reader.file().finish();
+
+  key.sha256 = lowercase(key.sha256);
+  if (!key.sha256.empty() &&
+      (!secret.empty() || key.sha256.size() != 64 ||
+       key.sha256.find_first_not_of("0123456789abcdef") != std::string::npos)) {
+    reader.refuse("sha256",
+                  "must be the secret's hash, in 64 hexadecimal digits, and in its place");
   }
-
-  void read(const std::string& key, bool& value) {
-    const std::string text = look_up(key, value);
-    if (text.empty()) return;
-    const std::string word = lowercase(text);
-    value = word == "1" || word == "true" || word == "yes" || word == "on";
-    if (!value && word != "0" && word != "false" && word != "no" && word != "off") {
-      refuse_variable(key, text, "true or false");
-    }
+  if (!secret.empty()) {
+    check_secret(secret, cat("the secret of the key ", quote(name)));
+    key.sha256 = digest_of(secret);
   }
-
-  void read(const std::string& key, int64_t& value, int64_t least, int64_t most) {
-    const std::string text = look_up(key, value);
-    if (!text.empty()) value = parse_number<int64_t>(text).value_or(-1);
-    if (value >= least && value <= most) return;
-    const std::string wanted = cat("a whole number from ", least, " to ", most);
-    if (!text.empty()) refuse_variable(key, text, wanted);
-    file_.refuse(cat(key, " is ", value, "; it must be ", wanted));
+  if (key.sha256.empty() && key.certificate.empty() && !key.uid && name != "default") {
+    reader.file().refuse("nobody could use this key; give it a secret, sha256, certificate or uid");
   }
+  return key;
+}
 
-  void finish() const { file_.finish(); }
+std::string parse_audit_part(const std::string& name) {
+  if (name == "code" || name == "output" || name == "env_vars") return name;
+  fail(Fault::InvalidConfig, "unknown part ", quote(name), "; choose code, output or env_vars");
+}
 
- private:
-  static std::string variable_for(const std::string& key) {
-    return "CLOCHE_" + boost::to_upper_copy(key);
+void read_service(SettingReader& reader, Config& config) {
+  Config::Service& service = config.service;
+  reader.read("listen", service.listen);
+  reader.read_path("tls_cert", service.tls_cert);
+  reader.read_path("tls_key", service.tls_key);
+  reader.read_path("tls_client_ca", service.tls_client_ca);
+  reader.read_path("api_key_file", service.api_key_file);
+  service.usual_key_file = xdg_folder("XDG_STATE_HOME", ".local/state") / "cloche/api-key";
+  reader.read("no_auth", service.no_auth);
+  reader.read("allowed_hosts", service.allowed_hosts);
+  reader.read_paths("images", service.images);
+  reader.read("pool", service.pool, 0, 1000);
+  reader.read_names("pool_languages", service.pool_languages, parse_language);
+  reader.read("capacity", service.capacity, 1, 4096);
+  reader.read("capacity_memory_mb", service.capacity_memory_mb, 256, INT32_MAX);
+  reader.read("max_queue", service.max_queue, 0, 100'000);
+  reader.read("max_queue_seconds", service.max_queue_seconds, 1, 86'400);
+  reader.read("max_connections", service.max_connections, 1, 200'000);
+  reader.read("max_request_mb", service.max_request_mb, 1, 1024);
+  reader.read("max_response_mb", service.max_response_mb, 2, 1024);
+  reader.read("client_timeout", service.client_timeout, 1, 3600);
+  reader.read("drain_seconds", service.drain_seconds, 0, 86'400);
+  reader.read_path("audit_log", service.audit_log);
+  reader.read_names("audit_content", service.audit_content, parse_audit_part);
+  read_quota(reader, service.quota);
+  for (auto& [name, table] : reader.file().take_tables("keys")) {
+    service.keys.push_back(read_key(name, std::move(table), config));
   }
+}
 
-  [[noreturn]] static void refuse_variable(const std::string& key, std::string_view text,
-                                           std::string_view wanted) {
-    fail(Fault::InvalidConfig, variable_for(key), " is ", quote(text), "; it must be ", wanted);
-  }
-
-  // Takes the file's value, if it has one, and returns the variable's text.
-  template <class T>
-  std::string look_up(const std::string& key, T& value) {
-    value = file_.take<T>(key).value_or(value);
-    return variable(variable_for(key));
-  }
-
-  TomlFile file_;
-};
-
-}  // namespace
-
-Config load_config() {
-  Config config;
+fs::path find_file() {
+  if (const auto chosen = variable("CLOCHE_CONFIG"); !chosen.empty()) return chosen;
   const fs::path folder = xdg_folder("XDG_CONFIG_HOME", ".config");
   std::error_code unreadable;
   const bool is_loose = !fs::exists(folder / "cloche/cloche.toml", unreadable) &&
                         fs::exists(folder / "cloche.toml", unreadable);
-  const std::string chosen = variable("CLOCHE_CONFIG");
-  config.file = folder / (is_loose ? "cloche.toml" : "cloche/cloche.toml");
-  if (!chosen.empty()) config.file = chosen;
-  Reader reader(!chosen.empty() || fs::exists(config.file, unreadable)
-                    ? TomlFile::load(config.file, Fault::InvalidConfig)
-                    : TomlFile("", "", Fault::InvalidConfig));
+  return folder / (is_loose ? "cloche.toml" : "cloche/cloche.toml");
+}
 
-  reader.read("cache_dir", config.cache_dir);
+}  // namespace
+
+void check_secret(std::string_view secret, std::string_view label) {
+  if (secret.size() <= 1024 &&
+      std::ranges::all_of(secret, [](char c) { return c > ' ' && c < 0x7f; }))
+    return;
+  fail(Fault::InvalidConfig, label,
+       " cannot be sent in a header; use up to 1024 ASCII characters, ", "with no spaces");
+}
+
+Config load_config() {
+  Config config;
+  config.file = find_file();
+  std::error_code unreadable;
+  const bool has_file = !variable("CLOCHE_CONFIG").empty() || fs::exists(config.file, unreadable);
+  SettingReader reader(has_file ? TomlFile::load(config.file, Fault::InvalidConfig)
+                                : TomlFile("", "", Fault::InvalidConfig),
+                       config.file.parent_path(), true);
+
+  reader.read_path("cache_dir", config.cache_dir);
+  if (config.cache_dir.empty())
+    config.cache_dir = xdg_folder("XDG_CACHE_HOME", ".cache") / "cloche";
   reader.read("cache_max_mb", config.cache_max_mb, 0, INT32_MAX);
   reader.read("offline", config.offline);
-  reader.read("max_memory_mb", config.max_memory_mb, 64, 512 * 1024L);
-  reader.read("max_disk_mb", config.max_disk_mb, 1, 4096 * 1024L);
-  reader.read("max_cpus", config.max_cpus, 1, 128);
+  read_ceilings(reader, config.ceilings, kHighestCeilings);
+  reader.read_names("require", config.require, parse_layer);
   reader.read("qemu", config.qemu);
   reader.read("kvm", config.kvm);
   reader.read("vmm_user", config.vmm_user);
   reader.read("allow_unjailed", config.allow_unjailed);
-  reader.finish();
 
-  if (config.cache_dir.empty()) {
-    config.cache_dir = xdg_folder("XDG_CACHE_HOME", ".cache") / "cloche";
-  } else if (config.cache_dir.starts_with("~/")) {
-    config.cache_dir = home() / config.cache_dir.substr(2);
-  } else if (variable("CLOCHE_CACHE_DIR").empty()) {
-    config.cache_dir = config.file.parent_path() / config.cache_dir;
-  }
+  reader.read("api_key", config.api_key);
+  config.api_key = std::string(trim(config.api_key));
+  check_secret(config.api_key, "api_key (CLOCHE_API_KEY)");
+  reader.read("url", config.client.url);
+  reader.read_path("ca", config.client.ca);
+  reader.read_path("cert", config.client.cert);
+  reader.read_path("cert_key", config.client.cert_key);
+
+  read_service(reader, config);
+  reader.file().finish();
   return config;
 }
 

@@ -1,30 +1,97 @@
-// The operator's settings: CLOCHE_* variables, then cloche.toml. docs/cli.md lists them.
+// The operator's settings: CLOCHE_* variables, then cloche.toml. docs/cli.md and docs/service.md
+// list them.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
+#include "jail/isolation.h"
+#include "wire/messages.h"
 
 namespace cloche {
+
+// What no request can pass.
+struct Ceilings {
+  int64_t max_timeout = 3600;
+  int64_t max_memory_mb = 8 * 1024L;
+  int64_t max_disk_mb = 64 * 1024L;
+  int64_t max_cpus = 16;
+};
+inline constexpr Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128};
+
+// One caller's share of a server. Zero means no limit.
+struct Quota {
+  int64_t max_running = 0;
+  int64_t max_waiting = 0;
+  int64_t runs_per_minute = 0;
+};
+
+// A [keys.NAME] table: who may call the server, known by any of three proofs.
+struct Key {
+  std::string name;
+  std::string sha256;       // Of the secret.
+  std::string certificate;  // The common name.
+  std::optional<int64_t> uid;
+  Quota quota;
+  Ceilings ceilings;
+};
 
 struct Config {
   std::string cache_dir;
   int64_t cache_max_mb = 10 * 1024L;
   bool offline = false;
 
-  int64_t max_memory_mb = 8 * 1024L;
-  int64_t max_disk_mb = 64 * 1024L;
-  int64_t max_cpus = 16;
+  Ceilings ceilings;
+  std::vector<Layer> require;
 
   std::string qemu;
   bool kvm = true;
   std::string vmm_user = "nobody";
   bool allow_unjailed = false;
 
+  std::string api_key;  // A server accepts it, and a client sends it.
+
+  struct Client {
+    std::string url, ca, cert, cert_key;
+  } client;
+
+  struct Service {
+    bool is_private = false;  // The SDK's own.
+    std::string listen = "127.0.0.1:8092";
+    std::string tls_cert, tls_key, tls_client_ca;
+    std::string api_key_file;
+    std::string usual_key_file;  // In its place, if nobody could get in otherwise.
+    std::vector<Key> keys;
+    Quota quota;  // For callers whose key does not set its own.
+    bool no_auth = false;
+    std::vector<std::string> allowed_hosts;
+    std::vector<std::string> images;
+
+    int64_t pool = 2;
+    std::vector<wire::Language> pool_languages = {wire::Language::Python};
+    int64_t capacity = 0;  // Zero leaves these two to the host's size.
+    int64_t capacity_memory_mb = 0;
+    int64_t max_queue = 1000;
+    int64_t max_queue_seconds = 600;
+    int64_t max_connections = 4096;
+    int64_t max_request_mb = 64;
+    int64_t max_response_mb = 64;
+    int64_t client_timeout = 10;
+    int64_t drain_seconds = 60;
+
+    std::string audit_log = "-";
+    std::vector<std::string> audit_content;
+  } service;
+
   fs::path file;  // Where the settings were looked for.
 };
 
 Config load_config();
+
+// Throws InvalidConfig unless `secret` can travel in a header.
+void check_secret(std::string_view secret, std::string_view label);
 
 }  // namespace cloche

@@ -2,6 +2,8 @@
 
 #include "backend/qemu/qemu.h"
 #include "base/codec.h"
+#include "base/process.h"
+#include "engine/advice.h"
 #include "engine/policy.h"
 #include "engine/transfer.h"
 
@@ -29,29 +31,46 @@ Engine::Engine(Config config, const Assets& assets, Progress progress)
 Task<> Engine::open() {
   jail_ = std::make_unique<jail::Jail>(helper_.get(), config_.vmm_user);
   const backend::qemu::Options options{.program = config_.qemu, .allow_kvm = config_.kvm};
-  backend_ = co_await backend::qemu::open(*jail_, store_, assets_, options);
+  try {
+    backend_ = co_await backend::qemu::open(*jail_, store_, assets_, options);
+  } catch (const Error& error) {
+    // A new host lacks several packages, and one command should bring them all.
+    std::string message = error.what();
+    if (error.fault() != Fault::MissingDependency || !message.ends_with('`')) throw;
+    auto packages = image::Builder::missing_packages();
+    if (!find_program("bwrap")) packages.emplace_back("bubblewrap");
+    if (!find_program("mkfs.ext4")) packages.emplace_back("e2fsprogs");
+    for (const auto& package : packages) message.insert(message.size() - 1, ' ' + package);
+    fail(Fault::MissingDependency, message);
+  }
 }
 
 Task<Result> Engine::run(const Request& request, Streams& streams, Latch& stop,
-                         Clock::time_point arrival) {
+                         Clock::time_point arrival, Handover& handover) {
   Result result{
       .id = request.id, .out = Capture(request.max_stdout()), .err = Capture(request.max_stderr())};
   result.timing.queue = Clock::now() - arrival;
   bool finished = false;
-  if (!stop.is_set()) finished = co_await race(attempt(request, streams, result), stop.wait());
-  if (!finished) {
-    result.status = Status::Cancelled;
-    result.exit_code = 130;
-    result.reason = "cancelled";
+  if (!stop.is_set()) {
+    finished = co_await race(attempt(request, streams, handover, result), stop.wait());
   }
+  if (!finished) result.cancel();
+  std::ranges::move(advice_on(request.code, request.language), std::back_inserter(result.warnings));
   result.isolation = backend_->isolation();
   result.timing.total = Clock::now() - arrival;
   co_return result;
 }
 
-Task<> Engine::attempt(const Request& request, Streams& streams, Result& result) {
+Task<> Engine::attempt(const Request& request, Streams& streams, Handover& handover,
+                       Result& result) {
   auto uploads = gather_uploads(request);
-  const auto sandbox = co_await start_sandbox(request, result);
+  auto& sandbox = handover.sandbox;
+  if (handover.take_ready) {
+    const Stopwatch taking(result.timing.boot);
+    sandbox = co_await handover.take_ready();
+    if (sandbox) result.start = Start::Pool;
+  }
+  if (!sandbox) sandbox = co_await start_sandbox(request, result);
   co_await sandbox->run(request, std::move(uploads), streams, result);
   // The scratch disk is sparse, and the guest sees a full host only as errors in its own writes.
   if (store_.free_bytes() < kLeastFreeSpace) {
@@ -60,9 +79,17 @@ Task<> Engine::attempt(const Request& request, Streams& streams, Result& result)
   }
 }
 
-Task<> Engine::prefetch(const Request& request) {
+Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request) {
   Result unused;
-  co_await start_sandbox(request, unused);  // A restore proves that the snapshot works.
+  co_return co_await start_sandbox(request, unused);
+}
+
+std::string Engine::configuration_of(const Request& request) const {
+  // A recipe may have been edited since a sandbox was made from it.
+  return cat(label_of(request),
+             request.image == "default"
+                 ? ""
+                 : builder_.key_of(image::load_recipe(request.image, assets_)).inputs);
 }
 
 // The first try assumes that namespaces work. If they do not, the request is judged again on what
@@ -120,7 +147,9 @@ Task<image::Files> Engine::build_image(const image::Recipe& recipe, const Reques
 }
 
 void Engine::check_isolation(const Request& request) const {
-  enforce(backend_->isolation(), request.require, config_.allow_unjailed);
+  auto required = request.require;
+  std::ranges::copy(config_.require, std::back_inserter(required));
+  enforce(backend_->isolation(), required, config_.allow_unjailed);
 }
 
 // Many hosts lack KVM or cgroups for good, so those are news only when they change. A jail without

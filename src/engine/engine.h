@@ -7,6 +7,14 @@
 
 namespace cloche {
 
+// Lets a caller keep the start and the end of a sandbox off a run's path.
+struct Handover {
+  // If set, it is asked first. It gives a sandbox that is ready for the request, or null.
+  std::function<Task<std::unique_ptr<Sandbox>>()> take_ready;
+  // The one that was used, which is the caller's to end.
+  std::unique_ptr<Sandbox> sandbox;
+};
+
 class Engine {
  public:
   // `assets` must outlive the engine.
@@ -17,11 +25,15 @@ class Engine {
 
   // The request must have been validated. Setting `stop` ends the run as cancelled. `arrival` is
   // when it began to wait for its turn.
-  Task<Result> run(const Request& request, Streams& streams, Latch& stop,
-                   Clock::time_point arrival);
+  Task<Result> run(const Request& request, Streams& streams, Latch& stop, Clock::time_point arrival,
+                   Handover& handover);
 
-  // Makes the image and the snapshot that the request would need.
-  Task<> prefetch(const Request& request);
+  // Starts a sandbox that suits the request, and so makes any image and snapshot that it needs.
+  Task<std::unique_ptr<Sandbox>> start(const Request& request);
+  // Two requests with the same configuration can use the same sandbox.
+  [[nodiscard]] std::string configuration_of(const Request& request) const;
+  // Throws if this host lacks a layer that the request or the operator requires.
+  void check_isolation(const Request& request) const;
 
   // True once a sandbox has started.
   [[nodiscard]] bool has_started() const { return started_; }
@@ -33,12 +45,11 @@ class Engine {
   [[nodiscard]] std::optional<image::Entry> cached_image(const std::string& name) const;
 
  private:
-  Task<> attempt(const Request& request, Streams& streams, Result& result);
+  Task<> attempt(const Request& request, Streams& streams, Handover& handover, Result& result);
   Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, Result& result);
   Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, Result& result);
   Task<image::Entry> admit(const Request& request);
   Task<image::Files> build_image(const image::Recipe& recipe, const Request& request);
-  void check_isolation(const Request& request) const;
   void announce_gaps();
 
   Task<std::unique_ptr<Sandbox>> boot(const image::Entry& image, const Request& request,

@@ -71,6 +71,10 @@ class Execution {
                                              drain(Stdio::Err, result_.err)));
     const bool in_time = co_await race(std::move(outcome), either(keep_time(), feed()));
     if (!input_finished_) link_.finish(stream_of(job_, Stdio::In));
+    if (result_.status == Status::Timeout && in_seconds(delivery_time_) > request_.timeout / 4) {
+      result_.warnings.emplace_back(
+          "the output was read slowly, which may have held the code up; read it faster");
+    }
     co_return in_time;
   }
 
@@ -92,9 +96,11 @@ class Execution {
     while (true) {
       const std::string bytes = co_await link_.read(stream_of(job_, stdio));
       if (bytes.empty()) co_return;
-      if (exited_.is_set() && (late_bytes_ += bytes.size()) > 2 * wire::kLateOutputBytes)
+      if (exited_.is_set()) late_bytes_ += bytes.size();
+      if (late_bytes_ > 2 * wire::kLateOutputBytes)
         wire::violation("endless output after its code had ended");
       capture.append(bytes);
+      const Stopwatch delivering(delivery_time_);
       ++deliveries_;
       co_await streams_.write_output(stdio, bytes);
       --deliveries_;
@@ -150,6 +156,7 @@ class Execution {
   Latch exited_;
   uint64_t late_bytes_ = 0;
   bool input_finished_ = false;
+  Duration delivery_time_{};
   int deliveries_ = 0;  // Writes to the front end that are under way.
 };
 

@@ -1,17 +1,14 @@
 #include "engine/json.h"
 
-#include <openssl/evp.h>
-
 #include <boost/json/serialize.hpp>
 #include <cmath>
+
+#include "base/base64.h"
 
 namespace cloche {
 namespace {
 
 namespace json = boost::json;
-
-constexpr auto kStatusNames = std::to_array<std::string_view>(
-    {"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "cancelled"});
 
 double tenths(double value) { return std::round(value * 10) / 10; }
 double milliseconds(Duration duration) {
@@ -23,20 +20,12 @@ json::value or_null(const std::string& text) {
   return text.empty() ? json::value() : json::value(to_utf8(text));
 }
 
-std::string base64(std::string_view bytes) {
-  std::string text(((bytes.size() + 2) / 3 * 4) + 1, '\0');
-  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                              reinterpret_cast<const unsigned char*>(bytes.data()),
-                              static_cast<int>(bytes.size())));
-  return text;
-}
-
 void add_output(json::object& object, const Result& result) {
   json::object truncated;
   for (const auto& [name, capture] : {std::pair{"stdout", &result.out}, {"stderr", &result.err}}) {
     const std::string bytes = capture->bytes();
     object[name] = to_utf8(bytes);
-    if (!is_utf8(bytes)) object[cat(name, "_bytes")] = json::object{{"base64", base64(bytes)}};
+    if (!is_utf8(bytes)) object[cat(name, "_bytes")] = bytes_to_json(bytes);
     if (capture->is_cut()) truncated[name] = capture->total();
   }
   object["truncated"] = std::move(truncated);
@@ -49,15 +38,36 @@ json::value to_json(const wire::Exception& exception) {
                       {"traceback", to_utf8(exception.traceback)}};
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): our values are flat.
+void append_text(const json::value& value, std::string& text) {
+  std::string_view separator;
+  if (const double* number = value.if_double()) {
+    text += cat(*number);
+  } else if (const auto* array = value.if_array()) {
+    text += '[';
+    for (const auto& item : *array) append_text(item, text += std::exchange(separator, ","));
+    text += ']';
+  } else if (const auto* object = value.if_object()) {
+    text += '{';
+    for (const auto& item : *object) {
+      text += cat(std::exchange(separator, ","), json::serialize(item.key()), ':');
+      append_text(item.value(), text);
+    }
+    text += '}';
+  } else {
+    text += json::serialize(value);
+  }
+}
+
 }  // namespace
 
-json::object to_json(const Result& result) {
+json::object to_json(const Result& result, bool with_output) {
   json::object object{{"id", or_null(result.id)},
-                      {"status", kStatusNames.at(static_cast<size_t>(result.status))},
+                      {"status", name_of(result.status)},
                       {"exit_code", result.exit_code},
                       {"ok", result.ok()},
                       {"reason", or_null(result.reason)}};
-  add_output(object, result);
+  if (with_output) add_output(object, result);
   object["value"] = nullptr;
   object["exception"] = to_json(result.exception);
   auto& files = object["changed_files"].emplace_array();
@@ -65,9 +75,8 @@ json::object to_json(const Result& result) {
     files.emplace_back(json::object{{"path", to_utf8(path)}, {"size", size}});
   }
   object["warnings"] = json::array(result.warnings.begin(), result.warnings.end());
-  object["start"] = nullptr;
-  if (result.start != Start::None)
-    object["start"] = result.start == Start::Boot ? "boot" : "snapshot";
+  object["start"] =
+      result.start == Start::None ? json::value() : json::value(name_of(result.start));
   const Timing& timing = result.timing;
   object["duration_ms"] = milliseconds(timing.total);
   object["timing"] = json::object{{"queue_ms", milliseconds(timing.queue)},
@@ -92,26 +101,35 @@ json::object to_json(const Isolation& isolation) {
 }
 
 json::object to_json(const Error& error) {
+  json::object details{{"code", name_of(error.fault())}, {"message", to_utf8(error.what())}};
+  if (error.retry_after() > 0) details["retry_after"] = error.retry_after();
   json::object object;
-  object["error"] =
-      json::object{{"code", name_of(error.fault())}, {"message", to_utf8(error.what())}};
+  object["error"] = std::move(details);
   return object;
 }
 
-std::string to_text(const json::value& value) {  // NOLINT(misc-no-recursion): our values are flat.
-  if (const double* number = value.if_double()) return cat(*number);
-  std::vector<std::string> parts;
-  if (const auto* array = value.if_array()) {
-    for (const auto& item : *array) parts.push_back(to_text(item));
-    return cat('[', join(parts, ","), ']');
-  }
-  if (const auto* object = value.if_object()) {
-    for (const auto& item : *object) {
-      parts.push_back(cat(json::serialize(item.key()), ':', to_text(item.value())));
-    }
-    return cat('{', join(parts, ","), '}');
-  }
-  return json::serialize(value);
+json::value bytes_to_json(std::string_view bytes) {
+  // An escape takes six bytes, so a run of zeros is no text.
+  const auto is_escaped = [](uint8_t c) { return c < ' ' && c != '\n' && c != '\r' && c != '\t'; };
+  const size_t escapes = std::ranges::count_if(bytes, is_escaped);
+  if (escapes <= 16 + (bytes.size() / 8) && is_utf8(bytes)) return json::string(bytes);
+  json::object object;
+  object["base64"] = to_base64(bytes);
+  return object;
+}
+
+std::optional<std::string> bytes_from_json(const json::value& value) {
+  if (const auto* text = value.if_string()) return std::string(*text);
+  const auto* object = value.if_object();
+  const auto* coded =
+      object != nullptr && object->size() == 1 ? object->if_contains("base64") : nullptr;
+  return coded != nullptr && coded->is_string() ? from_base64(coded->get_string()) : std::nullopt;
+}
+
+std::string to_text(const json::value& value) {
+  std::string text;
+  append_text(value, text);
+  return text;
 }
 
 }  // namespace cloche

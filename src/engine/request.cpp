@@ -41,16 +41,12 @@ constexpr auto kNamedLimits = std::to_array<NamedLimit>({
     {"max_stderr", &Request::Limits::max_stderr, 0, 256 * kMiB},
 });
 
+constexpr size_t kLongestId = 4 * kKiB;
 constexpr size_t kMostVariables = 100;
 constexpr size_t kMostTransfers = 100;
 // Both keep exec well inside the kernel's limits.
 constexpr size_t kLongestString = (128 * kKiB) - 1;
 constexpr size_t kMostStringBytes = kMiB;
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  fail(Fault::InvalidRequest, parts...);
-}
 
 bool is_whole(double value) { return std::abs(value) < 1e15 && value == std::floor(value); }
 
@@ -114,22 +110,34 @@ void check_strings(const Request& request) {
   for (const auto& arg : request.args) check_one(cat("the argument ", quote(arg)), arg);
 }
 
+bool is_path(std::string_view text) {
+  return !text.empty() && text.size() < 4000 && text.find('\0') == std::string_view::npos;
+}
+
+void check_writable(const std::string& path, bool may_be_folder) {
+  const std::string full = is_path(path) ? wire::in_guest(path) : "";
+  for (const std::string_view folder : {wire::kHome, {"/tmp"}, {"/var/tmp"}, {"/dev/shm"}}) {
+    if (full.starts_with(cat(folder, '/')) || (full == folder && may_be_folder)) return;
+  }
+  refuse("cannot upload to ", quote(path), "; give a path in the guest's home or /tmp");
+}
+
 void check_transfers(const Request& request) {
   if (request.download.size() > kMostTransfers) {
     refuse("download has ", request.download.size(), " paths, and the limit is ", kMostTransfers,
            "; name a folder, or use a wildcard");
   }
-  const auto check_writable = [](const std::string& path, std::string_view verb) {
-    const std::string full = wire::in_guest(path) + '/';
-    for (const std::string_view folder : {wire::kHome, {"/tmp"}, {"/var/tmp"}, {"/dev/shm"}}) {
-      if (full.starts_with(cat(folder, '/')) && full.size() < 4 * kKiB) return;
+  for (const auto& upload : request.files) check_writable(upload.guest, true);
+  for (const auto& [entry, content] : request.inline_files) {
+    check_writable(entry.name, entry.kind == wire::EntryKind::Directory);
+    if (entry.kind == wire::EntryKind::Link && !is_path(entry.link_target)) {
+      refuse("the link ", quote(entry.name), " has no valid target; give it a path");
     }
-    refuse("cannot ", verb, ' ', quote(path), "; give a path in the guest's home or /tmp");
-  };
-  for (const auto& upload : request.files) check_writable(upload.guest, "upload to");
+  }
   for (const auto& pattern : request.download) {
-    if (pattern.empty() || pattern.size() >= 4 * kKiB || wire::in_guest(pattern) == "/") {
-      refuse("cannot download ", quote(pattern), "; name a file or a folder in the guest");
+    const std::string full = is_path(pattern) ? wire::in_guest(pattern) + '/' : "//";
+    if (full == "//" || full.starts_with("/proc/") || full.starts_with("/sys/")) {
+      refuse("cannot download ", quote(pattern), "; name an ordinary file or folder in the guest");
     }
   }
 }
@@ -142,10 +150,11 @@ size_t Request::max_stderr() const {
   return static_cast<size_t>(limits.max_stderr.value_or(100 * kKiB));
 }
 
-Request default_request(const Config& config) {
+Request default_request(const Ceilings& ceilings) {
   Request request;
-  request.memory_mb = std::min(request.memory_mb, config.max_memory_mb);
-  request.disk_mb = std::min(request.disk_mb, config.max_disk_mb);
+  request.timeout = std::min(request.timeout, static_cast<double>(ceilings.max_timeout));
+  request.memory_mb = std::min(request.memory_mb, ceilings.max_memory_mb);
+  request.disk_mb = std::min(request.disk_mb, ceilings.max_disk_mb);
   return request;
 }
 
@@ -189,11 +198,20 @@ void set_limit(Request& request, std::string_view name, double value) {
   refuse("unknown limit ", quote(name), "; the limits are ", join(names, ", "));
 }
 
-void validate(const Request& request, const Config& config) {
-  check_range("timeout", request.timeout, 0.001, 3600.0);
-  check_range<int64_t>("memory_mb", request.memory_mb, 64, config.max_memory_mb, "max_memory_mb");
-  check_range("cpus", request.cpus, 0.01, static_cast<double>(config.max_cpus), "max_cpus");
-  check_range<int64_t>("disk_mb", request.disk_mb, 1, config.max_disk_mb, "max_disk_mb");
+std::vector<std::pair<std::string_view, double>> limits_in(const Request& request) {
+  std::vector<std::pair<std::string_view, double>> given;
+  for (const NamedLimit& limit : kNamedLimits) {
+    if (const auto value = request.limits.*limit.member) given.emplace_back(limit.name, *value);
+  }
+  return given;
+}
+
+void validate(const Request& request, const Ceilings& ceilings) {
+  check_range("timeout", request.timeout, 0.001, static_cast<double>(ceilings.max_timeout),
+              ceilings.max_timeout < kHighestCeilings.max_timeout ? "max_timeout" : "");
+  check_range<int64_t>("memory_mb", request.memory_mb, 64, ceilings.max_memory_mb, "max_memory_mb");
+  check_range("cpus", request.cpus, 0.01, static_cast<double>(ceilings.max_cpus), "max_cpus");
+  check_range<int64_t>("disk_mb", request.disk_mb, 1, ceilings.max_disk_mb, "max_disk_mb");
   check_range<int64_t>("max_processes", request.max_processes, 1, 32'000);
   for (const auto& [name, member, least, most, whole] : kNamedLimits) {
     const auto value = request.limits.*member;
@@ -203,6 +221,9 @@ void validate(const Request& request, const Config& config) {
   }
   if (request.backend != "auto" && request.backend != "qemu") {
     refuse("unknown backend ", quote(request.backend), "; choose auto or qemu");
+  }
+  if (request.id.size() > kLongestId) {
+    refuse("id is ", request.id.size(), " bytes, and the limit is ", kLongestId, "; shorten it");
   }
   check_code(request);
   check_strings(request);

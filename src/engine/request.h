@@ -4,8 +4,10 @@
 #include <map>
 #include <optional>
 
+#include "base/error.h"
 #include "engine/config.h"
 #include "jail/isolation.h"
+#include "wire/archive.h"
 #include "wire/messages.h"
 
 namespace cloche {
@@ -19,6 +21,12 @@ struct Upload {
   std::string guest;  // The name that it gets there.
 };
 
+// An upload that came with the request. `entry.name` is its path in the guest, as it was given.
+struct InlineFile {
+  wire::Entry entry;
+  std::string content;
+};
+
 // Numbers are wide and signed, so that `validate` can repeat whatever was asked for.
 struct Request {
   std::string id;
@@ -27,6 +35,7 @@ struct Request {
   std::vector<std::string> args;
   std::map<std::string, std::string> env_vars;
   std::vector<Upload> files;
+  std::vector<InlineFile> inline_files;
   std::vector<std::string> download;
 
   double timeout = 30;
@@ -46,17 +55,25 @@ struct Request {
 
   [[nodiscard]] size_t max_stdout() const;
   [[nodiscard]] size_t max_stderr() const;
+  [[nodiscard]] bool has_uploads() const { return !files.empty() || !inline_files.empty(); }
 };
 
 // The usual defaults, lowered to any ceiling that the operator has set below them.
-Request default_request(const Config& config);
+Request default_request(const Ceilings& ceilings);
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  fail(Fault::InvalidRequest, parts...);
+}
 
 // These throw InvalidRequest, with the field, the value and the limit in the message.
 Language parse_language(std::string_view name);
 Layer parse_layer(std::string_view name);
 void set_limit(Request& request, std::string_view name, double value);
-void validate(const Request& request, const Config& config);
+void validate(const Request& request, const Ceilings& ceilings);
 
+// The entries of `limits` that are set.
+std::vector<std::pair<std::string_view, double>> limits_in(const Request& request);
 std::optional<Language> find_language(std::string_view name);
 std::string_view name_of(Language language);
 bool is_variable_name(std::string_view name);

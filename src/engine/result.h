@@ -8,7 +8,18 @@
 namespace cloche {
 
 enum class Status : uint8_t { Exited, Signaled, Timeout, CpuLimit, OutOfMemory, Cancelled };
-enum class Start : uint8_t { None, Boot, Snapshot };
+enum class Start : uint8_t { None, Boot, Snapshot, Pool };
+
+constexpr std::string_view name_of(Status status) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "cancelled"});
+  return kNames.at(static_cast<size_t>(status));
+}
+
+constexpr std::string_view name_of(Start start) {
+  constexpr auto kNames = std::to_array<std::string_view>({"none", "boot", "snapshot", "pool"});
+  return kNames.at(static_cast<size_t>(start));
+}
 
 inline constexpr std::string_view kIncompleteChanges =
     "changed_files is incomplete: the home holds too many files";
@@ -35,6 +46,11 @@ struct Result {
   Isolation isolation;
 
   [[nodiscard]] bool ok() const { return status == Status::Exited && exit_code == 0; }
+  void cancel() {
+    status = Status::Cancelled;
+    exit_code = 130;
+    reason = "cancelled";
+  }
 };
 
 }  // namespace cloche

@@ -1,6 +1,8 @@
 #include "engine/sandbox.h"
 
+#include "base/scope_exit.h"
 #include "engine/execution.h"
+#include "engine/rehearsal.h"
 #include "engine/sizing.h"
 #include "engine/transfer.h"
 
@@ -19,11 +21,29 @@ Task<> answered_in(Duration limit, Task<> task) {
 
 }  // namespace
 
-Task<> Sandbox::greet() { return start_up(link_.greet()); }
+Task<> Sandbox::greet() {
+  greeted_ = Clock::now();
+  date_given_ = std::chrono::system_clock::now();
+  co_await start_up(link_.greet());
+  if (cpu_before_ > 0s) cpu_before_ = machine_->usage().cpu;
+}
+
+bool Sandbox::is_fresh(Duration age) const {
+  const Duration elapsed = Clock::now() - greeted_;
+  return elapsed < age && abs(std::chrono::system_clock::now() - date_given_ - elapsed) < 100ms;
+}
 
 Task<> Sandbox::prepare(wire::Limits limits, wire::Prepare interpreter) {
   co_await start_up(command(limits));
   co_await start_up(command(interpreter));
+}
+
+Task<> Sandbox::rehearse(Language language) {
+  co_await start_up(run_rehearsal(link_, language));
+  const wire::Prepare interpreter{.language = language};
+  co_await start_up(command(interpreter));
+  cpu_before_ = machine_->usage().cpu;
+  co_await greet();
 }
 
 Task<image::Files> Sandbox::save() {
@@ -35,11 +55,10 @@ Task<image::Files> Sandbox::save() {
 
 Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, Streams& streams,
                     Result& result) {
-  const auto measure = [&result](const backend::Machine* machine) {
-    result.host = machine->usage();
-  };
-  const std::unique_ptr<const backend::Machine, decltype(measure)> at_the_end(machine_.get(),
-                                                                              measure);
+  const ScopeExit measure([&] {
+    result.host = machine_->usage();
+    result.host.cpu -= std::min(result.host.cpu, cpu_before_);
+  });
   co_await converse(serve(request, std::move(uploads), streams, result), Fault::GuestFailure);
 }
 
@@ -55,7 +74,7 @@ Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, Strea
     const wire::Limits limits = limits_of(request);
     if (limits != SizeClass::of(request).limits())
       co_await answered_in(kAnswerTime, command(limits));
-    if (!request.files.empty()) co_await upload(link_, request, std::move(uploads));
+    if (request.has_uploads()) co_await upload(link_, request, std::move(uploads));
   }
   const bool in_time = co_await execute(link_, request, streams, result);
   if (!in_time) {
@@ -63,7 +82,7 @@ Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, Strea
         "the sandbox did not stop at the deadline, so it was killed; its last output, its usage "
         "and its files are lost");
   } else if (!request.download.empty()) {
-    co_await download(link_, request, streams.downloads(), result.warnings);
+    co_await download(link_, request, streams, result.warnings);
   }
 }
 

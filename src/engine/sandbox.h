@@ -18,16 +18,28 @@ class Sandbox {
   // Keeps a cache entry from eviction while the sandbox lives.
   void hold(image::Entry entry) { held_.push_back(std::move(entry)); }
 
-  // These three run nothing of the user's, and throw BootFailed.
+  // These run nothing of the user's, and throw BootFailed.
 
   // Waits for the agent, and gives the guest the time and fresh entropy.
   Task<> greet();
   Task<> prepare(wire::Limits limits, wire::Prepare interpreter);
+  // Takes a program of our own through every step of a run, and prepares a new interpreter.
+  Task<> rehearse(Language language);
   // Ends the sandbox, and returns a snapshot of it.
   Task<image::Files> save();
 
   // Fills in `result` as it goes, so that a run that is cancelled still has one.
   Task<> run(const Request& request, wire::ArchiveWriter uploads, Streams& streams, Result& result);
+
+  // Between two conversations: true if the machine has died, or has spoken out of turn.
+  [[nodiscard]] bool is_broken() const {
+    return is_ready(machine_->channel(), POLLIN) || machine_->is_stricken();
+  }
+  // True if its last greeting is younger than `age`, and the host's clock has not jumped since.
+  [[nodiscard]] bool is_fresh(Duration age) const;
+  void set_frozen(bool frozen) { machine_->set_frozen(frozen); }
+  // Does the destructor's work without blocking.
+  Task<> end() { return machine_->end(); }
 
  private:
   Task<> command(wire::Order order);
@@ -39,6 +51,9 @@ class Sandbox {
   std::vector<image::Entry> held_;
   std::unique_ptr<backend::Machine> machine_;
   wire::Link link_;
+  Clock::time_point greeted_;
+  std::chrono::system_clock::time_point date_given_;
+  Duration cpu_before_{};  // What the rehearsal used is not the run's to answer for.
 };
 
 }  // namespace cloche

@@ -57,11 +57,6 @@ Task<> send_archive(wire::Link& link, wire::ArchiveWriter& archive) {
 // Stands between the guest's archive and the front end.
 class Customs : public wire::ArchiveVisitor {
  public:
-  // Thrown for more than the disk could hold, as with a huge sparse file.
-  struct TooMuch : std::runtime_error {
-    using std::runtime_error::runtime_error;
-  };
-
   Customs(const Request& request, wire::ArchiveVisitor& sink, std::vector<std::string>& warnings)
       : sink_(sink), warnings_(warnings) {
     for (const auto& text : request.download) {
@@ -118,20 +113,22 @@ class Customs : public wire::ArchiveVisitor {
   bool passing_ = false;
 };
 
-Task<> receive_archive(wire::Link& link, const Request& request, wire::ArchiveVisitor& sink,
+Task<> receive_archive(wire::Link& link, const Request& request, Streams& streams,
                        std::vector<std::string>& warnings) {
   const auto job = link.open_job();
   link.send(wire::Pack{job, request.download});
   link.finish(stream_of(job, Stdio::In));
-  Customs customs(request, sink, warnings);
+  Customs customs(request, streams.downloads(), warnings);
   wire::ArchiveReader reader(customs);
   try {
     while (true) {
-      const std::string bytes = co_await without_stalling(link.read(stream_of(job, Stdio::Out)));
-      if (bytes.empty()) break;
-      reader.feed(bytes);
+      const auto bytes = co_await within(kLongestStall, link.read(stream_of(job, Stdio::Out)));
+      if (!bytes) throw TooMuch("downloads stopped: finding them took too long; name fewer");
+      if (bytes->empty()) break;
+      reader.feed(*bytes);
+      co_await streams.flush_downloads();
     }
-  } catch (const Customs::TooMuch& excess) {
+  } catch (const TooMuch& excess) {
     warnings.emplace_back(excess.what());
     co_return;
   }
@@ -176,6 +173,15 @@ wire::ArchiveWriter gather_uploads(const Request& request) {
           cat("the uploads are larger than disk_mb, which is ", request.disk_mb, "; raise that"));
     }
   }
+  for (const InlineFile& file : request.inline_files) {
+    wire::Entry entry = file.entry;
+    entry.name = wire::in_guest(entry.name).substr(1);
+    archive.add_entry(std::move(entry), file.content);
+  }
+  if (archive.is_over_capacity()) {
+    fail(Fault::InvalidRequest, "files is larger than disk_mb, which is ", request.disk_mb,
+         "; raise that");
+  }
   return archive;
 }
 
@@ -183,9 +189,9 @@ Task<> upload(wire::Link& link, const Request& request, wire::ArchiveWriter arch
   co_await in_time(request, send_archive(link, archive));
 }
 
-Task<> download(wire::Link& link, const Request& request, wire::ArchiveVisitor& sink,
+Task<> download(wire::Link& link, const Request& request, Streams& streams,
                 std::vector<std::string>& warnings) {
-  return in_time(request, receive_archive(link, request, sink, warnings));
+  return in_time(request, receive_archive(link, request, streams, warnings));
 }
 
 }  // namespace cloche

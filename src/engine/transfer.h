@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/request.h"
-#include "wire/archive.h"
+#include "engine/streams.h"
 #include "wire/link.h"
 
 namespace cloche {
@@ -12,9 +12,9 @@ wire::ArchiveWriter gather_uploads(const Request& request);
 
 Task<> upload(wire::Link& link, const Request& request, wire::ArchiveWriter archive);
 
-// Passes `sink` only what the request asked for, within bounds. What the code made impossible, such
+// Passes on only what the request asked for, within bounds. What the code made impossible, such
 // as a file that it never wrote, goes to `warnings`.
-Task<> download(wire::Link& link, const Request& request, wire::ArchiveVisitor& sink,
+Task<> download(wire::Link& link, const Request& request, Streams& streams,
                 std::vector<std::string>& warnings);
 
 }  // namespace cloche

@@ -17,18 +17,7 @@ constexpr size_t kLongestLog = kMiB;
 constexpr auto kHeartbeat = 20s;
 
 void require_tools() {
-  std::vector<std::pair<std::string, std::string>> tools = {{"mmdebstrap", "mmdebstrap"},
-                                                            {"mkfs.erofs", "erofs-utils"},
-                                                            {"depmod", "kmod"},
-                                                            {"cpio", "cpio"},
-                                                            {"zstd", "zstd"},
-                                                            {"xz", "xz-utils"}};
-  if (geteuid() != 0) tools.emplace_back("newuidmap", "uidmap");
-  Argv absent;
-  for (const auto& [program, package] : tools) {
-    if (!find_program(program)) absent.push_back(package);
-  }
-  if (!absent.empty()) {
+  if (const Argv absent = Builder::missing_packages(); !absent.empty()) {
     fail(Fault::MissingDependency, "building an image needs more tools; run `sudo apt-get install ",
          join(absent, " "), '`');
   }
@@ -77,6 +66,21 @@ std::string_view cause_in(std::string_view log) {
 }
 
 }  // namespace
+
+std::vector<std::string> Builder::missing_packages() {
+  std::vector<std::pair<std::string, std::string>> tools = {{"mmdebstrap", "mmdebstrap"},
+                                                            {"mkfs.erofs", "erofs-utils"},
+                                                            {"depmod", "kmod"},
+                                                            {"cpio", "cpio"},
+                                                            {"zstd", "zstd"},
+                                                            {"xz", "xz-utils"}};
+  if (geteuid() != 0) tools.emplace_back("newuidmap", "uidmap");
+  Argv absent;
+  for (const auto& [program, package] : tools) {
+    if (!find_program(program)) absent.push_back(package);
+  }
+  return absent;
+}
 
 Task<> Builder::check_host() { co_await namespace_prefix(); }
 

@@ -17,6 +17,8 @@ class Builder {
 
   // Throws, with the remedy, if this user cannot build images on this host.
   static Task<> check_host();
+  // The Debian packages that a build needs, and this host lacks.
+  static std::vector<std::string> missing_packages();
 
  private:
   Task<std::string> follow(int output);

@@ -22,9 +22,8 @@ bool has_word(std::string_view words, char separator, std::string_view word) {
 
 bool is_writable(const fs::path& path) { return access(path.c_str(), W_OK) == 0; }
 
-// The folder of our own cgroup in the hierarchy that has `controller`; "" selects v2.
-fs::path own_cgroup(std::string_view memberships, std::string_view mounts,
-                    std::string_view controller) {
+fs::path find_cgroup(std::string_view memberships, std::string_view mounts,
+                     std::string_view controller) {
   fs::path own;
   for (const auto line : split(memberships, '\n')) {
     const auto columns = split(line, ':');
@@ -93,6 +92,11 @@ void sweep(const fs::path& parent) {
 
 }  // namespace
 
+fs::path own_cgroup(std::string_view controller) {
+  return find_cgroup(read_file_if_any("/proc/self/cgroup"),
+                     read_file_if_any("/proc/self/mountinfo"), controller);
+}
+
 Cgroups::Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids)
     : unified_(unified), memory_(std::move(memory)), cpu_(std::move(cpu)), pids_(std::move(pids)) {
   for (const auto& parent : {memory_, cpu_, pids_}) sweep(parent);
@@ -101,7 +105,7 @@ Cgroups::Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids)
 std::optional<Cgroups> Cgroups::find() {
   const std::string memberships = read_file_if_any("/proc/self/cgroup");
   const std::string mounts = read_file_if_any("/proc/self/mountinfo");
-  const auto own = [&](std::string_view name) { return own_cgroup(memberships, mounts, name); };
+  const auto own = [&](std::string_view name) { return find_cgroup(memberships, mounts, name); };
   if (const auto unified = own(""); !unified.empty() && can_subdivide(unified)) {
     return Cgroups(true, unified, unified, unified);
   }

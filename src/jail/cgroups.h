@@ -14,6 +14,9 @@ struct Budget {
   uint32_t tasks = 16;
 };
 
+// The folder of our own cgroup in the hierarchy that has `controller`; "" selects v2.
+fs::path own_cgroup(std::string_view controller);
+
 class Cgroups {
  public:
   // Nothing unless the memory, cpu and pids controllers are all granted.

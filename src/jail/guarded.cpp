@@ -18,7 +18,7 @@ Guarded::Guarded(int helper, Plan plan, const Descriptors& fds, std::vector<std:
 }
 
 int Guarded::stop() {
-  lifeline_.close();
+  release();
   return guard_->wait();
 }
 

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstring>
 
 #include "base/error.h"
@@ -72,6 +73,22 @@ HostUsage Inmate::usage() const {
   }
   usage.memory_peak_kb = numeric_field(read_file_if_any(cat("/proc/", pid_, "/status")), "VmHWM:");
   return usage;
+}
+
+Task<> Inmate::end() {
+  process_->release();
+  return until_ended();
+}
+
+// If it fails, the program has gone.
+void Inmate::set_frozen(bool frozen) const {
+  syscall(SYS_pidfd_send_signal, pidfd_.get(), frozen ? SIGSTOP : SIGCONT, nullptr, 0);
+}
+
+bool Inmate::is_stricken() const {
+  const std::string status = read_file_if_any(cat("/proc/", pid_, "/status"));
+  return field(status, "State:").substr(0, 1).find_first_of("TZX") != std::string_view::npos ||
+         field(status, "ShdPnd:").find_first_not_of('0') != std::string_view::npos;
 }
 
 Jail::Jail(int helper, const std::string& user)
@@ -158,6 +175,7 @@ Task<Inmate> Jail::start(Cell cell) const {
   const bool spoke = co_await within(60s, until_ready(ready.ours.get(), POLLIN));
   if (spoke) {
     inmate.pid_ = writer_of_byte(ready.ours.get());
+    inmate.pidfd_ = Fd(static_cast<int>(syscall(SYS_pidfd_open, inmate.pid_, 0)));
   }
   if (inmate.pid_ != 0) co_return inmate;
   co_await within(1s, inmate.until_ended());

@@ -42,12 +42,18 @@ class Inmate {
   [[nodiscard]] std::string output() const { return read_all(output_.get(), kChunk); }
   [[nodiscard]] Task<> until_ended() const { return until_ready(process_->pidfd(), POLLIN); }
   int stop() { return process_->stop(); }
+  // As `stop`, without blocking.
+  Task<> end();
+  void set_frozen(bool frozen) const;
+  // True from the moment that it is sent SIGKILL or SIGSTOP. Its descriptors close much later.
+  [[nodiscard]] bool is_stricken() const;
 
  private:
   friend class Jail;
   Fd output_;
   std::unique_ptr<Guarded> process_;
   pid_t pid_ = 0;
+  Fd pidfd_;
 };
 
 class Jail {

@@ -47,28 +47,41 @@ bool ArchiveWriter::add(uint32_t item, const fs::path& path, const std::string& 
     return false;
   }
   content_size_ += entry.size;
-  pending_.emplace_back(std::move(entry), path);
+  pending_.push_back({.entry = std::move(entry), .path = path});
   return S_ISDIR(status.st_mode);
+}
+
+void ArchiveWriter::add_entry(Entry entry, std::string_view content) {
+  entry.size = content.size();
+  content_size_ += entry.size;
+  pending_.push_back({.entry = std::move(entry), .content = content});
+}
+
+std::string ArchiveWriter::read_content() {
+  if (current_.path.empty()) {
+    return std::string(current_.content.substr(current_.entry.size - left_, kChunk));
+  }
+  std::string bytes = read_all(file_.get(), std::min<uint64_t>(left_, kChunk));
+  if (bytes.empty()) {
+    fail(Fault::HostFailure, quote(current_.path.native()), " shrank while it was read; try again");
+  }
+  return bytes;
 }
 
 std::string ArchiveWriter::next() {
   std::string bytes;
   while (bytes.size() < kChunk && (left_ > 0 || !pending_.empty())) {
     if (left_ > 0) {
-      const std::string more = read_all(file_.get(), std::min<uint64_t>(left_, kChunk));
-      if (more.empty()) {
-        fail(Fault::HostFailure, quote(path_.native()), " shrank while it was read; try again");
-      }
+      const std::string more = read_content();
       left_ -= more.size();
       bytes += more;
       continue;
     }
-    const auto [entry, path] = std::move(pending_.front());
+    current_ = std::move(pending_.front());
     pending_.pop_front();
-    if (entry.size > 0) file_ = open_file(path, O_RDONLY);
-    path_ = path;
-    left_ = entry.size;
-    bytes += encode(encode(entry));
+    left_ = current_.entry.size;
+    if (left_ > 0 && !current_.path.empty()) file_ = open_file(current_.path, O_RDONLY);
+    bytes += encode(encode(current_.entry));
   }
   return bytes;
 }

@@ -40,6 +40,8 @@ class ArchiveWriter {
   // Adds a file, or a folder with all that it holds. `path` itself may be a link to one; links
   // inside a folder stay links, and pipes, sockets and devices are left out.
   void add_tree(uint32_t item, const fs::path& path, const std::string& name);
+  // Adds an entry whose content is in memory, and must stay there until it has been written.
+  void add_entry(Entry entry, std::string_view content);
   [[nodiscard]] bool is_over_capacity() const { return content_size_ > capacity_; }
 
   // "" at the end.
@@ -48,12 +50,19 @@ class ArchiveWriter {
  private:
   bool add(uint32_t item, const fs::path& path, const std::string& name, bool follow);
 
-  std::deque<std::pair<Entry, fs::path>> pending_;
+  struct Item {
+    Entry entry;
+    fs::path path;  // Empty if the content is in memory.
+    std::string_view content;
+  };
+  std::string read_content();
+
+  std::deque<Item> pending_;
   uint64_t capacity_;
   Filter admits_;
   uint64_t content_size_ = 0;
   Fd file_;
-  fs::path path_;
+  Item current_;
   uint64_t left_ = 0;
 };
 

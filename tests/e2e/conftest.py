@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "service")
 
-from harness import BUILD, Cloche, share_image  # noqa: E402
+from harness import BUILD, ROOT, Cloche, share_image  # noqa: E402
+from service import Server, make_certificates  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -64,3 +65,39 @@ def ordinary(fresh):
     prefix = ("setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups")
     env = {"HOME": fresh.cwd, "PATH": "/usr/bin:/bin"}
     return fresh.but(binary=fresh.cwd / "cloche", prefix=prefix, env=env)
+
+
+@pytest.fixture(scope="module")
+def server(warm):
+    """For tests that leave it as they found it."""
+    with Server(warm, max_request_mb=4, max_response_mb=4, client_timeout=2) as running:
+        running.wait_for_pool()
+        yield running
+
+
+@pytest.fixture(scope="session")
+def certificates(yard):
+    (yard / "certificates").mkdir()
+    make_certificates(yard / "certificates")
+    return yard / "certificates"
+
+
+@pytest.fixture
+def tls_server(cloche, certificates):
+    files = ("cert", "server.pem"), ("key", "server.key"), ("client-ca", "ca.pem")
+    flags = [f"--tls-{flag}={certificates / name}" for flag, name in files]
+    config = '[keys.team]\ncertificate = "alice"\nmax_memory_mb = 512'
+    with Server(cloche, *flags, config=config) as running:
+        yield running
+
+
+@pytest.fixture
+def environment(cloche, monkeypatch):
+    """This process's variables become those in which the SDK finds the test's cache and binary."""
+    for name in [name for name in os.environ if name.startswith("CLOCHE_")]:
+        monkeypatch.delenv(name)
+    more = {"CLOCHE_BINARY": str(cloche.binary), "PYTHONPATH": str(ROOT / "python")}
+    for name, value in (cloche.environment() | more).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(cloche.cwd)
+    return monkeypatch

@@ -8,7 +8,8 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
 # Only so that a hang fails instead of blocking. No test asserts how fast anything is.
 PATIENCE = 300
 
@@ -24,9 +25,13 @@ class Cloche:
     def but(self, **changes):
         return replace(self, **changes)
 
-    def start(self, *args, **options):
+    def environment(self):
         env = {k: v for k, v in os.environ.items() if not k.startswith("CLOCHE_")}
-        env |= {"CLOCHE_CACHE_DIR": self.cache, "XDG_CONFIG_HOME": self.cwd / "config"} | self.env
+        env |= {"XDG_CONFIG_HOME": self.cwd / "config", "XDG_STATE_HOME": self.cwd / "state"}
+        return {k: str(v) for k, v in (env | {"CLOCHE_CACHE_DIR": self.cache} | self.env).items()}
+
+    def start(self, *args, **options):
+        env = self.environment()
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [*self.prefix, self.binary, *args]
         return subprocess.Popen(command, env=env, cwd=self.cwd, **pipes | options)
@@ -83,11 +88,11 @@ def share_image(source, cache):
         shutil.copytree(image, cache / "v1/image" / image.name, copy_function=link)
 
 
-def eventually(condition):
+def eventually(condition, pause=0.005):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, "this never came true"
-        time.sleep(0.005)
+        time.sleep(pause)
     return value
 
 
@@ -99,7 +104,11 @@ def proc(pid, name):
 
 
 def descendants(pid):
-    children = [int(child) for child in proc(pid, f"task/{pid}/children").split()]
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    children = [int(n) for task in threads for n in proc(pid, f"task/{task}/children").split()]
     return children + [grandchild for child in children for grandchild in descendants(child)]
 
 
@@ -107,6 +116,10 @@ def descendant_named(process, prefix):
     return eventually(
         lambda: next((p for p in descendants(process.pid) if proc(p, "comm").startswith(prefix)), 0)
     )
+
+
+def vmms_of(pid):
+    return [child for child in descendants(pid) if proc(child, "comm").startswith("qemu")]
 
 
 def is_alive(pid):

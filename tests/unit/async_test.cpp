@@ -1,5 +1,6 @@
 #include "base/async.h"
 
+#include "base/task_group.h"
 #include "support.h"
 
 namespace cloche {
@@ -24,6 +25,22 @@ TEST(Async, AFailureCancelsItsSiblingAndIsTheErrorThatComesOut) {
               "the first cause");
     EXPECT_EQ(resource.use_count(), 1);
     EXPECT_EQ(*resource, 0);
+  }
+}
+
+TEST(Async, AGroupEndsAllOfItsTasksBeforeItEnds) {
+  for (const bool from_inside : {true, false}) {
+    const auto resource = std::make_shared<int>();
+    Latch never;
+    TaskGroup group;
+    group.start(sleep_for(0s));
+    for (int n = 0; n < 3; ++n) group.start(hold(resource, never));
+    if (from_inside) group.start(fail_soon());
+    EXPECT_EQ(
+        error_of([&] { run_to_end(both(group.run(), from_inside ? forever() : fail_soon())); }),
+        "the first cause");
+    EXPECT_EQ(resource.use_count(), 1);
+    EXPECT_EQ(group.size(), 0);
   }
 }
 

@@ -35,8 +35,7 @@ void CommandLine::add_machine() {
     // With the old PIC, a stray timer interrupt crashes many boots on QEMU 10.
     add({"-machine", "microvm,memory-backend=ram,pic=off,pit=off,rtc=on"});
     // Under emulation, five-level paging makes each page walk longer, and "fast" string
-    // instructions
-    // move one byte at a time.
+    // instructions move one byte at a time.
     add({"-cpu", kvm_ ? "host" : "max,la57=off,erms=off,fsrm=off"});
   } else {
     add({"-machine", cat("virt,memory-backend=ram,gic-version=", kvm_ ? "host" : "3")});

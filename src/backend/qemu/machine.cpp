@@ -60,6 +60,12 @@ Task<> QemuMachine::resume(int state) {
   co_await both(deliver(state, std::move(stream.ours)), monitor.until_event("RESUME"));
 }
 
+Task<> QemuMachine::end() {
+  co_await vmm_.end();
+  // The host takes its time to free a scratch disk that was filled.
+  co_await off_thread([this] { parts_.scratch.close(); });
+}
+
 Task<std::string> QemuMachine::autopsy() {
   const bool ended = co_await within(100ms, vmm_.until_ended());
   const int code = vmm_.stop();

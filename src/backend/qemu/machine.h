@@ -16,6 +16,9 @@ class QemuMachine final : public Machine {
 
   [[nodiscard]] int channel() const override { return parts_.channel.get(); }
   [[nodiscard]] jail::HostUsage usage() const override { return vmm_.usage(); }
+  [[nodiscard]] bool is_stricken() const override { return vmm_.is_stricken(); }
+  void set_frozen(bool frozen) override { vmm_.set_frozen(frozen); }
+  Task<> end() override;
   Task<std::string> autopsy() override;
   Task<image::Files> save() override;
 

@@ -1,0 +1,35 @@
+# Finds what the build needs, or names the command that brings all that is missing.
+
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.81 CONFIG QUIET COMPONENTS json)
+find_package(CLI11 CONFIG QUIET)
+find_package(OpenSSL 3 QUIET)
+find_path(TOMLPLUSPLUS_HEADERS toml++/toml.h)
+find_library(SECCOMP_ARCHIVE libseccomp.a)
+
+set(missing "")
+if(NOT Boost_FOUND)
+  cmake_host_system_information(RESULT release QUERY DISTRIB_VERSION_CODENAME)
+  if(release STREQUAL bookworm)
+    string(APPEND missing " libboost1.81-dev libboost-json1.81-dev")
+  else()
+    string(APPEND missing " libboost-dev libboost-json-dev")
+  endif()
+endif()
+set(found CLI11_FOUND OpenSSL_FOUND TOMLPLUSPLUS_HEADERS SECCOMP_ARCHIVE)
+set(packages libcli11-dev libssl-dev libtomlplusplus-dev libseccomp-dev)
+foreach(variable package IN ZIP_LISTS found packages)
+  if(NOT ${variable})
+    string(APPEND missing " ${package}")
+  endif()
+endforeach()
+if(missing)
+  message(FATAL_ERROR "Building Cloche needs more libraries. Run:\n  sudo apt-get install${missing}\n"
+                      "For the Python client alone, set CLOCHE_CLIENT_ONLY=1.")
+endif()
+
+# Paths are made relative, so that every checkout and every wheel build shares the cache.
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()

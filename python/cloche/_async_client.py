@@ -1,0 +1,85 @@
+"""The client for asyncio."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from . import _base, _map
+from ._async_io import exchange_with
+from ._errors import SandboxError
+from ._protocol import Call
+from ._request import Options
+from ._result import ExecResult, result_from
+from ._sockets import most_connections
+from ._typing import Self, Unpack
+
+
+class AsyncClient(_base.BaseClient):
+    """As Client. Its callbacks may be coroutine functions, and it is tied to no one loop."""
+
+    _turns: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
+
+    async def exec(self, code: str, **options: Unpack[Options]) -> ExecResult:
+        """As Client.exec. Cancelling the task stops the code."""
+        fields = {**options, "code": code}
+        reads_files = options.get("files")
+        return await self._run(
+            await asyncio.to_thread(Call, fields) if reads_files else Call(fields)
+        )
+
+    def map(
+        self, jobs: _map.Jobs, *, concurrency: int | None = None, **options: Unpack[Options]
+    ) -> AsyncGenerator[ExecResult | SandboxError, None]:
+        """As Client.map, for `async for`."""
+        _map.check_arguments(jobs, concurrency)
+        return self._outcomes(jobs, concurrency, options)
+
+    async def status(self) -> dict[str, Any]:
+        return await self._ask(Call())
+
+    async def wait_ready(self, timeout: float | None = None) -> None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not _base.is_warm(await self.status(), deadline):
+            await asyncio.sleep(_base.POLL_SECONDS)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    aclose = close
+
+    async def __aenter__(self) -> Self:
+        if not self._remote:
+            await asyncio.to_thread(self._private.start)
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.close()
+
+    async def _outcomes(
+        self, jobs: _map.Jobs, concurrency: int | None, shared: Mapping[str, Any]
+    ) -> AsyncGenerator[ExecResult | SandboxError, None]:
+        usual = _map.concurrency_for(await self.status())
+        outcomes = _map.in_tasks(self._run, self._lines, jobs, concurrency or usual, shared)
+        async with aclosing(outcomes):
+            async for outcome in outcomes:
+                yield outcome
+
+    async def _run(self, call: Call) -> ExecResult:
+        # `gather` over thousands of calls must not use up the program's descriptors.
+        loop, turns = asyncio.get_running_loop(), self._turns
+        if not turns or turns[0] is not loop:
+            turns = self._turns = loop, asyncio.Semaphore(most_connections())
+        async with turns[1]:
+            return result_from(await self._ask(call))
+
+    async def _ask(self, call: Call) -> dict[str, Any]:
+        endpoint = self._known_endpoint() or await asyncio.to_thread(self._private.start)
+        try:
+            return await exchange_with(endpoint, call, self._lines)
+        except SandboxError as error:
+            if not self._has_lost_its_server(error, call):
+                raise
+        endpoint = await asyncio.to_thread(self._private.start, endpoint)
+        return await exchange_with(endpoint, call, self._lines)

@@ -1,0 +1,104 @@
+"""What Cloche could not do. What the code did is a result, never an exception."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class SandboxError(Exception):
+    """The base of them all. `code` is the stable name that the HTTP API uses."""
+
+    code = "host_failure"
+    retry_after: float | None = None
+    """Seconds to wait, if waiting is the remedy."""
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+
+class InvalidRequestError(SandboxError, ValueError):
+    """A field is unknown, malformed or past its limit."""
+
+    code = "invalid_request"
+
+
+class InvalidConfigError(SandboxError, ValueError):
+    """A setting, or an argument of the client, is wrong."""
+
+    code = "invalid_config"
+
+
+class AuthenticationError(SandboxError):
+    """The server did not admit this caller."""
+
+    code = "unauthenticated"
+
+
+class BusyError(SandboxError):
+    """The server has no room now. Nothing ran, so it is safe to try again."""
+
+    code = "busy"
+
+
+class QuotaExceededError(BusyError):
+    """This key has had its share for now."""
+
+    code = "quota_exceeded"
+
+
+class UnreachableError(SandboxError, ConnectionError):
+    """No server took the request. Nothing ran."""
+
+    code = "unreachable"
+
+
+class ConnectionLostError(SandboxError, ConnectionError):
+    """The reply did not arrive. The code may have run."""
+
+    code = "connection_lost"
+
+
+class MissingDependencyError(SandboxError):
+    """The host lacks a program. The message has the command that installs it."""
+
+    code = "missing_dependency"
+
+
+class IsolationUnavailableError(SandboxError):
+    """The host lacks a layer of isolation that is required. Nothing ran."""
+
+    code = "isolation_unavailable"
+
+
+class BuildError(SandboxError):
+    """The image could not be built."""
+
+    code = "build_failed"
+
+
+class BootError(SandboxError):
+    """The VM did not start. Nothing ran."""
+
+    code = "boot_failed"
+
+
+class GuestError(SandboxError):
+    """The VM died, or broke the protocol. The code may have run."""
+
+    code = "guest_failure"
+
+
+_KINDS: dict[str, type[SandboxError]] = {
+    **{kind.code: kind for kind in SandboxError.__subclasses__()},
+    "quota_exceeded": QuotaExceededError,
+    "too_large": InvalidRequestError,
+    "forbidden": AuthenticationError,
+    "shutting_down": UnreachableError,
+}
+
+
+def error_from(details: Mapping[str, Any]) -> SandboxError:
+    error = _KINDS.get(details["code"], SandboxError)(details["message"])
+    error.code = details["code"]
+    error.retry_after = details.get("retry_after")
+    return error

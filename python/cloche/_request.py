@@ -1,0 +1,174 @@
+"""Python's values as a JSON request. The server alone judges the fields and their limits."""
+
+import base64
+import json
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from ._errors import InvalidRequestError
+
+Data = str | bytes | bytearray | memoryview
+Callback = Callable[[str], object]
+
+# The most that any server takes, as base64. It is checked before a file is read.
+LARGEST_UPLOAD = 760 * 2**20
+
+
+class Limits(TypedDict, total=False):
+    open_files: int
+    file_mb: int
+    cpu_seconds: float
+    disk_read_mb_s: int
+    disk_write_mb_s: int
+    max_stdout: int
+    max_stderr: int
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `exec`. None leaves one at its default."""
+
+    language: str | None
+    timeout: float | None
+    memory_mb: int | None
+    cpus: float | None
+    disk_mb: int | None
+    max_processes: int | None
+    limits: Limits | None
+    env_vars: Mapping[str, str] | None
+    stdin: Data | None
+    args: Sequence[str] | None
+    files: Mapping[str, Data | os.PathLike[str]] | Sequence[str | os.PathLike[str]] | None
+    download: str | Sequence[str] | None
+    image: str | os.PathLike[str] | None
+    backend: str | None
+    require: str | Sequence[str] | None
+    cold: bool | None
+    id: str | None
+    on_stdout: Callback | None
+    on_stderr: Callback | None
+
+
+Job = str | Mapping[str, Any]
+"""For `map`: code, or the arguments of `exec` by name."""
+
+
+def fields_of(job: Job, shared: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(job, str):
+        return {**shared, "code": job}
+    if isinstance(job, Mapping):
+        return {**shared, **{name: value for name, value in job.items() if value is not None}}
+    raise InvalidRequestError(
+        f"a job is of type {type(job).__name__}; give code, or a dict with `code`"
+    )
+
+
+def encode_request(fields: Mapping[str, Any]) -> bytes:
+    members = (
+        _encode_field(name, value)
+        for name, value in fields.items()
+        if name not in ("on_stdout", "on_stderr")
+    )
+    return b"{%s}" % b",".join(members)
+
+
+def _encode_field(name: str, value: Any) -> bytes:
+    try:
+        member = {name: _in_json_form(name, value)}
+        return json.dumps(member, default=_plain, ensure_ascii=False, allow_nan=False)[
+            1:-1
+        ].encode()
+    except InvalidRequestError:
+        raise
+    except OSError as error:
+        raise InvalidRequestError(f"cannot read {name}: {error}; check the path") from error
+    except UnicodeEncodeError as error:
+        problem = f"{name} holds half a surrogate pair, which is not text; replace it"
+        raise InvalidRequestError(problem) from error
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"{name} cannot be sent: {error}") from error
+
+
+def _in_json_form(name: str, value: Any) -> object:
+    if name in ("code", "stdin") and isinstance(value, os.PathLike):
+        raise InvalidRequestError(f"{name} is a path; pass the content, as from .read_text()")
+    if name == "stdin" and isinstance(value, str):
+        return _bytes_of(value)
+    if name == "files" and value is not None:
+        return _encode_files(value)
+    if not isinstance(value, str | os.PathLike):
+        return value
+    if name == "image" and os.fspath(value).endswith(".toml"):
+        return os.path.abspath(value)
+    return [value] if name in ("download", "require") else value
+
+
+def _bytes_of(data: Data) -> Data:
+    """Text that was decoded with `surrogateescape` goes back to being its bytes."""
+    return data.encode(errors="surrogateescape") if isinstance(data, str) else data
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return {"base64": base64.b64encode(bytes(value)).decode()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if hasattr(value, "__float__"):  # Such as numpy's numbers.
+        return float(value)
+    raise TypeError(
+        f"it holds a value of type {type(value).__name__}; use strings, bytes, numbers and lists"
+    )
+
+
+def _encode_files(files: Any) -> dict[str, object]:
+    if isinstance(files, str | os.PathLike):
+        files = [files]
+    if isinstance(files, Mapping):
+        pairs = list(files.items())
+    else:
+        pairs = [(Path(os.path.abspath(path)).name, Path(path)) for path in files]
+    encoded: dict[str, object] = {}
+    size = 0
+    for guest, source in pairs:
+        if not isinstance(source, os.PathLike):
+            encoded[os.fspath(guest)] = _bytes_of(source)
+            continue
+        for name, path, status in _walk(os.fspath(guest), Path(source), os.stat(source)):
+            size += status.st_size
+            if size > LARGEST_UPLOAD:
+                raise InvalidRequestError(f"files passes 760 MB at {str(path)!r}; upload less")
+            if name in encoded and not stat.S_ISDIR(status.st_mode):
+                raise InvalidRequestError(f"two uploads are named {name!r}; name them in a dict")
+            encoded[name] = _encode_file(path, status)
+    return encoded
+
+
+def _walk(
+    name: str, path: Path, status: os.stat_result
+) -> Iterator[tuple[str, Path, os.stat_result]]:
+    """As `cloche run --upload`: inside a folder, links stay links and devices are left out."""
+    yield name, path, status
+    if stat.S_ISDIR(status.st_mode):
+        for child in sorted(path.iterdir()):
+            if stat.S_IFMT(child.lstat().st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                yield from _walk(f"{name}/{child.name}", child, child.lstat())
+
+
+def _encode_file(path: Path, status: os.stat_result) -> dict[str, object]:
+    if stat.S_ISDIR(status.st_mode):
+        return {"folder": True}
+    if stat.S_ISLNK(status.st_mode):
+        return {"link": os.readlink(path)}
+    if not stat.S_ISREG(status.st_mode):
+        raise InvalidRequestError(f"{str(path)!r} is neither a file nor a folder; pass its bytes")
+    return {
+        "base64": base64.b64encode(path.read_bytes()).decode(),
+        "executable": bool(status.st_mode & stat.S_IXUSR),
+        "modified": int(status.st_mtime),
+    }

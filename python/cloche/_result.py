@@ -1,0 +1,132 @@
+"""What a run did. docs/cli.md describes each field."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+Status = Literal["exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "cancelled"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ExceptionInfo:
+    name: str
+    message: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class ChangedFile:
+    path: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    queue_ms: float
+    setup_ms: float
+    boot_ms: float
+    execute_ms: float
+    total_ms: float
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpu_ms: float
+    memory_peak_mb: float
+    host_cpu_ms: float
+    host_memory_peak_mb: float
+
+
+@dataclass(frozen=True)
+class Isolation:
+    backend: str
+    layers: list[str]
+    missing: list[str]
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    status: Status
+    exit_code: int
+    ok: bool = field(repr=False)
+    stdout: str
+    stderr: str
+    stdout_bytes: bytes = field(repr=False)
+    stderr_bytes: bytes = field(repr=False)
+    reason: str | None = field(repr=False)
+    truncated: dict[str, int] = field(repr=False)
+    value: str | None = field(repr=False)
+    exception: ExceptionInfo | None = field(repr=False)
+    changed_files: list[ChangedFile] = field(repr=False)
+    downloads: dict[str, bytes] = field(repr=False)
+    warnings: list[str] = field(repr=False)
+    id: str | None = field(repr=False)
+    start: Literal["pool", "snapshot", "boot"] | None
+    duration_ms: float
+    timing: Timing = field(repr=False)
+    usage: Usage = field(repr=False)
+    isolation: Isolation = field(repr=False)
+
+    @property
+    def output(self) -> str:
+        """Another name for `stdout`."""
+        return self.stdout
+
+    def to_text(self, max_chars: int = 4000) -> str:
+        """The whole outcome in at most `max_chars` characters, for a prompt.
+
+        A long part keeps its head and its tail, and leaves room for the others.
+        """
+        if max_chars < 0:
+            raise ValueError(f"max_chars is {max_chars}; it must not be negative")
+        verdict = self.reason or f"exit code {self.exit_code}"
+        parts = {"stdout": self.stdout, "stderr": self.stderr, "value": self.value or ""}
+        if self.exception and self.exception.name not in self.stderr:
+            parts["exception"] = f"{self.exception.name}: {self.exception.message}"
+        parts["files"] = "\n".join(f"{f.path} ({f.size} bytes)" for f in self.changed_files)
+        # Advice on the code's text would only tell a model what it has just written.
+        parts["warnings"] = "\n".join(w for w in self.warnings if not w.startswith("line "))
+        parts = {f"\n[{name}]\n": text.removesuffix("\n") for name, text in parts.items() if text}
+        if not parts:
+            verdict += ", no output"
+
+        room = max_chars - len(verdict) - sum(map(len, parts))
+        for done, heading in enumerate(sorted(parts, key=lambda name: len(parts[name]))):
+            parts[heading] = _shorten(parts[heading], max(room, 0) // (len(parts) - done))
+            room -= len(parts[heading])
+        return (verdict + "".join(map("".join, parts.items())))[:max_chars]
+
+
+def _shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    marker = "\n[... {} characters cut ...]\n"
+    kept = limit - len(marker.format(len(text)))
+    if kept < 2:
+        return "..."[:limit]
+    return text[: kept // 2] + marker.format(len(text) - kept) + text[kept // 2 - kept :]
+
+
+def bytes_from(value: str | Mapping[str, str]) -> bytes:
+    return value.encode() if isinstance(value, str) else base64.b64decode(value["base64"])
+
+
+def _build(kind: type[T], values: Mapping[str, Any]) -> T:
+    """A newer server may send fields that this client does not know."""
+    return kind(**{name: values[name] for name in vars(kind)["__dataclass_fields__"]})
+
+
+def result_from(reply: Mapping[str, Any]) -> ExecResult:
+    typed = {
+        "stdout_bytes": bytes_from(reply.get("stdout_bytes", reply["stdout"])),
+        "stderr_bytes": bytes_from(reply.get("stderr_bytes", reply["stderr"])),
+        "exception": reply["exception"] and _build(ExceptionInfo, reply["exception"]),
+        "changed_files": [_build(ChangedFile, file) for file in reply["changed_files"]],
+        "downloads": {path: bytes_from(data) for path, data in reply["downloads"].items()},
+        "timing": _build(Timing, reply["timing"]),
+        "usage": _build(Usage, reply["usage"]),
+        "isolation": _build(Isolation, reply["isolation"]),
+    }
+    return _build(ExecResult, {**reply, **typed})

@@ -1,0 +1,1 @@
+"""Layers that let programs written for other sandboxes run on Cloche."""

@@ -1,0 +1,36 @@
+// Tasks that come and go, such as connections, beneath one that outlives them all.
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <memory>
+
+#include "base/async.h"
+
+namespace cloche {
+
+class TaskGroup {
+ public:
+  TaskGroup();
+  ~TaskGroup();
+
+  // The task begins once `run` gets its turn, so never inside this call.
+  void start(Task<> task);
+  // Ends only when it is cancelled or a task throws, and then after all of its tasks have ended.
+  Task<> run();
+
+  [[nodiscard]] size_t size() const { return waiting_.size() + running_; }
+  Task<> until_fewer_than(size_t count);
+
+ private:
+  struct Member;
+  Task<> launch_all();
+
+  std::deque<Task<>> waiting_;
+  std::list<Member> members_, ended_;
+  size_t running_ = 0;
+  std::exception_ptr failure_;
+  Condition changed_;
+};
+
+}  // namespace cloche

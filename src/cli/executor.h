@@ -1,0 +1,32 @@
+// Where `cloche run` has its code run: on this host, or on a server.
+#pragma once
+
+#include <boost/json/object.hpp>
+
+#include "base/assets.h"
+#include "base/progress.h"
+#include "cli/arguments.h"
+#include "engine/request.h"
+#include "engine/streams.h"
+
+namespace cloche::cli {
+
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  virtual Task<> open() = 0;
+  // As Engine::run, with the result as JSON.
+  virtual Task<boost::json::object> run(const Request& request, Streams& streams, Latch& stop,
+                                        Clock::time_point arrival) = 0;
+  // Until something has run, an error is likely to be the same for every source.
+  [[nodiscard]] virtual bool has_started() const = 0;
+  // A file on disk that vanishes with its descriptor.
+  [[nodiscard]] virtual Fd unnamed_file() const = 0;
+};
+
+std::unique_ptr<Executor> local_executor(const Config& config, const Assets& assets,
+                                         Progress progress);
+std::unique_ptr<Executor> remote_executor(const Config& config, const Arguments& arguments);
+
+}  // namespace cloche::cli

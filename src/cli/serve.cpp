@@ -1,0 +1,130 @@
+// `cloche serve`
+#include <malloc.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/process.h"
+#include "cli/commands.h"
+#include "server/server.h"
+
+namespace cloche::cli {
+namespace {
+
+void read_flag(std::string_view name, const std::optional<std::string>& text, int64_t least,
+               int64_t most, int64_t& into) {
+  if (!text) return;
+  into = parse_number<int64_t>(*text).value_or(-1);
+  if (into >= least && into <= most) return;
+  fail(Fault::InvalidRequest, name, " is ", quote(*text), "; it must be a whole number from ",
+       least, " to ", most);
+}
+
+// The SDK's own server has one trusted caller, whatever the settings say about a shared one.
+void make_private(Config& config) {
+  const Config::Service shared = std::exchange(config.service, {});
+  Config::Service& service = config.service;
+  config.api_key.clear();
+  service.is_private = true;
+  service.images = shared.images;
+  service.pool = shared.pool;
+  service.pool_languages = shared.pool_languages;
+  service.capacity = shared.capacity;
+  service.capacity_memory_mb = shared.capacity_memory_mb;
+  service.audit_log = shared.audit_log == "-" ? "" : shared.audit_log;
+  service.audit_content = shared.audit_content;
+  service.max_queue = service.max_connections = 100'000;
+  service.max_request_mb = service.max_response_mb = 1024;
+  // Its caller may be stopped in a debugger, or have a forked child that is still at work.
+  service.max_queue_seconds = 86'400;
+  service.client_timeout = service.drain_seconds = 3600;
+}
+
+Config settings_for(const Context& context) {
+  const Arguments& arguments = context.arguments;
+  Config config = context.config;
+  if (arguments.is_private) make_private(config);
+  Config::Service& service = config.service;
+  service.listen = arguments.listen.value_or(service.listen);
+  service.tls_cert = arguments.tls_cert.value_or(service.tls_cert);
+  service.tls_key = arguments.tls_key.value_or(service.tls_key);
+  service.tls_client_ca = arguments.tls_client_ca.value_or(service.tls_client_ca);
+  service.no_auth = service.no_auth || arguments.no_auth;
+  read_flag("--pool", arguments.pool, 0, 1000, service.pool);
+  read_flag("--capacity", arguments.capacity, 1, 4096, service.capacity);
+  for (const auto& image : service.images) {
+    if (image.ends_with(".toml") && access(image.c_str(), R_OK) == 0) continue;
+    fail(Fault::InvalidConfig, "images has ", quote(image),
+         "; give the path of a recipe that ends in .toml");
+  }
+  return config;
+}
+
+// A connection that waits has two descriptors, and a VM about a dozen.
+void make_room_for_connections(Config::Service& service) {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 1U << 19U));
+  setrlimit(RLIMIT_NOFILE, &files);
+  service.max_connections =
+      std::min(service.max_connections, static_cast<int64_t>(files.rlim_cur / 3));
+}
+
+Fd watch_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, number);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(check(signalfd(-1, &signals, SFD_CLOEXEC), "watch for signals"));
+}
+
+Task<> obey_signals(int signals, server::Server& server) {
+  while (true) {
+    co_await until_ready(signals, POLLIN);
+    signalfd_siginfo info{};
+    check(read(signals, &info, sizeof(info)), "read a signal");
+    info.ssi_signo == SIGHUP ? server.reload() : server.drain();
+  }
+}
+
+// The parent's end closes stdin, unless a child that it forked has kept the pipe.
+Task<> follow_parent(Fd parent, server::Server& server) {
+  if (parent) {
+    co_await either(until_ready(STDIN_FILENO, POLLIN), until_ready(parent.get(), POLLIN));
+    server.drain();
+  }
+  co_await forever();
+}
+
+Task<> serve_until_drained(const Context& context, const Config& config) {
+  const bool is_private = context.arguments.is_private;
+  const Fd signals = watch_signals();
+  Fd parent = is_private ? open_pidfd(getppid()) : Fd();
+  const Progress progress = context.console.progress();
+  Engine engine(config, context.assets, progress);
+  co_await engine.open();
+  engine.check_isolation(default_request(config.ceilings));
+  server::Server server(config, context.assets, engine, progress);
+  if (is_private) {
+    Console::print_json(boost::json::object{{"url", server.url()}});
+  } else {
+    progress("listening on " + printable(server.url()));
+  }
+  co_await either(server.run(), both(obey_signals(signals.get(), server),
+                                     follow_parent(std::move(parent), server)));
+}
+
+}  // namespace
+
+int serve(const Context& context) {
+  Config config = settings_for(context);
+  make_room_for_connections(config.service);
+  // Large bodies then go back to the system as soon as they are freed.
+  mallopt(M_MMAP_THRESHOLD, 512 * kKiB);
+  run_to_end(serve_until_drained(context, config));
+  return 0;
+}
+
+}  // namespace cloche::cli

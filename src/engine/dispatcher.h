@@ -1,0 +1,41 @@
+// The engine as a service: runs wait their turn, start from the pool, and are torn down afterwards.
+#pragma once
+
+#include "engine/admission.h"
+#include "engine/pool.h"
+
+namespace cloche {
+
+class Dispatcher {
+ public:
+  // The engine must be open.
+  Dispatcher(Engine& engine, const Config& config, Progress progress);
+
+  // The work in the background, without which `run` must not be called. It ends only by
+  // cancellation.
+  Task<> maintain();
+
+  // As Engine::run. It also throws Busy and QuotaExceeded.
+  Task<Result> run(const Request& request, const Tenant& tenant, Streams& streams, Latch& stop);
+
+  // True once a sandbox has started. Until then, `obstacle` is why the last attempt failed.
+  [[nodiscard]] bool is_ready() const { return engine_.has_started(); }
+  [[nodiscard]] std::optional<Error> obstacle() const {
+    return is_ready() ? std::nullopt : obstacle_;
+  }
+  [[nodiscard]] const Admission& admission() const { return admission_; }
+  [[nodiscard]] const Pool& pool() const { return pool_; }
+
+ private:
+  Task<> prove_host();
+
+  Engine& engine_;
+  Progress progress_;
+  Request usual_;
+  std::optional<Error> obstacle_;
+  Pool pool_;
+  Admission admission_;
+  TaskGroup teardowns_;
+};
+
+}  // namespace cloche

@@ -1,0 +1,199 @@
+#include "engine/pool.h"
+
+#include "base/scope_exit.h"
+
+namespace cloche {
+namespace {
+
+constexpr size_t kMostShelves = 8;
+constexpr Duration kShelfLife = 10min;
+// A greeting shows that a sandbox is alive, and corrects its clock.
+constexpr Duration kGreetingInterval = 5s;
+constexpr Duration kGreetingTime = 3s;
+// A short run keeps the server and its client busy too. For this long, they get a CPU to
+// themselves.
+constexpr Duration kHushTime = 50ms;
+
+Task<> dispose_of(std::unique_ptr<Sandbox> sandbox) { co_await sandbox->end(); }
+
+Task<bool> answers(Sandbox& sandbox) {
+  try {
+    co_return co_await within(kGreetingTime, sandbox.greet());
+  } catch (const Error&) {
+    co_return false;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request) {
+  auto& shelf = shelves_[engine_.configuration_of(request)];
+  if (!shelf) {
+    shelf = std::make_shared<Shelf>();
+    shelf->sample = {.language = request.language,
+                     .memory_mb = request.memory_mb,
+                     .cpus = request.cpus,
+                     .disk_mb = request.disk_mb,
+                     .image = request.image};
+  }
+  shelf->last_use = Clock::now();
+  return shelf;
+}
+
+void Pool::pin(const Request& request) {
+  if (size_ > 0) shelf_for(request)->pinned = true;
+}
+
+void Pool::expect_more(const Request& request) {
+  if (size_ == 0 || request.cold) return;
+  shelf_for(request);
+  pace_refills();
+}
+
+Task<std::unique_ptr<Sandbox>> Pool::take(const Request& request) {
+  const auto found = shelves_.find(engine_.configuration_of(request));
+  if (found == shelves_.end() || request.cold) co_return nullptr;
+  const auto shelf = found->second;
+  shelf->last_use = Clock::now();
+  hushed_until_ = Clock::now() + kHushTime;
+  if (shelf->ready.size() == size_) shelf->resting_until = hushed_until_;
+  pace_refills();
+  co_await changed_.until([&] { return !shelf->ready.empty() || shelf->away == 0; });
+  while (!shelf->ready.empty()) {
+    auto sandbox = std::move(shelf->ready.front());
+    shelf->ready.pop_front();
+    // No code has been sent yet, so one that has died or hangs costs only time.
+    bool is_sound = !sandbox->is_broken();
+    if (is_sound && !sandbox->is_fresh(2 * kGreetingInterval))
+      is_sound = co_await answers(*sandbox);
+    if (is_sound) co_return sandbox;
+    discard(std::move(sandbox));
+  }
+  co_return nullptr;
+}
+
+void Pool::set_idle_millicpus(int64_t millicpus) {
+  idle_millicpus_ = millicpus;
+  pace_refills();
+}
+
+size_t Pool::cpus_to_spare() const {
+  return std::max<int64_t>((idle_millicpus_ / 1000) - (Clock::now() < hushed_until_ ? 1 : 0), 0);
+}
+
+void Pool::pace_refills() {
+  size_t place = 0;
+  for (Refill& refill : refills_) {
+    const bool must_wait = place++ >= cpus_to_spare();
+    if (refill.sandbox == nullptr || refill.frozen == must_wait) continue;
+    refill.sandbox->set_frozen(refill.frozen = must_wait);
+    refill.was_frozen = true;
+  }
+  stirred_ = true;
+  changed_.notify();
+}
+
+Task<> Pool::maintain() { return both(work_.run(), plan()); }
+
+Task<> Pool::plan() {
+  while (true) {
+    tidy();
+    const auto now = Clock::now();
+    while (refills_.size() < cpus_to_spare()) {
+      std::shared_ptr<Shelf> emptiest;
+      const auto stock = [](const Shelf& shelf) {
+        return shelf.ready.size() + shelf.away + shelf.coming;
+      };
+      for (const auto& [key, shelf] : shelves_) {
+        // The first refill may have to make a snapshot, for which the others would only wait.
+        if (stock(*shelf) >= (shelf->proven ? size_ : 1) || now < shelf->resting_until) continue;
+        if (!emptiest || stock(*shelf) < stock(*emptiest)) emptiest = shelf;
+      }
+      if (!emptiest) break;
+      ++emptiest->coming;
+      work_.start(refill(emptiest, refills_.emplace(refills_.end())));
+    }
+    pace_refills();
+    stirred_ = false;
+    const Duration nap = now < hushed_until_ ? hushed_until_ - now : 1s;
+    co_await within(nap, changed_.until([this] { return stirred_; }));
+  }
+}
+
+// Drops the shelves that are out of use and the sandboxes that have died, and greets the rest.
+void Pool::tidy() {
+  const auto rank = [](const auto& entry) {
+    return std::pair(entry.second->pinned, entry.second->last_use);
+  };
+  while (!shelves_.empty()) {
+    const auto stalest = std::ranges::min_element(shelves_, {}, rank);
+    Shelf& shelf = *stalest->second;
+    const bool has_expired = Clock::now() > shelf.last_use + kShelfLife;
+    if (shelf.pinned || (shelves_.size() <= kMostShelves && !has_expired)) break;
+    for (auto& sandbox : std::exchange(shelf.ready, {})) discard(std::move(sandbox));
+    shelves_.erase(stalest);
+  }
+  for (const auto& [key, shelf] : shelves_) {
+    for (auto& sandbox : shelf->ready) {
+      if (sandbox->is_broken()) {
+        discard(std::move(sandbox));
+      } else if (!sandbox->is_fresh(kGreetingInterval) && shelf->away <= size_ / 4) {
+        ++shelf->away;
+        work_.start(check_on(shelf, std::move(sandbox)));
+      }
+    }
+    std::erase(shelf->ready, nullptr);
+  }
+}
+
+Task<> Pool::check_on(std::shared_ptr<Shelf> shelf, std::unique_ptr<Sandbox> sandbox) {
+  const bool is_sound = co_await answers(*sandbox);
+  --shelf->away;
+  is_sound ? shelf->ready.push_front(std::move(sandbox)) : discard(std::move(sandbox));
+  pace_refills();
+}
+
+Task<> Pool::refill(std::shared_ptr<Shelf> shelf, std::list<Refill>::iterator self) {
+  std::unique_ptr<Sandbox> sandbox;
+  const ScopeExit leave([&] {
+    --shelf->coming;
+    refills_.erase(self);
+    pace_refills();
+  });
+  try {
+    sandbox = co_await engine_.start(shelf->sample);
+    self->sandbox = sandbox.get();
+    pace_refills();
+    co_await sandbox->rehearse(shelf->sample.language);
+    sandbox->set_frozen(false);
+    shelf->ready.push_back(std::move(sandbox));
+    shelf->problem.reset();
+    shelf->proven = true;
+    shelf->backoff = 0s;
+  } catch (const std::exception& failure) {
+    if (is_cancellation(failure)) throw;
+    shelf->backoff = std::clamp<Duration>(2 * shelf->backoff, 1s, 5min);
+    shelf->resting_until = Clock::now() + shelf->backoff;
+    // One that was frozen for long has missed its deadlines through no fault of its own.
+    if (self->was_frozen) co_return;
+    shelf->problem = as_error(failure);
+    progress_(cat("the pool could not be refilled: ", shelf->problem->what()));
+  }
+}
+
+void Pool::discard(std::unique_ptr<Sandbox> sandbox) {
+  work_.start(dispose_of(std::move(sandbox)));
+}
+
+std::vector<Pool::Level> Pool::levels() const {
+  std::vector<Level> levels;
+  levels.reserve(shelves_.size());
+  for (const auto& [key, shelf] : shelves_) {
+    levels.push_back({fs::path(shelf->sample.image).stem(), shelf->sample.language,
+                      SizeClass::of(shelf->sample), shelf->ready.size() + shelf->away,
+                      shelf->problem});
+  }
+  return levels;
+}
+
+}  // namespace cloche

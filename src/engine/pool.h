@@ -1,0 +1,81 @@
+// Sandboxes that wait for a request, having run nothing but the rehearsal.
+//
+// There is a shelf for each configuration: for good if it was pinned, else from its first use until
+// it falls out of use. Refills take only CPUs that no run holds, and are frozen when a run needs
+// one.
+#pragma once
+
+#include <deque>
+
+#include "base/task_group.h"
+#include "engine/engine.h"
+
+namespace cloche {
+
+class Pool {
+ public:
+  struct Level {
+    std::string image;
+    Language language;
+    SizeClass size;
+    size_t ready;
+    std::optional<Error> problem;  // Why the last refill failed, if it did.
+  };
+
+  // `size` is that of each shelf.
+  Pool(Engine& engine, size_t size, Progress progress)
+      : engine_(engine), size_(size), progress_(std::move(progress)) {}
+
+  void pin(const Request& request);
+  // To be called after a request that had to start its own sandbox, and succeeded in that.
+  void expect_more(const Request& request);
+  // Keeps the shelves full. It ends only by cancellation.
+  Task<> maintain();
+  void set_idle_millicpus(int64_t millicpus);
+
+  // A sandbox that has answered lately, and has the right time; null if there is none.
+  Task<std::unique_ptr<Sandbox>> take(const Request& request);
+
+  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] std::vector<Level> levels() const;
+
+ private:
+  struct Shelf {
+    Request sample;
+    bool pinned = false;
+    bool proven = false;
+    std::deque<std::unique_ptr<Sandbox>> ready;
+    size_t coming = 0;
+    size_t away = 0;  // For a greeting.
+    Clock::time_point last_use, resting_until;
+    Duration backoff{};
+    std::optional<Error> problem;
+  };
+  struct Refill {
+    Sandbox* sandbox = nullptr;
+    bool frozen = false;
+    bool was_frozen = false;
+  };
+
+  std::shared_ptr<Shelf> shelf_for(const Request& request);
+  Task<> plan();
+  void tidy();
+  [[nodiscard]] size_t cpus_to_spare() const;
+  void pace_refills();
+  Task<> check_on(std::shared_ptr<Shelf> shelf, std::unique_ptr<Sandbox> sandbox);
+  Task<> refill(std::shared_ptr<Shelf> shelf, std::list<Refill>::iterator self);
+  void discard(std::unique_ptr<Sandbox> sandbox);
+
+  Engine& engine_;
+  size_t size_;
+  Progress progress_;
+  std::map<std::string, std::shared_ptr<Shelf>> shelves_;
+  std::list<Refill> refills_;  // The oldest first.
+  int64_t idle_millicpus_ = 0;
+  Clock::time_point hushed_until_;
+  bool stirred_ = false;
+  Condition changed_;
+  TaskGroup work_;
+};
+
+}  // namespace cloche

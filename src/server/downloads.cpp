@@ -1,0 +1,39 @@
+#include "server/downloads.h"
+
+#include "engine/json.h"
+#include "engine/streams.h"
+
+namespace cloche::server {
+
+// A file is named as in `changed_files`: from the home if it is there.
+void DownloadCollector::begin(const wire::Entry& entry) {
+  path_.clear();
+  if (entry.kind != wire::EntryKind::File) return;
+  path_ = wire::Pattern(request_.download.at(entry.item)).base() / entry.name;
+  if (path_.starts_with(cat(wire::kHome, '/'))) path_.erase(0, wire::kHome.size() + 1);
+  const uint64_t cost = entry.size + path_.size() + 64;
+  if (cost > capacity_ - size_) {
+    throw TooMuch(cat("downloads stopped at ", quote(path_),
+                      ": the response would pass max_response_mb; download less"));
+  }
+  size_ += cost;
+}
+
+void DownloadCollector::end() {
+  if (!path_.empty()) files_[to_utf8(path_)] = bytes_to_json(std::exchange(content_, {}));
+}
+
+void DownloadRelay::begin(const wire::Entry& entry) {
+  events_.push("download", {{"item", entry.item},
+                            {"name", bytes_to_json(entry.name)},
+                            {"folder", entry.kind == wire::EntryKind::Directory},
+                            {"size", entry.size},
+                            {"executable", entry.executable},
+                            {"modified", entry.modified}});
+}
+
+void DownloadRelay::content(std::string_view bytes) {
+  events_.push("download_data", {{"data", bytes_to_json(bytes)}});
+}
+
+}  // namespace cloche::server

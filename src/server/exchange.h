@@ -1,0 +1,77 @@
+// One request and its response, within bounds on size and time.
+#pragma once
+
+#include <boost/json/value.hpp>
+
+#include "base/error.h"
+#include "engine/config.h"
+#include "http/message.h"
+
+namespace cloche::server {
+
+// The bytes of known callers' requests and responses that are in memory.
+struct Buffered {
+  uint64_t total = 0;
+  std::map<std::string, uint64_t> by_caller;
+};
+
+class Exchange {
+ public:
+  Exchange(http::Socket& socket, http::Reader& reader, const Config::Service& settings,
+           Buffered& buffered, std::function<void()> on_admission)
+      : socket_(socket),
+        reader_(reader),
+        settings_(settings),
+        buffered_(buffered),
+        on_admission_(std::move(on_admission)) {}
+  Exchange(const Exchange&) = delete;
+  ~Exchange();
+
+  // Says who is calling. It comes before the body is read.
+  void admit(const std::string& caller);
+  [[nodiscard]] bool is_admitted() const { return callers_bytes_ != nullptr; }
+
+  // If the head is malformed or late, `flaw` tells.
+  Task<> read_head();
+  [[nodiscard]] const std::optional<Error>& flaw() const { return flaw_; }
+  [[nodiscard]] const http::Head& head() const { return head_; }
+  [[nodiscard]] std::string_view path() const { return split(head_.target, '?')[0]; }
+  [[nodiscard]] const http::Socket& socket() const { return socket_; }
+
+  // The next bytes of a body that is kept in memory; "" at the end. It throws TooLarge, TooSlow or
+  // Busy.
+  Task<std::string> read_body();
+  // The same for a body that is passed on, and so may be of any size and speed.
+  Task<std::string> read_stream() { return reader_.body(); }
+
+  // Writes throw ConnectionLost if the client has gone, or stops reading.
+  Task<> reply(int status, std::string_view type, std::string body, http::Fields more = {});
+  Task<> reply_json(int status, const boost::json::value& value, http::Fields more = {});
+  Task<> refuse(const Error& error, http::Fields more = {});
+  // The next part of a response of JSON lines.
+  Task<> stream(std::string lines, bool is_last);
+
+  [[nodiscard]] bool has_replied() const { return has_replied_; }
+  void close_afterwards() { keep_alive_ = false; }
+  [[nodiscard]] bool keeps_alive() const { return keep_alive_; }
+
+ private:
+  std::string begin_reply(int status, std::string_view type, http::Fields fields);
+  Task<> write(std::string_view bytes);
+  void hold(uint64_t bytes);
+
+  http::Socket& socket_;
+  http::Reader& reader_;
+  const Config::Service& settings_;
+  Buffered& buffered_;
+  std::function<void()> on_admission_;
+  uint64_t* callers_bytes_ = nullptr;
+  http::Head head_;
+  std::optional<Error> flaw_;
+  uint64_t held_ = 0;
+  std::optional<Clock::time_point> body_began_;
+  bool has_replied_ = false;
+  bool keep_alive_ = false;
+};
+
+}  // namespace cloche::server

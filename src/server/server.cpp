@@ -1,0 +1,161 @@
+#include "server/server.h"
+
+#include <malloc.h>
+
+#include "base/scope_exit.h"
+#include "server/routes.h"
+
+namespace cloche::server {
+namespace {
+
+constexpr Duration kKeepAliveTime = 75s;  // Longer than the usual proxy's, so that it closes first.
+constexpr Duration kPartingTime = 3s;
+
+http::TlsContext load_tls(const Config::Service& settings) {
+  if (!settings.tls_cert.empty()) {
+    return http::server_tls({settings.tls_cert, settings.tls_key, settings.tls_client_ca});
+  }
+  if (!settings.tls_key.empty() || !settings.tls_client_ca.empty()) {
+    fail(Fault::InvalidConfig,
+         "tls_key and tls_client_ca need the server's certificate; set tls_cert");
+  }
+  return nullptr;
+}
+
+http::Address address_for(const Config::Service& settings) {
+  auto address = http::Address::parse(settings.listen, "the address to listen on");
+  const bool has_tls = !settings.tls_cert.empty();
+  if (address.is_unix() && has_tls) {
+    fail(Fault::InvalidConfig,
+         "TLS is not for a Unix socket; remove tls_cert, or listen on a port");
+  }
+  if (address.tls && !has_tls)
+    fail(Fault::InvalidConfig, "https needs a certificate; set tls_cert");
+  if (!address.prefix.empty())
+    fail(Fault::InvalidConfig, "the address to listen on has a path; remove it");
+  address.tls = has_tls;
+  return address;
+}
+
+// Other users can open the socket only if one of them could have a key.
+mode_t socket_mode_for(const Config& config) {
+  const bool is_shared = !config.service.keys.empty() || !config.service.api_key_file.empty();
+  return is_shared || !config.api_key.empty() ? 0666 : 0600;
+}
+
+}  // namespace
+
+Server::Server(const Config& config, const Assets& assets, Engine& engine, Progress progress)
+    : settings_(config.service),
+      progress_(std::move(progress)),
+      tls_(load_tls(settings_)),
+      listener_(address_for(settings_), socket_mode_for(config)),
+      service_{.config = config,
+               .assets = assets,
+               .access = Access(config, listener_, progress_),
+               .dispatcher = Dispatcher(engine, config, progress_),
+               .audit = Audit(settings_, progress_)} {
+  if (!tls_ && !listener_.is_loopback() && !listener_.address().is_unix()) {
+    progress_("warning: without TLS, keys and code cross the network in the clear; set tls_cert");
+  }
+}
+
+std::string Server::url() const { return listener_.address().url(); }
+
+Task<> Server::run() {
+  auto front = both(connections_.run(), both(accept_all(), return_memory()));
+  auto back = both(service_.dispatcher.maintain(), service_.audit.pump());
+  // Calls lean on the dispatcher to their last step, so they end before it does.
+  return either(either(until_drained(), std::move(front)), std::move(back));
+}
+
+void Server::drain() {
+  if (std::exchange(service_.is_draining, true)) service_.cancel_all.set();
+  draining_.set();
+}
+
+Task<> Server::until_drained() {
+  co_await draining_.wait();
+  const auto all_answered = [this] {
+    return service_.execution_ended.until([this] { return service_.executions == 0; });
+  };
+  if (service_.executions > 0 && !settings_.is_private) {
+    progress_(cat("draining: waiting up to ", settings_.drain_seconds, " s for ",
+                  service_.executions, service_.executions == 1 ? " run" : " runs"));
+  }
+  co_await within(settings_.drain_seconds * 1s, either(all_answered(), service_.cancel_all.wait()));
+  service_.cancel_all.set();
+  co_await within(kPartingTime, all_answered());
+  co_await within(kPartingTime, service_.audit.until_written());
+}
+
+void Server::reload() {
+  try {
+    service_.audit.reopen();
+    tls_ = load_tls(settings_);
+    progress_("reopened the audit log and the TLS files");
+  } catch (const Error& error) {
+    progress_(cat("could not reload: ", error.what()));
+  }
+}
+
+// At the limit a connection makes way, so that nobody without a key can shut others out.
+Task<> Server::accept_all() {
+  const auto limit = static_cast<size_t>(settings_.max_connections);
+  while (true) {
+    Fd peer = co_await listener_.accept();
+    while (connections_.size() >= limit) {
+      if (!strangers_.empty()) strangers_.front()->set();
+      co_await within(100ms, connections_.until_fewer_than(limit));
+    }
+    connections_.start(serve(std::move(peer)));
+  }
+}
+
+Task<> Server::serve(Fd peer) {
+  http::Socket socket(std::move(peer));
+  Latch evicted;
+  strangers_.push_back(&evicted);
+  ++service_.connections;
+  const ScopeExit leave([&] {
+    strangers_.remove(&evicted);
+    --service_.connections;
+    was_busy_ = true;
+  });
+  try {
+    co_await either(converse(socket, evicted), evicted.wait());
+  } catch (const std::exception& failure) {
+    // There is nobody left to tell.
+    if (is_cancellation(failure)) throw;
+  }
+}
+
+Task<> Server::converse(http::Socket& socket, Latch& evicted) {
+  Duration patience = settings_.client_timeout * 1s;
+  if (tls_) {
+    const bool is_secure = co_await within(patience, socket.accept_tls(tls_));
+    if (!is_secure) co_return;
+  }
+  http::Reader reader(socket, http::Reader::Kind::Requests);
+  for (bool goes_on = true; goes_on; patience = kKeepAliveTime) {
+    const auto has_request = co_await within(patience, reader.has_message());
+    if (has_request != true) co_return;
+    Exchange exchange(socket, reader, settings_, buffered_, [&] { strangers_.remove(&evicted); });
+    co_await exchange.read_head();
+    co_await answer(service_, exchange);
+    if (exchange.is_admitted()) strangers_.push_back(&evicted);
+    goes_on = exchange.keeps_alive();
+    was_busy_ = true;
+  }
+  co_await within(kPartingTime, socket.part());
+}
+
+// The allocator would keep what a burst of requests once needed.
+Task<> Server::return_memory() {
+  while (true) {
+    co_await sleep_for(2s);
+    if (std::exchange(was_busy_, false)) malloc_trim(0);
+  }
+}
+
+}  // namespace cloche::server

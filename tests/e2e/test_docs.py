@@ -1,0 +1,118 @@
+"""The examples in the README, docs/python.md and docs/service.md.
+
+A `python` block must run, and print what its `# =>` comments say. A `console` block's commands must
+print the lines beneath them, where `...` stands for anything. A `toml` block must be accepted as
+settings. `sh` blocks install things, which test_packaging.py covers.
+"""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from harness import PATIENCE, ROOT, eventually
+
+PAGES = "README.md", "docs/python.md", "docs/service.md"
+
+
+def blocks(language):
+    for page in PAGES:
+        text = (ROOT / page).read_text()
+        for found in re.finditer(rf"^```{language}\n(.*?)^```", text, re.M | re.S):
+            yield pytest.param(found[1], id=f"{page}:{text.count(chr(10), 0, found.start()) + 1}")
+
+
+def assert_prints(command, expected):
+    run = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert run.returncode == 0, run.stderr
+    assert re.fullmatch(re.escape(expected).replace(r"\.\.\.", ".*"), run.stdout, re.S), run.stdout
+
+
+@pytest.fixture
+def place(environment, cloche, certificates):
+    """What the pages take for granted: Cloche in PATH, some certificates, and a free port."""
+    shutil.copytree(certificates, cloche.cwd, dirs_exist_ok=True)
+    (cloche.cwd / "dev").symlink_to(ROOT / "dev")
+    environment.setenv("PATH", f"{cloche.binary.parent}:{os.environ['PATH']}")
+    environment.setenv("no_proxy", "*")
+    environment.setenv("CLOCHE_POOL", "0")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
+
+
+@pytest.mark.parametrize("code", list(blocks("python")))
+def test_python(place, code, request):
+    if "https://" in code:
+        code = code.replace("8092", str(request.getfixturevalue("tls_server").port))
+    expected = "".join(f"{line}\n" for line in re.findall(r"# => (.*)", code))
+    assert_prints([sys.executable, "-c", code], expected)
+
+
+@pytest.mark.parametrize("session", list(blocks("console")))
+def test_console(place, session, cloche, environment):
+    session = session.replace("~/.local/state", '"$XDG_STATE_HOME"')
+    steps = re.findall(
+        r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", session.replace("8092", place), re.M
+    )
+    if "8092" in session and "cloche serve" not in session:  # It goes on from the first example.
+        environment.setenv("CLOCHE_API_KEY", "a-key-from-the-first-example")
+        steps.insert(0, ("cloche serve &", ""))
+    environment.setenv("CLOCHE_LISTEN", f"127.0.0.1:{place}")
+    servers = []
+    try:
+        for command, expected in steps:
+            if command.endswith("&"):
+                servers.append(start_server(command, cloche.cwd / "log"))
+            elif command.startswith("export "):
+                name = command.split()[1].partition("=")[0]
+                value = subprocess.check_output(["bash", "-c", f'{command}; printf %s "${name}"'])
+                environment.setenv(name, value.decode())
+            else:
+                assert_prints(["bash", "-o", "pipefail", "-c", command], expected)
+    finally:
+        for server in servers:
+            server.terminate()
+            assert server.wait() == 0
+
+
+def start_server(command, log):
+    with log.open("w") as file:
+        server = subprocess.Popen(["bash", "-c", f"exec {command[:-1]}"], stdout=file, stderr=file)
+    eventually(lambda: "listening on" in log.read_text() or server.poll() is not None)
+    assert server.poll() is None, log.read_text()
+    return server
+
+
+@pytest.mark.parametrize("settings", list(blocks("toml")))
+def test_settings(place, cloche, environment, settings):
+    (cloche.cwd / "example.toml").write_text(settings)
+    environment.setenv("CLOCHE_CONFIG", "example.toml")
+    server = start_server("cloche serve --listen 127.0.0.1:0 &", cloche.cwd / "log")
+    server.terminate()
+    assert server.wait() == 0
+
+
+def test_the_systemd_unit_is_valid(cloche):
+    unit = (ROOT / "packaging/cloche.service").read_text()
+    (cloche.cwd / "cloche.service").write_text(
+        unit.replace("/usr/local/bin/cloche", str(cloche.binary))
+    )
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("this host has no systemd")
+    command = ["systemd-analyze", "verify", "--man=no", "cloche.service"]
+    run = subprocess.run(command, cwd=cloche.cwd, capture_output=True, text=True, check=False)
+    assert (run.returncode, [line for line in run.stderr.splitlines() if "cloche" in line]) == (
+        0,
+        [],
+    )

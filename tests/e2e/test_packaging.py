@@ -1,0 +1,99 @@
+"""Wheels and `pip install`, each used from a new environment outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from harness import BUILD, ROOT
+from service import KEY
+
+PROGRAM = "import cloche; print(cloche.exec('print(6 * 7)').stdout, end='')"
+
+
+def call(*command, **options):
+    run = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+def build_settings():
+    """With the compiler, folder and flags of ./dev's own build, ccache has every object already."""
+    used = dict(re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M))
+    same = {
+        "CXX": used["CMAKE_CXX_COMPILER"],
+        "CMAKE_ARGS": f"-DCLOCHE_WERROR={used['CLOCHE_WERROR']}",
+    }
+    return os.environ | same | {"SKBUILD_BUILD_DIR": "build"}
+
+
+@pytest.fixture(scope="module")
+def clone(yard):
+    """The files as they are now, committed or not."""
+    names = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in names.split("\0"):
+        if (ROOT / name).is_file():
+            (yard / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, yard / "clone" / name)
+    identity = (
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+        "-c",
+        "commit.gpgsign=false",
+    )
+    for step in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
+        call("git", *step, cwd=yard / "clone")
+    return yard / "clone"
+
+
+def wheel_of(clone, folder, **env):
+    pip = sys.executable, "-m", "pip"
+    call(*pip, "wheel", "--no-deps", "-w", folder, clone, env=build_settings() | env)
+    [wheel] = folder.glob("cloche-*.whl")
+    return wheel
+
+
+def install(folder, *what):
+    call(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    python = folder / "venv/bin/python"
+    call(sys.executable, "-m", "pip", "--python", python, "install", *what, env=build_settings())
+    return python
+
+
+def test_a_wheel_holds_all_that_is_needed(cloche, clone):
+    wheel = wheel_of(clone, cloche.cwd)
+    assert "-py3-none-linux_" in wheel.name
+    assert "cloche/py.typed" in zipfile.ZipFile(wheel).namelist()
+    python = install(cloche.cwd, "--only-binary", ":all:", wheel)
+    place = {"cwd": cloche.cwd, "env": cloche.environment(), "stdin": subprocess.DEVNULL}
+    assert call(python, "-I", "-c", PROGRAM, **place) == "42\n"
+    assert call(python.with_name("cloche"), "run", "print(1)", **place) == "1\n"
+    needed = set(
+        re.findall(r"NEEDED +lib([\w+]+)", call("objdump", "-p", python.with_name("cloche")))
+    )
+    assert needed <= {"c", "m", "stdc++", "gcc_s", "ssl", "crypto"}
+
+
+def test_pip_installs_from_git(cloche, clone):
+    python = install(cloche.cwd, f"git+file://{clone}")
+    assert call(python, "-I", "-c", PROGRAM, cwd=cloche.cwd, env=cloche.environment()) == "42\n"
+
+
+def test_the_client_alone_needs_a_url(cloche, clone, server):
+    wheel = wheel_of(clone, cloche.cwd, CLOCHE_CLIENT_ONLY="1", CXX="/absent")
+    assert wheel.name.endswith("-py3-none-any.whl")
+    python = install(cloche.cwd, wheel)
+    env = cloche.environment() | {"PATH": "/absent"}
+    alone = subprocess.run([python, "-I", "-c", PROGRAM], env=env, capture_output=True, check=False)
+    assert (
+        b"MissingDependencyError: only Cloche's client is installed here; set CLOCHE_URL"
+        in alone.stderr
+    )
+    env |= {"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY}
+    assert call(python, "-I", "-c", PROGRAM, env=env) == "42\n"
