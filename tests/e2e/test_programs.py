@@ -154,6 +154,26 @@ pandas.Series([1, 2]).plot(title="气温 気温 기온"); plt.savefig("plot.png"
     assert (cloche.cwd / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+VECTOR_WORK = """
+import math, numpy as np
+for size in (12, 300, 5000):
+    for kind in ("i2", "i4", "i8", "f4", "f8"):
+        a = np.random.default_rng(size).permutation(size).astype(kind)
+        plain, middle = a.tolist(), size // 2
+        assert a[a.argsort()].tolist() == np.sort(a).tolist() == sorted(plain)
+        assert a[a.argpartition(middle)[middle]] == np.partition(a, middle)[middle] == middle
+        assert a.argmax() == plain.index(size - 1)
+        assert a.astype("f8") @ a == sum(n * n for n in plain)
+        for name in ("exp", "log1p", "sin", "tanh", "sqrt"):
+            exact = [getattr(math, name)(n / size) for n in plain]
+            assert np.allclose(getattr(np, name)(a / size), exact, 1e-5), name
+"""
+
+
+def test_vector_instructions_give_the_right_answers(cloche):
+    cloche.out(VECTOR_WORK)
+
+
 def test_the_image_is_byte_compiled(cloche):
     cloche.sh("! python3 -v -c 'import numpy, json' 2>&1 | grep -E 'stale|could not create'")
 

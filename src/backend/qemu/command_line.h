@@ -7,7 +7,7 @@
 namespace cloche::backend::qemu {
 
 // Part of every snapshot's key. Raise it with any change to the machine or the kernel's options.
-inline constexpr int kMachineRevision = 1;
+inline constexpr int kMachineRevision = 2;
 
 class CommandLine {
  public:
