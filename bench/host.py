@@ -1,13 +1,22 @@
-"""What every benchmark prints beside its figures."""
+"""What the benchmarks share."""
 
 import json
 import os
 import platform
 import re
 import subprocess
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 DEFAULT_BINARY = Path(__file__).resolve().parent.parent / "build" / "cloche"
+
+
+def timed(work: Callable[[], None]) -> float:
+    """In milliseconds."""
+    began = time.perf_counter()
+    work()
+    return (time.perf_counter() - began) * 1000
 
 
 def describe_host(cloche: Path) -> str:

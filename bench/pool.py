@@ -10,19 +10,12 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import cloche
-from host import DEFAULT_BINARY, describe_host
+from host import DEFAULT_BINARY, describe_host, timed
 
 CODE = "print(1)"
-
-
-def timed(work: Callable[[], None]) -> float:
-    began = time.perf_counter()
-    work()
-    return (time.perf_counter() - began) * 1000
 
 
 def main() -> None:

@@ -38,17 +38,17 @@ function(cloche_program name agent)
   set(runners ${PROJECT_SOURCE_DIR}/runners)
   set(assets
       guest/init $<TARGET_FILE:${agent}>
-      guest/runners/python/sitecustomize.py ${runners}/python/sitecustomize.py
-      guest/runners/python/cloche_exit.py ${runners}/python/cloche_exit.py
-      guest/runners/node/runner.js ${runners}/node/runner.js
-      guest/runners/node/typescript.js ${runners}/node/typescript.js
-      guest/runners/node/reseed.node $<TARGET_FILE:cloche_reseed>
-      guest/runners/shell/runner.sh ${runners}/shell/runner.sh
+      guest/runners/node/native.node $<TARGET_FILE:cloche_node_addon>
       cloche-jail $<TARGET_FILE:cloche-jail>
       qemu-shim $<TARGET_FILE:cloche_qemu_shim>
       build.sh ${PROJECT_SOURCE_DIR}/images/build.sh
       default.toml ${PROJECT_SOURCE_DIR}/images/default.toml
       openapi.json ${PROJECT_SOURCE_DIR}/src/server/openapi.json)
+  file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${runners}
+       ${runners}/python/*.py ${runners}/node/*.js ${runners}/shell/*.sh)
+  foreach(script IN LISTS scripts)
+    list(APPEND assets guest/runners/${script} ${runners}/${script})
+  endforeach()
   set(files ${assets})
   list(FILTER files INCLUDE REGEX "^[/$]")
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name}_assets.cpp)

@@ -2,7 +2,7 @@
 
 # What the agent and the jail's helper share with the host: no Asio, and no shared libraries.
 set(freestanding
-    base/error.cpp base/fd.cpp base/process.cpp base/text.cpp
+    base/capture.cpp base/error.cpp base/fd.cpp base/process.cpp base/text.cpp
     wire/archive.cpp wire/extractor.cpp wire/mux.cpp wire/pattern.cpp)
 add_library(cloche_freestanding STATIC ${freestanding})
 if(CLOCHE_SANITIZE)
@@ -14,12 +14,15 @@ endif()
 cloche_carried_program(cloche-guest
   guest/agent.cpp guest/boot.cpp guest/cage.cpp guest/dialect.cpp guest/interpreter.cpp
   guest/job.cpp guest/main.cpp guest/process.cpp guest/program.cpp guest/renew.cpp
-  guest/scratch.cpp guest/survey.cpp guest/transfer.cpp)
+  guest/scratch.cpp guest/streams.cpp guest/survey.cpp guest/transfer.cpp
+  guest/session/background.cpp guest/session/cell.cpp guest/session/command.cpp
+  guest/session/offspring.cpp guest/session/resident.cpp guest/session/session.cpp
+  guest/session/step.cpp guest/session/tool_call.cpp guest/session/watcher.cpp)
 cloche_carried_program(cloche-jail
   jail/helper/guard.cpp jail/helper/landlock.cpp jail/helper/main.cpp jail/helper/seccomp.cpp)
 target_link_libraries(cloche-jail PRIVATE ${SECCOMP_ARCHIVE})
 cloche_carried_library(cloche_qemu_shim backend/qemu/shim.cpp)
-cloche_carried_library(cloche_reseed ../runners/node/reseed.cpp)
+cloche_carried_library(cloche_node_addon ../runners/node/native.cpp)
 
 cloche_layer(cloche_base
   SOURCES base/async.cpp base/base64.cpp base/hash.cpp base/task_group.cpp base/text_file.cpp
@@ -42,23 +45,26 @@ cloche_layer(cloche_backend
           backend/qemu/machine.cpp backend/qemu/qemu.cpp backend/qemu/qmp.cpp
   USES cloche_image cloche_wire Boost::json)
 cloche_layer(cloche_engine
-  SOURCES engine/admission.cpp engine/advice.cpp engine/capture.cpp engine/config.cpp
+  SOURCES engine/admission.cpp engine/advice.cpp engine/config.cpp
           engine/dispatcher.cpp engine/engine.cpp engine/execution.cpp engine/json.cpp
           engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp
-          engine/transfer.cpp
+          engine/notes.cpp engine/transfer.cpp
+          engine/session/command.cpp engine/session/history.cpp engine/session/registry.cpp
+          engine/session/requests.cpp engine/session/session.cpp engine/session/tool_calls.cpp
   USES cloche_backend)
 cloche_layer(cloche_server
   SOURCES server/access.cpp server/audit.cpp server/downloads.cpp server/event_stream.cpp
           server/exchange.cpp server/execute.cpp server/metrics.cpp server/routes.cpp
-          server/server.cpp
+          server/call.cpp server/query.cpp server/server.cpp server/session_commands.cpp
+          server/session_files.cpp server/sessions.cpp
   USES cloche_engine cloche_http)
 target_compile_definitions(cloche_server PUBLIC CLOCHE_VERSION="${PROJECT_VERSION}")
 cloche_layer(cloche_cli
   SOURCES cli/arguments.cpp cli/cache.cpp cli/console.cpp cli/doctor.cpp cli/downloads.cpp
           cli/env_file.cpp cli/input.cpp cli/interrupt.cpp cli/local_executor.cpp
           cli/ordered_output.cpp cli/prefetch.cpp cli/remote_executor.cpp cli/run.cpp
-          cli/run_plan.cpp cli/serve.cpp cli/source.cpp
+          cli/run_plan.cpp cli/serve.cpp cli/source.cpp cli/displays.cpp cli/mcp.cpp
   USES cloche_server)
 target_link_libraries(cloche_cli PRIVATE CLI11::CLI11)
 cloche_layer(cloche_main SOURCES cli/main.cpp USES cloche_cli)

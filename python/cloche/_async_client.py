@@ -2,17 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from . import _base, _map
 from ._async_io import exchange_with
+from ._async_session import AsyncSession, Opening
+from ._bridge import in_thread
 from ._errors import SandboxError
-from ._protocol import Call
-from ._request import Options
+from ._protocol import Call, run_call
+from ._records import SessionInfo, info_from
+from ._request import Options, SessionOptions
 from ._result import ExecResult, result_from
-from ._sockets import most_connections
+from ._session import Session
+from ._sockets import Lines, most_connections
+from ._tools import Tools
 from ._typing import Self, Unpack
 
 
@@ -26,7 +32,7 @@ class AsyncClient(_base.BaseClient):
         fields = {**options, "code": code}
         reads_files = options.get("files")
         return await self._run(
-            await asyncio.to_thread(Call, fields) if reads_files else Call(fields)
+            await asyncio.to_thread(run_call, fields) if reads_files else run_call(fields)
         )
 
     def map(
@@ -35,6 +41,19 @@ class AsyncClient(_base.BaseClient):
         """As Client.map, for `async for`."""
         _map.check_arguments(jobs, concurrency)
         return self._outcomes(jobs, concurrency, options)
+
+    def session(
+        self, *, tools: Tools = (), detached: bool = False, **options: Unpack[SessionOptions]
+    ) -> Opening:
+        """As Client.session, for `async with` or `await`."""
+        return Opening(self._in_session(partial(self._open_session, tools, detached, options)))
+
+    def attach(self, session_id: str, *, tools: Tools = ()) -> Opening:
+        """As Client.attach, for `async with` or `await`."""
+        return Opening(self._in_session(partial(self._attach, session_id, tools)))
+
+    async def sessions(self) -> list[SessionInfo]:
+        return list(map(info_from, (await self._ask(Call("/v1/sessions")))["sessions"]))
 
     async def status(self) -> dict[str, Any]:
         return await self._ask(Call())
@@ -56,6 +75,9 @@ class AsyncClient(_base.BaseClient):
 
     async def __aexit__(self, *_exception: object) -> None:
         await self.close()
+
+    async def _in_session(self, find: Callable[[Lines], Session]) -> AsyncSession:
+        return AsyncSession(await in_thread(self._lines, lambda bridge: find(bridge.lines)))
 
     async def _outcomes(
         self, jobs: _map.Jobs, concurrency: int | None, shared: Mapping[str, Any]

@@ -19,7 +19,7 @@ STALE_SECONDS = 1  # The least time that a server gives a client to begin.
 
 async def exchange_with(endpoint: Endpoint, call: Call, lines: Lines) -> dict[str, Any]:
     exchange = Exchange(endpoint, call)
-    request = memoryview(exchange.request())
+    request = memoryview(b"".join(exchange.request()))
     try:
         line, reader, writer = await _open_fresh(endpoint)
     except OSError as error:

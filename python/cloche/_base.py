@@ -3,9 +3,10 @@
 import os
 import time
 import weakref
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeVar
 
+from ._blocking_io import exchange_with
 from ._endpoint import Certificate, Endpoint, File, endpoint_for
 from ._errors import (
     InvalidConfigError,
@@ -13,11 +14,15 @@ from ._errors import (
     UnreachableError,
     error_from,
 )
+from ._leases import Leases
 from ._private_server import PrivateServer
-from ._protocol import Call
+from ._protocol import Call, post
+from ._session import Session, path_of
 from ._sockets import Lines
+from ._tools import Toolbox, Tools
 
 POLL_SECONDS = 0.02
+T = TypeVar("T")
 
 
 class BaseClient:
@@ -50,6 +55,7 @@ class BaseClient:
         if not url and (api_key or cert or ca):
             raise InvalidConfigError("api_key, cert and ca need a server; give its URL")
         self._lines = Lines()
+        self._leases = Leases()
         self._remote = endpoint_for(url, api_key, cert, ca) if url else None
         self._private = PrivateServer({f"CLOCHE_{k.upper()}": str(v) for k, v in given.items()})
         # At exit the server is let go instead, so that forked children can finish.
@@ -71,8 +77,42 @@ class BaseClient:
             and not (self._remote or call.has_begun)
         )
 
+    def _at_server(self, call: Call, work: Callable[[Endpoint], T]) -> T:
+        """It blocks."""
+        endpoint = self._known_endpoint() or self._private.start()
+        try:
+            return work(endpoint)
+        except SandboxError as error:
+            if not self._has_lost_its_server(error, call):
+                raise
+        return work(self._private.start(instead_of=endpoint))
+
+    def _open_session(
+        self, tools: Tools, detached: bool, options: Mapping[str, Any], lines: Lines
+    ) -> Session:
+        toolbox = Toolbox(tools)
+        call = post("/v1/sessions", {**options, "tools": toolbox.describe()})
+
+        def open_at(endpoint: Endpoint) -> Session:
+            ask = exchange_with if detached else self._leases.take
+            return Session(self, endpoint, ask(endpoint, call, lines)["id"], toolbox)
+
+        if not detached:
+            call.target, call.last_event = f"{call.target}?hold=true", "session"
+        return self._at_server(call, open_at)
+
+    def _attach(self, session_id: str, tools: Tools, lines: Lines) -> Session:
+        toolbox, call = Toolbox(tools), Call(path_of(session_id))
+
+        def attach_at(endpoint: Endpoint) -> Session:
+            toolbox.check_among(exchange_with(endpoint, call, lines)["tools"])
+            return Session(self, endpoint, session_id, toolbox)
+
+        return self._at_server(call, attach_at)
+
     def _close(self) -> None:
         self._lines.hang_up()
+        self._leases.release_all()
         self._private.close()
 
 

@@ -2,7 +2,8 @@
 
 import inspect
 import socket
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ._endpoint import Endpoint
@@ -32,28 +33,43 @@ def _connect(endpoint: Endpoint, seconds: float) -> socket.socket:
                 raise
 
 
-def exchange_with(
+def _send(line: socket.socket, request: Iterator[bytes]) -> None:
+    for data in request:
+        piece = memoryview(data)
+        try:
+            for start in range(0, len(piece), PIECE):
+                line.sendall(piece[start : start + PIECE])
+        except OSError:  # A server that refuses a request need not read it all. Its reply says why.
+            return
+
+
+@contextmanager
+def kept_open(
     endpoint: Endpoint, call: Call, lines: Lines, patience: float = SILENCE_SECONDS
-) -> dict[str, Any]:
+) -> Iterator[tuple[dict[str, Any], socket.socket]]:
+    """The reply, and the connection that brought it."""
     exchange = Exchange(endpoint, call)
-    request = memoryview(exchange.request())
     try:
         line = _connect(endpoint, min(CONNECT_SECONDS, patience))
     except OSError as error:
         raise exchange.unreachable(error) from error
     with line, lines.hold(line):
         line.settimeout(patience)
-        # A server that refuses a request need not read all of it. Its reply tells why.
-        with suppress(OSError):
-            for start in range(0, len(request), PIECE):
-                line.sendall(request[start : start + PIECE])
+        _send(line, exchange.request())
         while exchange.reply is None:
             try:
                 data = line.recv(PIECE)
             except OSError as error:
                 raise exchange.lost(error) from error
-            for callback, text in exchange.feed(data):
-                if inspect.iscoroutine(outcome := callback(text)):
+            for callback, item in exchange.feed(data):
+                if inspect.iscoroutine(outcome := callback(item)):
                     outcome.close()
                     raise InvalidRequestError("a callback is async; use exec_async or AsyncClient")
-    return exchange.reply
+        yield exchange.reply, line
+
+
+def exchange_with(
+    endpoint: Endpoint, call: Call, lines: Lines, patience: float = SILENCE_SECONDS
+) -> dict[str, Any]:
+    with kept_open(endpoint, call, lines, patience) as (reply, _):
+        return reply

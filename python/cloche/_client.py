@@ -7,10 +7,13 @@ from typing import Any
 from . import _base, _map
 from ._blocking_io import exchange_with
 from ._errors import SandboxError
-from ._protocol import Call
-from ._request import Job, Options
+from ._protocol import Call, run_call
+from ._records import SessionInfo, info_from
+from ._request import Job, Options, SessionOptions
 from ._result import ExecResult, result_from
+from ._session import Session
 from ._sockets import Lines
+from ._tools import Tools
 from ._typing import Self, Unpack
 
 
@@ -22,7 +25,7 @@ class Client(_base.BaseClient):
 
         A timeout or a crash is a result. Only what Cloche could not do raises a SandboxError.
         """
-        return self._run(Call({**options, "code": code}), self._lines)
+        return self._run(run_call({**options, "code": code}), self._lines)
 
     def map(
         self, jobs: Iterable[Job], *, concurrency: int | None = None, **options: Unpack[Options]
@@ -35,6 +38,24 @@ class Client(_base.BaseClient):
         _map.check_arguments(jobs, concurrency)
         return self._outcomes(iter(jobs), concurrency, options)
 
+    def session(
+        self, *, tools: Tools = (), detached: bool = False, **options: Unpack[SessionOptions]
+    ) -> Session:
+        """Opens a VM that keeps its variables and files from one cell to the next.
+
+        Its code can call `tools`, which run here. It ends with this client or this process, unless
+        it is `detached`.
+        """
+        return self._open_session(tools, detached, options, self._lines)
+
+    def attach(self, session_id: str, *, tools: Tools = ()) -> Session:
+        """A session that this key has opened. To answer calls of its tools, give them again."""
+        return self._attach(session_id, tools, self._lines)
+
+    def sessions(self) -> list[SessionInfo]:
+        """This key's open sessions, oldest first."""
+        return list(map(info_from, self._ask(Call("/v1/sessions"), self._lines)["sessions"]))
+
     def status(self) -> dict[str, Any]:
         """The server's capacity, load and pools, and this caller's ceilings."""
         return self._ask(Call(), self._lines)
@@ -46,7 +67,7 @@ class Client(_base.BaseClient):
             time.sleep(_base.POLL_SECONDS)
 
     def close(self) -> None:
-        """Cancels this client's runs, and ends its private server."""
+        """Cancels this client's runs, and ends its sessions and its private server."""
         self._close()
 
     def __enter__(self) -> Self:
@@ -69,10 +90,4 @@ class Client(_base.BaseClient):
         return result_from(self._ask(call, lines))
 
     def _ask(self, call: Call, lines: Lines) -> dict[str, Any]:
-        endpoint = self._known_endpoint() or self._private.start()
-        try:
-            return exchange_with(endpoint, call, lines)
-        except SandboxError as error:
-            if not self._has_lost_its_server(error, call):
-                raise
-        return exchange_with(self._private.start(instead_of=endpoint), call, lines)
+        return self._at_server(call, lambda endpoint: exchange_with(endpoint, call, lines))

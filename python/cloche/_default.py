@@ -5,15 +5,18 @@ import subprocess
 from typing import TypeVar
 
 from ._async_client import AsyncClient
+from ._async_session import Opening
 from ._base import BaseClient
 from ._blocking_io import exchange_with
 from ._client import Client
 from ._endpoint import endpoint_for
 from ._private_server import PrivateServer, find_binary
 from ._protocol import Call
-from ._request import Options
+from ._request import Options, SessionOptions
 from ._result import ExecResult
+from ._session import Session
 from ._sockets import Lines
+from ._tools import Tools
 from ._typing import Unpack
 
 AnyClient = TypeVar("AnyClient", bound=BaseClient)
@@ -42,6 +45,20 @@ def exec(code: str, **options: Unpack[Options]) -> ExecResult:
 async def exec_async(code: str, **options: Unpack[Options]) -> ExecResult:
     """As `exec`. Cancelling the task stops the code."""
     return await _shared(AsyncClient).exec(code, **options)
+
+
+def session(
+    *, tools: Tools = (), detached: bool = False, **options: Unpack[SessionOptions]
+) -> Session:
+    """Opens a VM that keeps its variables and files. See Client.session."""
+    return _shared(Client).session(tools=tools, detached=detached, **options)
+
+
+def session_async(
+    *, tools: Tools = (), detached: bool = False, **options: Unpack[SessionOptions]
+) -> Opening:
+    """As `session`, for `async with` or `await`."""
+    return _shared(AsyncClient).session(tools=tools, detached=detached, **options)
 
 
 def is_enabled() -> bool:

@@ -1,5 +1,6 @@
 """What Cloche could not do. What the code did is a result, never an exception."""
 
+import errno
 from collections.abc import Mapping
 from typing import Any
 
@@ -88,6 +89,42 @@ class GuestError(SandboxError):
     code = "guest_failure"
 
 
+class NotFoundError(SandboxError, LookupError):
+    """This key has no such session or command."""
+
+    code = "not_found"
+
+
+class SessionEndedError(SandboxError):
+    """The session was closed, expired or broke. The message says which."""
+
+    code = "session_ended"
+
+
+class FileError(SandboxError, OSError):
+    """The guest could not read or write a file. It is also the built-in error of that kind."""
+
+    code = "file_error"
+
+
+class GuestFileNotFoundError(FileError, FileNotFoundError): ...
+
+
+class GuestFileExistsError(FileError, FileExistsError): ...
+
+
+class GuestPermissionError(FileError, PermissionError): ...
+
+
+class GuestIsADirectoryError(FileError, IsADirectoryError): ...
+
+
+class GuestNotADirectoryError(FileError, NotADirectoryError): ...
+
+
+class GuestBrokenPipeError(FileError, BrokenPipeError): ...
+
+
 _KINDS: dict[str, type[SandboxError]] = {
     **{kind.code: kind for kind in SandboxError.__subclasses__()},
     "quota_exceeded": QuotaExceededError,
@@ -97,7 +134,18 @@ _KINDS: dict[str, type[SandboxError]] = {
 }
 
 
+def _file_error(name: str, message: str) -> FileError:
+    number = getattr(errno, name, errno.EIO)
+    built_in = type(OSError(number, message))
+    kinds = [kind for kind in FileError.__subclasses__() if built_in in kind.__bases__]
+    error = (kinds[0] if kinds else FileError)(message)
+    error.errno = number
+    return error
+
+
 def error_from(details: Mapping[str, Any]) -> SandboxError:
+    if details["code"] == FileError.code:
+        return _file_error(details.get("errno", "EIO"), details["message"])
     error = _KINDS.get(details["code"], SandboxError)(details["message"])
     error.code = details["code"]
     error.retry_after = details.get("retry_after")

@@ -22,7 +22,7 @@ from concurrent import futures
 from typing import Any
 
 from ._errors import BusyError, InvalidRequestError, SandboxError
-from ._protocol import Call
+from ._protocol import Call, run_call
 from ._request import Job, fields_of
 from ._result import ExecResult
 from ._sockets import Lines
@@ -48,7 +48,7 @@ def concurrency_for(status: Mapping[str, Any]) -> int:
 
 def _encode(job: Job, shared: Mapping[str, Any]) -> Call | SandboxError:
     try:
-        return Call(fields_of(job, shared))
+        return run_call(fields_of(job, shared))
     except SandboxError as error:
         return error
 

@@ -3,7 +3,8 @@
 import codecs
 import errno
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import h11
@@ -23,21 +24,37 @@ PIECE = 64 * 1024
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 60  # The server sends a heartbeat every 10.
 
+Listener = Callable[[Any], object]
 
+
+@dataclass
 class Call:
-    """A request, and who gets its output."""
+    """A request, and who gets what comes before its reply."""
 
-    def __init__(self, fields: Mapping[str, Any] | None = None) -> None:
-        """Without fields it asks for the server's status."""
-        given = {name: (fields or {}).get(f"on_{name}") for name in ("stdout", "stderr")}
-        self.callbacks: dict[str, Callback] = {k: v for k, v in given.items() if v is not None}
-        if not all(map(callable, self.callbacks.values())):
-            raise InvalidRequestError("on_stdout and on_stderr must be functions of one string")
-        self.has_begun = False  # Once output has come, an error may be a callback's own.
-        self.body = b"" if fields is None else encode_request(fields)
-        self.target = "/v1/status" if fields is None else "/execute"
-        if fields is not None and not self.callbacks:
-            self.target += "?output=false"
+    target: str = "/v1/status"
+    method: str = "GET"
+    body: bytes | Iterator[bytes] = b""
+    body_type: str = "application/json"
+    size: int | None = None  # Of a body that comes in pieces, if that is known.
+    callbacks: Mapping[str, Callback] = field(default_factory=dict)  # For text, by stream.
+    listeners: Mapping[str, Listener] = field(default_factory=dict)  # For events, by name.
+    sink: Callable[[bytes], object] | None = None  # For a reply that is a file.
+    last_event: str = "result"
+    has_begun: bool = False  # Once output has come, an error may be a callback's own.
+
+
+def post(target: str, fields: Mapping[str, Any]) -> Call:
+    return Call(target, "POST", encode_request(fields))
+
+
+def run_call(fields: Mapping[str, Any], target: str = "/execute") -> Call:
+    given = {name: fields.get(f"on_{name}") for name in ("stdout", "stderr")}
+    callbacks = {name: callback for name, callback in given.items() if callback is not None}
+    if not all(map(callable, callbacks.values())):
+        raise InvalidRequestError("on_stdout and on_stderr must be functions of one string")
+    call = post(target if callbacks else f"{target}?output=false", fields)
+    call.callbacks = callbacks
+    return call
 
 
 class Exchange:
@@ -52,7 +69,7 @@ class Exchange:
         }
         self.reply: dict[str, Any] | None = None
 
-    def request(self) -> bytes:
+    def request(self) -> Iterator[bytes]:
         endpoint, call = self._endpoint, self._call
         headers = [
             ("Host", endpoint.authority),
@@ -61,23 +78,29 @@ class Exchange:
         ]
         if endpoint.api_key:
             headers.append(("Authorization", f"Bearer {endpoint.api_key}"))
-        if call.body:
+        size = len(call.body) if isinstance(call.body, bytes) else call.size
+        if call.method in ("POST", "PUT"):
             headers += [
-                ("Content-Type", "application/json"),
-                ("Content-Length", str(len(call.body))),
+                ("Content-Type", call.body_type),
+                ("Transfer-Encoding", "chunked") if size is None else ("Content-Length", str(size)),
             ]
-        method = "POST" if call.body else "GET"
-        head = h11.Request(method=method, target=endpoint.prefix + call.target, headers=headers)
-        return self._http.send(head) + call.body
+        target = endpoint.prefix + call.target
+        head = self._http.send(h11.Request(method=call.method, target=target, headers=headers))
+        if isinstance(call.body, bytes):
+            yield head + call.body
+            return
+        yield head
+        for piece in call.body:
+            yield self._http.send(h11.Data(data=piece))
+        yield self._http.send(h11.EndOfMessage())
 
-    def feed(self, data: bytes) -> Iterator[tuple[Callback, str]]:
+    def feed(self, data: bytes) -> Iterator[tuple[Listener, Any]]:
         """Takes the next bytes, b"" at the end, and yields the callbacks that are due.
 
         It sets `reply` once that has come, and raises if the reply is an error.
         """
         try:
-            for line in self._lines(data):
-                yield from self._handle(json.loads(line))
+            yield from self._take(data)
         except SandboxError:
             raise
         except (h11.ProtocolError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -89,25 +112,33 @@ class Exchange:
                 "it does not speak HTTP" if data else "the connection closed"
             ) from error
 
-    def _lines(self, data: bytes) -> Iterator[bytes]:
+    def _take(self, data: bytes) -> Iterator[tuple[Listener, Any]]:
         self._http.receive_data(data)
         while self.reply is None and (event := self._http.next_event()) is not h11.NEED_DATA:
+            sink = self._call.sink if self._status == 200 else None
             if isinstance(event, h11.Response):
                 self._status = event.status_code
+            elif isinstance(event, h11.Data) and sink:
+                yield sink, event.data
             elif isinstance(event, h11.Data):
                 *ends, rest = event.data.split(b"\n")
                 for end in ends:
                     line, self._unparsed = self._unparsed + end, bytearray()
-                    yield bytes(line)
+                    if self.reply is None:
+                        yield from self._handle(json.loads(line))
                 self._unparsed += rest
+            elif isinstance(event, h11.EndOfMessage) and sink:
+                self.reply = {}
             elif not isinstance(event, h11.InformationalResponse):
                 raise ValueError("the reply ended without a result")
 
-    def _handle(self, event: dict[str, Any]) -> Iterator[tuple[Callback, str]]:
+    def _handle(self, event: dict[str, Any]) -> Iterator[tuple[Listener, Any]]:
         if "error" in event:
             raise error_from(event["error"])
         name = event.get("event")
-        is_last = name == "result" or (name is None and "pools" in event)
+        is_last = name == self._call.last_event or (name is None and "pools" in event)
+        if listener := self._call.listeners.get(str(name)):
+            yield listener, event
         for stream, decoder in self._decoders.items():
             if text := decoder.decode(
                 bytes_from(event["data"]) if name == stream else b"", is_last

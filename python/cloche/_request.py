@@ -27,28 +27,46 @@ class Limits(TypedDict, total=False):
     max_stderr: int
 
 
-class Options(TypedDict, total=False):
-    """The keywords of `exec`. None leaves one at its default."""
-
-    language: str | None
+class _Common(TypedDict, total=False):
     timeout: float | None
+    limits: Limits | None
+    env_vars: Mapping[str, str] | None
+    id: str | None
+
+
+class StepOptions(_Common, total=False):
+    """The keywords of a session's `exec` and `command`. None leaves one at its default."""
+
+    stdin: Data | None
+    on_stdout: Callback | None
+    on_stderr: Callback | None
+
+
+class MachineOptions(_Common, total=False):
+    language: str | None
     memory_mb: int | None
     cpus: float | None
     disk_mb: int | None
     max_processes: int | None
-    limits: Limits | None
-    env_vars: Mapping[str, str] | None
-    stdin: Data | None
-    args: Sequence[str] | None
-    files: Mapping[str, Data | os.PathLike[str]] | Sequence[str | os.PathLike[str]] | None
-    download: str | Sequence[str] | None
     image: str | os.PathLike[str] | None
     backend: str | None
     require: str | Sequence[str] | None
     cold: bool | None
-    id: str | None
-    on_stdout: Callback | None
-    on_stderr: Callback | None
+
+
+class Options(MachineOptions, StepOptions, total=False):
+    """The keywords of `exec`. None leaves one at its default."""
+
+    args: Sequence[str] | None
+    files: Mapping[str, Data | os.PathLike[str]] | Sequence[str | os.PathLike[str]] | None
+    download: str | Sequence[str] | None
+
+
+class SessionOptions(MachineOptions, total=False):
+    """The keywords of `session`. `language`, `timeout` and `limits` are its cells' defaults."""
+
+    idle_timeout: float | None
+    max_lifetime: float | None
 
 
 Job = str | Mapping[str, Any]
@@ -95,7 +113,7 @@ def _in_json_form(name: str, value: Any) -> object:
     if name in ("code", "stdin") and isinstance(value, os.PathLike):
         raise InvalidRequestError(f"{name} is a path; pass the content, as from .read_text()")
     if name == "stdin" and isinstance(value, str):
-        return _bytes_of(value)
+        return bytes_of(value)
     if name == "files" and value is not None:
         return _encode_files(value)
     if not isinstance(value, str | os.PathLike):
@@ -105,7 +123,7 @@ def _in_json_form(name: str, value: Any) -> object:
     return [value] if name in ("download", "require") else value
 
 
-def _bytes_of(data: Data) -> Data:
+def bytes_of(data: Data) -> bytes | bytearray | memoryview:
     """Text that was decoded with `surrogateescape` goes back to being its bytes."""
     return data.encode(errors="surrogateescape") if isinstance(data, str) else data
 
@@ -137,9 +155,9 @@ def _encode_files(files: Any) -> dict[str, object]:
     size = 0
     for guest, source in pairs:
         if not isinstance(source, os.PathLike):
-            encoded[os.fspath(guest)] = _bytes_of(source)
+            encoded[os.fspath(guest)] = bytes_of(source)
             continue
-        for name, path, status in _walk(os.fspath(guest), Path(source), os.stat(source)):
+        for name, path, status in walk(os.fspath(guest), Path(source), os.stat(source)):
             size += status.st_size
             if size > LARGEST_UPLOAD:
                 raise InvalidRequestError(f"files passes 760 MB at {str(path)!r}; upload less")
@@ -149,7 +167,7 @@ def _encode_files(files: Any) -> dict[str, object]:
     return encoded
 
 
-def _walk(
+def walk(
     name: str, path: Path, status: os.stat_result
 ) -> Iterator[tuple[str, Path, os.stat_result]]:
     """As `cloche run --upload`: inside a folder, links stay links and devices are left out."""
@@ -157,7 +175,7 @@ def _walk(
     if stat.S_ISDIR(status.st_mode):
         for child in sorted(path.iterdir()):
             if stat.S_IFMT(child.lstat().st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                yield from _walk(f"{name}/{child.name}", child, child.lstat())
+                yield from walk(f"{name}/{child.name}", child, child.lstat())
 
 
 def _encode_file(path: Path, status: os.stat_result) -> dict[str, object]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 Status = Literal["exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "cancelled"]
+State = Literal["kept", "lost"]
 T = TypeVar("T")
 
 
@@ -20,6 +21,12 @@ class ExceptionInfo:
 class ChangedFile:
     path: str
     size: int
+
+
+@dataclass(frozen=True)
+class Variable:
+    type: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,9 @@ class ExecResult:
     truncated: dict[str, int] = field(repr=False)
     value: str | None = field(repr=False)
     exception: ExceptionInfo | None = field(repr=False)
+    displays: list[dict[str, Any]] = field(repr=False)
+    variables: dict[str, Variable] = field(repr=False)
+    state: State | None = field(repr=False)
     changed_files: list[ChangedFile] = field(repr=False)
     downloads: dict[str, bytes] = field(repr=False)
     warnings: list[str] = field(repr=False)
@@ -74,6 +84,12 @@ class ExecResult:
         """Another name for `stdout`."""
         return self.stdout
 
+    @property
+    def images(self) -> list[bytes]:
+        """The displays that are PNG images, such as plots, as the bytes of their files."""
+        coded = (bundle.get("image/png") for bundle in self.displays)
+        return [image for image in map(_decoded, coded) if image.startswith(b"\x89PNG")]
+
     def to_text(self, max_chars: int = 4000) -> str:
         """The whole outcome in at most `max_chars` characters, for a prompt.
 
@@ -82,14 +98,18 @@ class ExecResult:
         if max_chars < 0:
             raise ValueError(f"max_chars is {max_chars}; it must not be negative")
         verdict = self.reason or f"exit code {self.exit_code}"
+        if self.state == "lost":
+            verdict += "\nThe interpreter was restarted, and its variables are gone. Files remain."
         parts = {"stdout": self.stdout, "stderr": self.stderr, "value": self.value or ""}
         if self.exception and self.exception.name not in self.stderr:
             parts["exception"] = f"{self.exception.name}: {self.exception.message}"
+        shown = (str(bundle.get("text/plain", " ".join(bundle))) for bundle in self.displays)
+        parts["displays"] = "\n".join(text for text in shown if text != self.value)
         parts["files"] = "\n".join(f"{f.path} ({f.size} bytes)" for f in self.changed_files)
         # Advice on the code's text would only tell a model what it has just written.
         parts["warnings"] = "\n".join(w for w in self.warnings if not w.startswith("line "))
         parts = {f"\n[{name}]\n": text.removesuffix("\n") for name, text in parts.items() if text}
-        if not parts:
+        if not parts and self.state != "lost":
             verdict += ", no output"
 
         room = max_chars - len(verdict) - sum(map(len, parts))
@@ -97,6 +117,14 @@ class ExecResult:
             parts[heading] = _shorten(parts[heading], max(room, 0) // (len(parts) - done))
             room -= len(parts[heading])
         return (verdict + "".join(map("".join, parts.items())))[:max_chars]
+
+
+def _decoded(text: object) -> bytes:
+    """The code may put anything in a display."""
+    try:
+        return base64.b64decode(text) if isinstance(text, str) else b""
+    except ValueError:
+        return b""
 
 
 def _shorten(text: str, limit: int) -> str:
@@ -113,7 +141,7 @@ def bytes_from(value: str | Mapping[str, str]) -> bytes:
     return value.encode() if isinstance(value, str) else base64.b64decode(value["base64"])
 
 
-def _build(kind: type[T], values: Mapping[str, Any]) -> T:
+def build(kind: type[T], values: Mapping[str, Any]) -> T:
     """A newer server may send fields that this client does not know."""
     return kind(**{name: values[name] for name in vars(kind)["__dataclass_fields__"]})
 
@@ -122,11 +150,12 @@ def result_from(reply: Mapping[str, Any]) -> ExecResult:
     typed = {
         "stdout_bytes": bytes_from(reply.get("stdout_bytes", reply["stdout"])),
         "stderr_bytes": bytes_from(reply.get("stderr_bytes", reply["stderr"])),
-        "exception": reply["exception"] and _build(ExceptionInfo, reply["exception"]),
-        "changed_files": [_build(ChangedFile, file) for file in reply["changed_files"]],
+        "exception": reply["exception"] and build(ExceptionInfo, reply["exception"]),
+        "changed_files": [build(ChangedFile, file) for file in reply["changed_files"]],
+        "variables": {name: build(Variable, item) for name, item in reply["variables"].items()},
         "downloads": {path: bytes_from(data) for path, data in reply["downloads"].items()},
-        "timing": _build(Timing, reply["timing"]),
-        "usage": _build(Usage, reply["usage"]),
-        "isolation": _build(Isolation, reply["isolation"]),
+        "timing": build(Timing, reply["timing"]),
+        "usage": build(Usage, reply["usage"]),
+        "isolation": build(Isolation, reply["isolation"]),
     }
-    return _build(ExecResult, {**reply, **typed})
+    return build(ExecResult, {**reply, **typed})

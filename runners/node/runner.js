@@ -7,12 +7,11 @@
 
 const fs = require("node:fs");
 const { createRequire } = require("node:module");
-const { inspect } = require("node:util");
 const { isMainThread } = require("node:worker_threads");
+const { exceptionNote } = require("./notes.js");
 const { compile } = require("./typescript.js");
 
 const [FROM_AGENT, TO_AGENT] = [3, 4];
-const LONGEST_TEXT = 16_000;
 
 /** Waits for the program, and returns the name of its source. */
 function takeJob() {
@@ -54,22 +53,11 @@ function markAsModuleIfNeeded(path) {
   fs.writeFileSync(path, `${start}export {}; ${body}`);
 }
 
-/** @param {unknown} value */
-function shorten(value) {
-  const text = String(value).replaceAll("\0", "\\x00");
-  const half = LONGEST_TEXT / 2;
-  return text.length > LONGEST_TEXT ? `${text.slice(0, half)}\n[...]\n${text.slice(-half)}` : text;
-}
-
 /** @param {unknown} thrown */
 function reportException(thrown) {
   if (process.listenerCount("uncaughtException") > 0) return;
   try {
-    const parts =
-      thrown instanceof Error
-        ? [thrown.name, thrown.message, thrown.stack]
-        : [typeof thrown, typeof thrown === "string" ? thrown : inspect(thrown), ""];
-    fs.writeFileSync("/run/cloche/exception", parts.map(shorten).join("\0"));
+    fs.appendFileSync("/run/cloche/notes", exceptionNote(thrown));
   } catch {
     // The program may have broken anything; Node.js still prints the error itself.
   }
@@ -77,7 +65,7 @@ function reportException(thrown) {
 
 function start() {
   /** @type {{ reseed(): void }} */
-  const { reseed } = createRequire(__filename)("./reseed.node");
+  const { reseed } = createRequire(__filename)("./native.node");
   // Otherwise child_process.fork would load this hook again.
   process.execArgv.splice(process.execArgv.indexOf(__filename) - 1, 2);
   for (const name of Object.keys(require.cache)) {

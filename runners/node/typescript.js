@@ -1,8 +1,14 @@
-// Turns the TypeScript source into the JavaScript file that Node.js is about to run.
+// Turns TypeScript into JavaScript, with esbuild.
 "use strict";
 
 const { spawnSync } = require("node:child_process");
 const fs = require("node:fs");
+const { SourceMap } = require("node:module");
+
+const SPAWNING = {
+  encoding: /** @type {const} */ ("utf8"),
+  env: { PATH: "/usr/local/bin:/usr/bin:/bin" },
+};
 
 /**
  * Types are stripped, not checked. Uploaded modules are bundled in; packages are left to Node.js.
@@ -26,13 +32,17 @@ function esbuild(source, target, format, bundle = true) {
     "--log-override:empty-import-meta=error",
   ];
   if (format === "esm") args.push("--banner:js=export {};"); // So that Node.js need not guess.
-  const result = spawnSync("esbuild", args, {
-    encoding: "utf8",
-    env: { PATH: "/usr/local/bin:/usr/bin:/bin" },
-  });
+  const result = spawnSync("esbuild", args, SPAWNING);
   // The program may be about to write the file that it imports.
   const isUnresolved = bundle && result.stderr?.includes("Could not resolve");
   return isUnresolved ? esbuild(source, target, format, false) : result;
+}
+
+/** @param {string} complaint */
+function errorIn(complaint) {
+  const error = new SyntaxError(/\[ERROR\] (.*)/.exec(complaint)?.[1]);
+  error.stack = complaint;
+  return error;
 }
 
 function isModulePackage() {
@@ -61,10 +71,46 @@ function compile(source, target, report) {
     process.exit(127);
   }
   process.stderr.write(result.stderr);
-  const error = new SyntaxError(/\[ERROR\] (.*)/.exec(result.stderr)?.[1]);
-  error.stack = result.stderr;
-  report(error);
+  report(errorIn(result.stderr));
   process.exit(1);
 }
 
-module.exports = { compile };
+/**
+ * For a cell. Imports that it does not use are kept, since a later cell may.
+ * @param {string} source
+ * @param {string} name
+ */
+function stripTypes(source, name) {
+  const args = [
+    "--loader=ts",
+    `--sourcefile=${name}`,
+    `--target=node${process.versions.node}`,
+    "--sourcemap=inline",
+    "--sources-content=false",
+    "--log-level=error",
+    '--tsconfig-raw={"compilerOptions":{"verbatimModuleSyntax":true}}',
+  ];
+  const result = spawnSync("esbuild", args, {
+    ...SPAWNING,
+    input: source,
+    cwd: "/",
+    maxBuffer: 2 ** 26,
+  });
+  if (result.status !== 0)
+    throw result.stderr
+      ? errorIn(result.stderr)
+      : (result.error ?? new Error("esbuild was stopped"));
+  const mark = result.stdout.lastIndexOf("//# sourceMappingURL=");
+  const map = result.stdout.slice(result.stdout.lastIndexOf(",") + 1);
+  /** @param {number} line @param {number} column */
+  const position = (line, column) => {
+    const parsed = new SourceMap(JSON.parse(Buffer.from(map, "base64").toString()));
+    const { originalLine = line - 1, originalColumn = 0 } = /** @type {any} */ (
+      parsed.findEntry(line - 1, column - 1)
+    );
+    return `${originalLine + 1}:${originalColumn + 1}`;
+  };
+  return { code: result.stdout.slice(0, mark), position };
+}
+
+module.exports = { compile, stripTypes };

@@ -11,9 +11,9 @@ import os
 import sys
 
 import cloche_exit
+import cloche_hooks
 
 FROM_AGENT, TO_AGENT = 3, 4
-LONGEST_TEXT = 16_000
 SCRIPT = os.path.abspath(sys.argv[0])
 SOURCE_LOADER = importlib.SourceFileLoader
 IS_PREPARED = os.path.exists("/run/cloche/finished")
@@ -46,12 +46,6 @@ def flush_and_die(_number: int, _frame: object) -> None:
         os.kill(os.getpid(), _signal.SIGKILL)
 
 
-def shorten(text: str) -> bytes:
-    if len(text) > LONGEST_TEXT:
-        text = f"{text[: LONGEST_TEXT // 2]}\n[...]\n{text[-LONGEST_TEXT // 2 :]}"
-    return text.replace("\0", "\\x00").encode(errors="backslashreplace")
-
-
 def ended_the_program(error: BaseException) -> bool:
     """pytest and debuggers also leave exceptions in `sys.last_value`, which they caught."""
     if error.__traceback__ is None:
@@ -74,9 +68,9 @@ def report_exception(error: BaseException) -> None:
     try:
         import traceback
 
-        parts = type(error).__name__, str(error), "".join(traceback.format_exception(error))
-        with open("/run/cloche/exception", "wb") as report:
-            report.write(b"\0".join(map(shorten, parts)))
+        import cloche_notes
+
+        cloche_notes.note_exception(error, "".join(traceback.format_exception(error)))
     except Exception:  # The program may have broken anything; its own traceback is on stderr.
         return
 
@@ -105,7 +99,9 @@ def hold(name: str, path: str) -> object:
 def start() -> None:
     sys.path.remove(os.path.dirname(__file__))
     sys.path_importer_cache.pop(os.path.dirname(__file__), None)
-    del os.environ["PYTHONPATH"], sys.modules["cloche_exit"], sys.modules["gc"]
+    del os.environ["PYTHONPATH"], sys.modules["gc"]
+    del sys.modules["cloche_exit"], sys.modules["cloche_hooks"]
+    cloche_hooks.install()
     # As on a terminal: a line is seen when it is printed, and survives a crash.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _signal.signal(_signal.SIGRTMAX, flush_and_die)

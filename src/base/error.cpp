@@ -15,6 +15,8 @@ constexpr auto kFaultNames = std::to_array<std::pair<Fault, std::string_view>>({
     {Fault::MethodNotAllowed, "method_not_allowed"},
     {Fault::TooLarge, "too_large"},
     {Fault::TooSlow, "too_slow"},
+    {Fault::FileError, "file_error"},
+    {Fault::SessionEnded, "session_ended"},
     {Fault::Busy, "busy"},
     {Fault::QuotaExceeded, "quota_exceeded"},
     {Fault::ShuttingDown, "shutting_down"},
@@ -52,7 +54,8 @@ void fail_system(int error, std::string_view action) {
   std::string_view remedy;
   if (error == ENOSPC || error == EDQUOT) remedy = "; make room on that disk";
   if (error == EMFILE) remedy = "; raise `ulimit -n`, or run fewer sandboxes at once";
-  fail(Fault::HostFailure, "cannot ", action, ": ", describe_errno(error), remedy);
+  throw Error(Fault::HostFailure, cat("cannot ", action, ": ", describe_errno(error), remedy), 0,
+              error);
 }
 
 }  // namespace cloche

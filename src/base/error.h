@@ -22,6 +22,8 @@ enum class Fault : uint8_t {
   MethodNotAllowed,
   TooLarge,
   TooSlow,
+  FileError,
+  SessionEnded,
   // Wait, and ask again. Nothing has run.
   Busy,
   QuotaExceeded,
@@ -45,15 +47,21 @@ std::optional<Fault> find_fault(std::string_view name);
 // The message is one line that names the cause and, where there is one, the remedy.
 class Error : public std::runtime_error {
  public:
-  Error(Fault fault, const std::string& message, int64_t retry_after = 0)
-      : std::runtime_error(message), fault_(fault), retry_after_(retry_after) {}
+  Error(Fault fault, const std::string& message, int64_t retry_after = 0, int system_error = 0)
+      : std::runtime_error(message),
+        fault_(fault),
+        retry_after_(retry_after),
+        system_error_(system_error) {}
   [[nodiscard]] Fault fault() const { return fault_; }
   // Seconds, if waiting is the remedy; else 0.
   [[nodiscard]] int64_t retry_after() const { return retry_after_; }
+  // The errno behind it; else 0.
+  [[nodiscard]] int system_error() const { return system_error_; }
 
  private:
   Fault fault_;
   int64_t retry_after_;
+  int system_error_;
 };
 
 // Whatever was thrown, as an Error.

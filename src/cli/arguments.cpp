@@ -25,6 +25,7 @@ constexpr const char* kRunExamples = R"(Examples:
   cloche run -l js -c 'console.log(process.version)'
   sort names.txt | cloche run count.sh -- --top 3
   cloche run plot.py --upload sales.csv --download '*.png:charts'
+  cloche run plot.py --displays charts
   cloche run -t 5 -m 256 --limit cpu_seconds=2 --json solution.py
   cloche run -j 4 tests/*.py
 
@@ -133,6 +134,8 @@ CLI::App* add_run(CLI::App& app, Arguments& arguments, size_t& taken) {
               arguments.language);
   general.add("-j,--jobs", "N", "Sources to run at once (default: what fits, up to 10)",
               arguments.jobs);
+  general.add("--displays", "FOLDER", "Save the plots and tables that the code shows",
+              arguments.displays);
   general.flag("--json", "Print the result as JSON, in place of the output", arguments.json);
   general.flag("-q,--quiet", "Print no progress", arguments.quiet);
 
@@ -219,11 +222,17 @@ std::optional<std::string> parse_arguments(std::vector<std::string> words, Argum
   size_t taken = 0;
   const auto* run = add_run(app, arguments, taken);
   add_serve(app, arguments);
+  app.add_subcommand("mcp", "Give an MCP client a sandbox, over stdio");
   add_doctor(app, arguments);
   add_prefetch(app, arguments);
   add_cache(app, arguments);
 
   const std::string command = words.empty() ? "" : words[0];
+  if (command == "mcp") {  // It reads its own options.
+    arguments.verb = Verb::Mcp;
+    arguments.program_args.assign(words.begin() + 1, words.end());
+    return std::nullopt;
+  }
   if (const auto mark = std::ranges::find(words, "--"); mark != words.end() && command == "run") {
     arguments.program_args.assign(mark + 1, words.end());
     words.erase(mark, words.end());

@@ -8,7 +8,7 @@
 
 namespace cloche::cli {
 
-enum class Verb : uint8_t { Run, Serve, Doctor, Prefetch, CacheList, CachePrune };
+enum class Verb : uint8_t { Run, Serve, Mcp, Doctor, Prefetch, CacheList, CachePrune };
 
 struct SourceArgument {
   std::string text;
@@ -24,7 +24,7 @@ struct Arguments {
   std::vector<std::string> program_args;
   std::optional<std::string> language, jobs;
   std::optional<std::string> timeout, memory, cpus, disk, max_processes;
-  std::optional<std::string> image, backend, arch;
+  std::optional<std::string> image, backend, arch, displays;
   std::vector<std::string> limits, env, env_files, uploads, downloads, require;
   bool cold = false;
 

@@ -18,6 +18,7 @@ struct Context {
 
 int run(const Context& context);
 int serve(const Context& context);
+int mcp(const Context& context);
 int doctor(const Context& context);
 int prefetch(const Context& context);
 int list_cache(const Context& context);

@@ -7,20 +7,16 @@
 #include "wire/pattern.h"
 
 namespace cloche::cli {
-namespace {
 
-// Checked before the run, whose files would otherwise be lost.
-void check_writable(const fs::path& folder) {
-  fs::path existing = fs::absolute(folder);
+void check_writable(const fs::path& folder, std::string_view option) {
+  fs::path existing = folder.empty() ? folder : fs::absolute(folder);
   std::error_code unreadable;
-  while (!fs::exists(existing, unreadable)) existing = existing.parent_path();
+  while (!existing.empty() && !fs::exists(existing, unreadable)) existing = existing.parent_path();
   if (!fs::is_directory(existing) || access(existing.c_str(), W_OK | X_OK) < 0) {
     fail(Fault::InvalidRequest, "cannot download into ", quote(folder.native()), ": ",
-         quote(existing.native()), " is not a writable folder; choose another with GUEST:LOCAL");
+         quote(existing.native()), " is not a writable folder; choose another with ", option);
   }
 }
-
-}  // namespace
 
 Download parse_download(std::string_view text, bool several_sources) {
   const size_t colon = text.find(':');
@@ -42,7 +38,7 @@ Download parse_download(std::string_view text, bool several_sources) {
     download.folder = local.has_parent_path() ? local.parent_path() : ".";
     download.rename = local.filename();
   }
-  check_writable(download.folder);
+  check_writable(download.folder, "GUEST:LOCAL");
   return download;
 }
 

@@ -19,6 +19,9 @@ struct Download {
 // With several sources, LOCAL is always a folder, and each source gets a numbered one inside.
 Download parse_download(std::string_view text, bool several_sources);
 
+// To be called before the run, whose files would otherwise be lost.
+void check_writable(const fs::path& folder, std::string_view option);
+
 class DownloadWriter : public wire::Extractor {
  public:
   DownloadWriter(const std::vector<Download>& downloads, std::string subfolder)

@@ -33,6 +33,7 @@ int dispatch(std::vector<std::string> words, Context& context) {
   switch (context.arguments.verb) {
     case Verb::Run: return run(context);
     case Verb::Serve: return serve(context);
+    case Verb::Mcp: return mcp(context);
     case Verb::Doctor: return doctor(context);
     case Verb::Prefetch: return prefetch(context);
     case Verb::CacheList: return list_cache(context);

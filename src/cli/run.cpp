@@ -1,5 +1,6 @@
 // `cloche run`
 #include "cli/commands.h"
+#include "cli/displays.h"
 #include "cli/executor.h"
 #include "cli/input.h"
 #include "cli/ordered_output.h"
@@ -123,9 +124,12 @@ class Batch {
     try {
       json::object result =
           co_await executor_->run(plan_.requests[index], terminal, stop_, arrival_);
+      std::string remark = deal_with_displays(index, result.at("displays").as_array());
       if (!console_.json) {
+        if (!remark.empty() && !console_.quiet)
+          result.at("warnings").as_array().emplace_back(remark);
         co_await terminal.finish(result);
-        for (const char* name : {"stdout", "stderr", "stdout_bytes", "stderr_bytes"})
+        for (const char* name : {"stdout", "stderr", "stdout_bytes", "stderr_bytes", "displays"})
           result.erase(name);
       }
       co_return result;
@@ -134,6 +138,15 @@ class Batch {
       if (!executor_->has_started()) throw;
       co_return error;
     }
+  }
+
+  // Returns what to tell of them.
+  [[nodiscard]] std::string deal_with_displays(size_t index, const json::array& displays) const {
+    if (displays.empty()) return "";
+    if (plan_.displays.empty())
+      return "the code showed plots or tables; save them with --displays FOLDER";
+    const fs::path folder = is_single() ? plan_.displays : plan_.displays / cat(index + 1);
+    return "saved " + join(save_displays(displays, folder), ", ");
   }
 
   Task<> report_all() {

@@ -120,6 +120,7 @@ RunPlan plan_run(const Arguments& arguments, const Config& config) {
     plan.downloads.push_back(parse_download(text, arguments.sources.size() > 1));
     shared.download.push_back(plan.downloads.back().pattern);
   }
+  if (arguments.displays) check_writable(plan.displays = *arguments.displays, "--displays");
   validate(shared, ceilings);
   gather_uploads(shared);  // So that a bad one is one error, not one for each source.
   plan.jobs = is_remote && !arguments.jobs ? kMostDefaultJobs : read_jobs(arguments, shared);

@@ -10,6 +10,7 @@ namespace cloche::cli {
 struct RunPlan {
   std::vector<Request> requests;
   std::vector<Download> downloads;
+  fs::path displays;  // Where to save them, if anywhere.
   size_t jobs = 1;
   bool stdin_is_code = false;
 };

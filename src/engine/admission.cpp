@@ -5,16 +5,27 @@
 
 namespace cloche {
 
+namespace {
+
+constexpr std::string_view kHeldBySessions =
+    "sessions hold too much of the server's memory (capacity_memory_mb), so close some or lower "
+    "memory_mb";
+
+}  // namespace
+
 Admission::Ticket::~Ticket() {
   if (state_ == State::Queued) admission_.dequeue(*this);
   release_cpu();
-  if (state_ == State::Ending) admission_.used_.memory_mb -= demand_.memory_mb;
+  if (state_ == State::Keeping) admission_.kept_mb_ -= demand_.memory_mb;
+  if (state_ == State::Ending || state_ == State::Keeping)
+    admission_.used_.memory_mb -= demand_.memory_mb;
   admission_.admit();
 }
 
 Task<> Admission::Ticket::wait_for_turn() {
   co_await within(admission_.limits_.longest_wait, decided_.wait());
   if (state_ == State::Displaced) throw admission_.busy(Fault::Busy, "the queue is full");
+  if (state_ == State::Outgrown) throw admission_.busy(Fault::Busy, kHeldBySessions);
   if (state_ == State::Queued) {
     throw admission_.busy(
         Fault::Busy, cat("the run's turn did not come in ", admission_.limits_.longest_wait / 1s,
@@ -34,11 +45,31 @@ void Admission::Ticket::release_cpu() {
   admission_.admit();
 }
 
+// What waits for that memory would hold up the very cells after which the session might close.
+void Admission::Ticket::keep_memory() {
+  admission_.kept_mb_ += demand_.memory_mb;
+  for (auto& [name, account] : admission_.accounts_) {
+    for (Ticket* waiting : std::list(account.queue)) {
+      if (admission_.can_ever_fit(waiting->demand_)) continue;
+      admission_.dequeue(*waiting);
+      waiting->state_ = State::Outgrown;
+      waiting->decided_.set();
+    }
+  }
+  release_cpu();
+  state_ = State::Keeping;
+}
+
+bool Admission::can_ever_fit(const Resources& demand) const {
+  return demand.memory_mb <= limits_.capacity.memory_mb - kept_mb_;
+}
+
 std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Resources demand) {
   if (demand.memory_mb > limits_.capacity.memory_mb) {
     fail(Fault::InvalidRequest, "the run's VM needs ", demand.memory_mb, " MB, and the server has ",
          limits_.capacity.memory_mb, " (capacity_memory_mb); lower memory_mb");
   }
+  if (!can_ever_fit(demand)) throw busy(Fault::Busy, kHeldBySessions);
   demand.millicpus = std::min(demand.millicpus, limits_.capacity.millicpus);
   Account& account = accounts_[tenant.name];
   const Quota& quota = account.quota = tenant.quota;
@@ -90,7 +121,7 @@ void Admission::dequeue(Ticket& ticket) {
 
 Clock::time_point Admission::sure_to_fit(const Resources& demand) const {
   std::multimap<Clock::time_point, Resources> endings;
-  Resources spare = limits_.capacity;
+  Resources spare = {limits_.capacity.millicpus, limits_.capacity.memory_mb - kept_mb_};
   for (const Ticket* run : running_) {
     endings.emplace(run->since_ + run->demand_.time, run->demand_);
     spare = {spare.millicpus - run->demand_.millicpus, spare.memory_mb - run->demand_.memory_mb};

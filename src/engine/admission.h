@@ -43,10 +43,12 @@ class Admission {
     Task<> wait_for_turn();
     // The run is over, but its memory has not been freed yet.
     void release_cpu();
+    // As that, for a session, whose memory is not worth waiting for.
+    void keep_memory();
 
    private:
     friend class Admission;
-    enum class State : uint8_t { Queued, Displaced, Running, Ending };
+    enum class State : uint8_t { Queued, Displaced, Running, Ending, Keeping, Outgrown };
 
     Admission& admission_;
     Account& account_;
@@ -92,6 +94,7 @@ class Admission {
   [[nodiscard]] Ticket* next_to_run() const;
   [[nodiscard]] Clock::time_point sure_to_fit(const Resources& demand) const;
   void dequeue(Ticket& ticket);
+  [[nodiscard]] bool can_ever_fit(const Resources& demand) const;
   void make_room(Account& newcomer);
   [[nodiscard]] Error busy(Fault fault, std::string_view cause) const;
 
@@ -99,6 +102,7 @@ class Admission {
   std::function<void()> on_change_;
   std::map<std::string, Account> accounts_;
   Resources used_;
+  int64_t kept_mb_ = 0;  // By sessions.
   std::list<const Ticket*> running_;
   size_t queued_ = 0;
   uint64_t turns_ = 0;

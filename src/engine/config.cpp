@@ -17,12 +17,14 @@ void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& hi
   reader.read("max_memory_mb", ceilings.max_memory_mb, 64, highest.max_memory_mb);
   reader.read("max_disk_mb", ceilings.max_disk_mb, 1, highest.max_disk_mb);
   reader.read("max_cpus", ceilings.max_cpus, 1, highest.max_cpus);
+  reader.read("max_lifetime", ceilings.max_lifetime, 1, highest.max_lifetime);
 }
 
 void read_quota(SettingReader& reader, Quota& quota) {
   reader.read("max_running", quota.max_running, 1, INT32_MAX);
   reader.read("max_waiting", quota.max_waiting, 1, INT32_MAX);
   reader.read("runs_per_minute", quota.runs_per_minute, 1, INT32_MAX);
+  reader.read("max_sessions", quota.max_sessions, 1, INT32_MAX);
 }
 
 // Names go into logs and metrics. Those with a colon are kept for callers who have no key.

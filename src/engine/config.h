@@ -19,14 +19,16 @@ struct Ceilings {
   int64_t max_memory_mb = 8 * 1024L;
   int64_t max_disk_mb = 64 * 1024L;
   int64_t max_cpus = 16;
+  int64_t max_lifetime = 86'400;  // Of a session, in seconds.
 };
-inline constexpr Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128};
+inline constexpr Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128, 365 * 86'400L};
 
 // One caller's share of a server. Zero means no limit.
 struct Quota {
   int64_t max_running = 0;
   int64_t max_waiting = 0;
   int64_t runs_per_minute = 0;
+  int64_t max_sessions = 0;
 };
 
 // A [keys.NAME] table: who may call the server, known by any of three proofs.

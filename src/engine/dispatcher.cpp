@@ -85,11 +85,40 @@ Task<Result> Dispatcher::run(const Request& request, const Tenant& tenant, Strea
     teardowns_.start(tear_down(std::move(handover.sandbox), std::move(ticket)));
   });
   Result result = co_await engine_.run(request, streams, stop, arrival, handover);
+  if (handover.sandbox && result.start != Start::Pool) expect_more(request);
+  co_return result;
+}
+
+void Dispatcher::expect_more(const Request& request) {
   try {
-    if (handover.sandbox && result.start != Start::Pool) pool_.expect_more(request);
+    pool_.expect_more(request);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its recipe has gone meanwhile.
   }
-  co_return result;
+}
+
+Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& tenant,
+                                        Result& result) {
+  engine_.check_isolation(request);
+  Loan loan{.ticket = admission_.enqueue(tenant, demand_of(request))};
+  co_await loan.ticket->wait_for_turn();
+  loan.sandbox = co_await pool_.take(request);
+  if (loan.sandbox) {
+    result.start = Start::Pool;
+  } else {
+    loan.sandbox = co_await engine_.start_sandbox(request, result);
+    expect_more(request);
+  }
+  result.isolation = engine_.backend()->isolation();
+  co_return loan;
+}
+
+Task<std::unique_ptr<Admission::Ticket>> Dispatcher::take_turn(const Request& request,
+                                                               const Tenant& tenant) {
+  Resources demand = demand_of(request);
+  demand.memory_mb = 0;
+  auto ticket = admission_.enqueue(tenant, demand);
+  if (!ticket->is_admitted()) co_await ticket->wait_for_turn();
+  co_return ticket;
 }
 
 }  // namespace cloche

@@ -18,6 +18,15 @@ class Dispatcher {
   // As Engine::run. It also throws Busy and QuotaExceeded.
   Task<Result> run(const Request& request, const Tenant& tenant, Streams& streams, Latch& stop);
 
+  // A sandbox for a session, with the ticket for its memory. `result` tells how it started.
+  struct Loan {
+    std::unique_ptr<Admission::Ticket> ticket;
+    std::unique_ptr<Sandbox> sandbox;
+  };
+  Task<Loan> lend(const Request& request, const Tenant& tenant, Result& result);
+  // The CPUs for some work in such a sandbox.
+  Task<std::unique_ptr<Admission::Ticket>> take_turn(const Request& request, const Tenant& tenant);
+
   // True once a sandbox has started. Until then, `obstacle` is why the last attempt failed.
   [[nodiscard]] bool is_ready() const { return engine_.has_started(); }
   [[nodiscard]] std::optional<Error> obstacle() const {
@@ -28,6 +37,7 @@ class Dispatcher {
 
  private:
   Task<> prove_host();
+  void expect_more(const Request& request);
 
   Engine& engine_;
   Progress progress_;

@@ -30,6 +30,8 @@ class Engine {
 
   // Starts a sandbox that suits the request, and so makes any image and snapshot that it needs.
   Task<std::unique_ptr<Sandbox>> start(const Request& request);
+  // The same, noting in `result` how it started.
+  Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, Result& result);
   // Two requests with the same configuration can use the same sandbox.
   [[nodiscard]] std::string configuration_of(const Request& request) const;
   // Throws if this host lacks a layer that the request or the operator requires.
@@ -46,7 +48,6 @@ class Engine {
 
  private:
   Task<> attempt(const Request& request, Streams& streams, Handover& handover, Result& result);
-  Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, Result& result);
   Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, Result& result);
   Task<image::Entry> admit(const Request& request);
   Task<image::Files> build_image(const image::Recipe& recipe, const Request& request);

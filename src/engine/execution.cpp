@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/text_file.h"
+#include "engine/notes.h"
 
 namespace cloche {
 namespace {
@@ -10,29 +11,7 @@ namespace {
 using wire::Stdio;
 
 constexpr Duration kStartTime = std::chrono::seconds(wire::kStartAllowanceSeconds) + 15s;
-constexpr Duration kOvertime = 2s;  // For the agent to end the code at the deadline.
 constexpr Duration kWindUpTime = 15s;
-
-uint64_t microseconds(double seconds) { return static_cast<uint64_t>(seconds * 1e6); }
-
-// Bash alone would take a byte-order mark or Windows line ends for part of a command. A carriage
-// return stays if the first line has none, since it is then likely to be data.
-std::string as_run(std::string code, Language language) {
-  if (code.starts_with("\xef\xbb\xbf")) code.erase(0, 3);
-  const bool is_windows = code.substr(0, code.find('\n')).ends_with('\r');
-  return language == Language::Shell && is_windows ? without_carriage_returns(code) : code;
-}
-
-wire::Run order_for(const Request& request, wire::JobId job) {
-  wire::Run order{.job = job,
-                  .language = request.language,
-                  .code = as_run(request.code, request.language),
-                  .args = request.args,
-                  .timeout_us = microseconds(request.timeout),
-                  .cpu_limit_us = microseconds(request.limits.cpu_seconds.value_or(0))};
-  for (const auto& [name, value] : request.env_vars) order.env.push_back(cat(name, '=', value));
-  return order;
-}
 
 void conclude(const wire::Exited& exited, const Request& request, Result& result) {
   const auto set = [&](Status status, int exit_code, std::string reason) {
@@ -53,6 +32,8 @@ void conclude(const wire::Exited& exited, const Request& request, Result& result
   } else if (exited.ending == wire::Ending::OutOfMemory) {
     set(Status::OutOfMemory, 137,
         cat("out of memory: the limit is ", request.memory_mb, " MB (memory_mb)"));
+  } else if (exited.ending == wire::Ending::Cancelled) {
+    result.cancel();
   } else {
     set(Status::Exited, exited.code, "");
   }
@@ -62,15 +43,14 @@ void conclude(const wire::Exited& exited, const Request& request, Result& result
 
 class Execution {
  public:
-  Execution(wire::Link& link, const Request& request, Streams& streams, Result& result)
-      : link_(link), request_(request), streams_(streams), result_(result), job_(link.open_job()) {}
+  Execution(wire::Job& job, const Request& request, Streams& streams, Result& result,
+            Oversight oversight)
+      : job_(job), request_(request), streams_(streams), result_(result), oversight_(oversight) {}
 
   Task<bool> run() {
-    link_.send(order_for(request_, job_));
-    auto outcome = both(await_report(), both(drain(Stdio::Out, result_.out),  //
+    auto outcome = both(read_reports(), both(drain(Stdio::Out, result_.out),  //
                                              drain(Stdio::Err, result_.err)));
     const bool in_time = co_await race(std::move(outcome), either(keep_time(), feed()));
-    if (!input_finished_) link_.finish(stream_of(job_, Stdio::In));
     if (result_.status == Status::Timeout && in_seconds(delivery_time_) > request_.timeout / 4) {
       result_.warnings.emplace_back(
           "the output was read slowly, which may have held the code up; read it faster");
@@ -80,21 +60,19 @@ class Execution {
 
  private:
   Task<> feed() {
-    const auto stream = stream_of(job_, Stdio::In);
     while (true) {
       const std::string bytes = co_await streams_.read_input();
       if (bytes.empty()) break;
-      const bool wanted = co_await link_.write(stream, bytes);
+      const bool wanted = co_await job_.write(bytes);
       if (!wanted) break;
     }
-    link_.finish(stream);
-    input_finished_ = true;
+    job_.finish_input();
     co_await forever();
   }
 
   Task<> drain(Stdio stdio, Capture& capture) {
     while (true) {
-      const std::string bytes = co_await link_.read(stream_of(job_, stdio));
+      const std::string bytes = co_await job_.read(stdio);
       if (bytes.empty()) co_return;
       if (exited_.is_set()) late_bytes_ += bytes.size();
       if (late_bytes_ > 2 * wire::kLateOutputBytes)
@@ -107,10 +85,9 @@ class Execution {
     }
   }
 
-  Task<> await_report() {
+  Task<> read_reports() {
     co_await exited_.wait();
-    auto report = co_await link_.expect<wire::Report>();
-    result_.exception = std::move(report.exception);
+    auto report = co_await job_.expect<wire::Report>();
     result_.changed_files = std::move(report.changed_files);
     if (report.cut_short) {
       result_.warnings.emplace_back(
@@ -118,14 +95,33 @@ class Execution {
           "for them in the code");
     }
     if (report.more_files) result_.warnings.emplace_back(kIncompleteChanges);
+    if (report.others_killed) {
+      result_.warnings.push_back(
+          cat("a process was killed for want of memory: the session's limit is ",
+              request_.memory_mb, " MB (memory_mb)"));
+    }
+    if (result_.state == State::Kept && report.loss != wire::Loss::None) {
+      result_.state = State::Lost;
+      if (report.loss == wire::Loss::BeforeCell) {
+        result_.warnings.emplace_back(
+            "the interpreter had died since its last cell, so this one ran in a new one");
+      }
+    }
+
+    NoteReader notes(result_, request_.max_display_bytes);
+    for (bool goes_on = true; goes_on;) {
+      const std::string bytes = co_await job_.read(Stdio::Notes);
+      goes_on = !bytes.empty() && notes.feed(bytes);
+    }
   }
 
   // Returns only if the guest ignores the deadline.
   Task<> keep_time() {
-    const auto started = co_await within(kStartTime, link_.expect<wire::Started>());
+    const auto started = co_await within(kStartTime, job_.expect<wire::Started>());
     if (!started) {
       fail(Fault::GuestFailure, "the sandbox did not start the code in ", kStartTime / 1s, " s");
     }
+    if (oversight_.started != nullptr) oversight_.started->set();
     const auto exited = co_await await_exit();
     conclude(exited.value_or(wire::Exited{.ending = wire::Ending::Timeout}), request_, result_);
     if (!exited) co_return;
@@ -142,29 +138,50 @@ class Execution {
   Task<std::optional<wire::Exited>> await_exit() {
     const Stopwatch running(result_.timing.execute);
     const Duration limit = std::chrono::microseconds(microseconds(request_.timeout));
-    auto exited = co_await within(limit + kOvertime, link_.expect<wire::Exited>());
+    auto exited = co_await within(limit + oversight_.overtime, job_.expect<wire::Exited>());
     // If it was this process that stood still, as after Ctrl-Z, the answer is about to be read.
-    if (!exited) exited = co_await within(100ms, link_.expect<wire::Exited>());
+    if (!exited) exited = co_await within(100ms, job_.expect<wire::Exited>());
     co_return exited;
   }
 
-  wire::Link& link_;
+  wire::Job& job_;
   const Request& request_;
   Streams& streams_;
   Result& result_;
-  wire::JobId job_;
+  Oversight oversight_;
   Latch exited_;
   uint64_t late_bytes_ = 0;
-  bool input_finished_ = false;
   Duration delivery_time_{};
   int deliveries_ = 0;  // Writes to the front end that are under way.
 };
 
 }  // namespace
 
-Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result) {
-  Execution execution(link, request, streams, result);
+// Bash alone would take a byte-order mark or Windows line ends for part of a command. A carriage
+// return stays if the first line has none, since it is then likely to be data.
+std::string code_to_run(const Request& request) {
+  std::string code = request.code;
+  if (code.starts_with("\xef\xbb\xbf")) code.erase(0, 3);
+  const bool is_windows = code.substr(0, code.find('\n')).ends_with('\r');
+  return request.language == Language::Shell && is_windows ? without_carriage_returns(code) : code;
+}
+
+Task<bool> attend(wire::Job& job, const Request& request, Streams& streams, Result& result,
+                  Oversight oversight) {
+  Execution execution(job, request, streams, result, oversight);
   co_return co_await execution.run();
+}
+
+Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result) {
+  wire::Run order{.language = request.language, .code = code_to_run(request), .args = request.args};
+  wire::Job job(link, with_limits(std::move(order), request));
+  const Oversight usual;
+  const bool in_time = co_await attend(job, request, streams, result, usual);
+  // A runner also notes an exception that a handler or a limit then overtook.
+  const bool has_failed =
+      !result.ok() && (result.status == Status::Exited || result.status == Status::Signaled);
+  if (!has_failed) result.exception = {};
+  co_return in_time;
 }
 
 }  // namespace cloche

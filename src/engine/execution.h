@@ -8,7 +8,37 @@
 
 namespace cloche {
 
-// Fills in `result` as it goes. False if the guest overran its deadline, and so is of no more use.
+struct Oversight {
+  Duration overtime = 2s;  // For the agent to end the code at the deadline.
+  Latch* started = nullptr;
+};
+
+// These two fill in `result` as they go. False if the guest overran its deadline, and so is of no
+// more use.
+
+// Sees a Run, a Cell or a Spawn through.
+Task<bool> attend(wire::Job& job, const Request& request, Streams& streams, Result& result,
+                  Oversight oversight);
 Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result);
+
+std::string code_to_run(const Request& request);
+
+inline uint64_t microseconds(double seconds) { return static_cast<uint64_t>(seconds * 1e6); }
+
+inline std::vector<std::string> environment_of(const Request& request) {
+  std::vector<std::string> entries;
+  entries.reserve(request.env_vars.size());
+  for (const auto& [name, value] : request.env_vars) entries.push_back(cat(name, '=', value));
+  return entries;
+}
+
+// Gives an order the request's variables and its limits on time.
+template <class Order>
+Order with_limits(Order order, const Request& request) {
+  order.env = environment_of(request);
+  order.timeout_us = microseconds(request.timeout);
+  order.cpu_limit_us = microseconds(request.limits.cpu_seconds.value_or(0));
+  return order;
+}
 
 }  // namespace cloche

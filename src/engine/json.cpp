@@ -1,7 +1,9 @@
 #include "engine/json.h"
 
+#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <cmath>
+#include <cstring>
 
 #include "base/base64.h"
 
@@ -31,18 +33,31 @@ void add_output(json::object& object, const Result& result) {
   object["truncated"] = std::move(truncated);
 }
 
-json::value to_json(const wire::Exception& exception) {
+json::value to_json(const Exception& exception) {
   if (exception.name.empty()) return nullptr;
   return json::object{{"name", to_utf8(exception.name)},
                       {"message", to_utf8(exception.message)},
                       {"traceback", to_utf8(exception.traceback)}};
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): our values are flat.
+json::array displays_of(const Result& result, std::vector<std::string>& warnings) {
+  json::array bundles;
+  for (const auto& text : result.displays) {
+    boost::system::error_code malformed;
+    json::value bundle = json::parse(text, malformed);
+    if (bundle.is_object()) bundles.push_back(std::move(bundle));
+  }
+  if (bundles.size() < result.displays.size()) {
+    warnings.emplace_back("a display was left out, as it is malformed or over 32 levels deep");
+  }
+  return bundles;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth.
 void append_text(const json::value& value, std::string& text) {
   std::string_view separator;
   if (const double* number = value.if_double()) {
-    text += cat(*number);
+    text += std::isfinite(*number) ? cat(*number) : "null";
   } else if (const auto* array = value.if_array()) {
     text += '[';
     for (const auto& item : *array) append_text(item, text += std::exchange(separator, ","));
@@ -68,13 +83,20 @@ json::object to_json(const Result& result, bool with_output) {
                       {"ok", result.ok()},
                       {"reason", or_null(result.reason)}};
   if (with_output) add_output(object, result);
-  object["value"] = nullptr;
+  object["value"] = result.value ? json::value(to_utf8(*result.value)) : json::value();
   object["exception"] = to_json(result.exception);
+  std::vector<std::string> warnings = result.warnings;
+  if (with_output) object["displays"] = displays_of(result, warnings);
+  auto& variables = object["variables"].emplace_object();
+  for (const auto& [name, type, text] : result.variables) {
+    variables[to_utf8(name)] = json::object{{"type", to_utf8(type)}, {"text", to_utf8(text)}};
+  }
+  object["state"] = to_json(result.state);
   auto& files = object["changed_files"].emplace_array();
   for (const auto& [path, size] : result.changed_files) {
     files.emplace_back(json::object{{"path", to_utf8(path)}, {"size", size}});
   }
-  object["warnings"] = json::array(result.warnings.begin(), result.warnings.end());
+  object["warnings"] = json::array(warnings.begin(), warnings.end());
   object["start"] =
       result.start == Start::None ? json::value() : json::value(name_of(result.start));
   const Timing& timing = result.timing;
@@ -92,6 +114,11 @@ json::object to_json(const Result& result, bool with_output) {
   return object;
 }
 
+json::value to_json(State state) {
+  if (state == State::None) return nullptr;
+  return json::string(state == State::Kept ? "kept" : "lost");
+}
+
 json::object to_json(const Isolation& isolation) {
   json::array layers;
   json::array missing;
@@ -103,6 +130,10 @@ json::object to_json(const Isolation& isolation) {
 json::object to_json(const Error& error) {
   json::object details{{"code", name_of(error.fault())}, {"message", to_utf8(error.what())}};
   if (error.retry_after() > 0) details["retry_after"] = error.retry_after();
+  if (const char* name = strerrorname_np(error.system_error());
+      name != nullptr && error.fault() == Fault::FileError) {
+    details["errno"] = name;
+  }
   json::object object;
   object["error"] = std::move(details);
   return object;

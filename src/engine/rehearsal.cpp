@@ -30,12 +30,6 @@ for name in a b; do echo "$name"; done | cat
 echo 1
 )";
 
-class Silence : public Streams {
-  Task<std::string> read_input() override { co_return ""; }
-  Task<> write_output(wire::Stdio /*stdio*/, std::string_view /*bytes*/) override { co_return; }
-  wire::ArchiveVisitor& downloads() override { throw std::logic_error("nothing was asked for"); }
-};
-
 }  // namespace
 
 // How it ends does not matter: the image may lack the language, and then so will the real run.
@@ -46,9 +40,9 @@ Task<> run_rehearsal(wire::Link& link, Language language) {
   if (language == Language::Python) request.code = kPython;
   if (language == Language::Shell) request.code = kShell;
   request.timeout = 3600;  // The sandbox may be frozen meanwhile. The caller bounds the time.
-  Silence streams;
+  Streams silence;
   Result unused;
-  co_await execute(link, request, streams, unused);
+  co_await execute(link, request, silence, unused);
 }
 
 }  // namespace cloche

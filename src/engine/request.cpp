@@ -123,10 +123,6 @@ void check_writable(const std::string& path, bool may_be_folder) {
 }
 
 void check_transfers(const Request& request) {
-  if (request.download.size() > kMostTransfers) {
-    refuse("download has ", request.download.size(), " paths, and the limit is ", kMostTransfers,
-           "; name a folder, or use a wildcard");
-  }
   for (const auto& upload : request.files) check_writable(upload.guest, true);
   for (const auto& [entry, content] : request.inline_files) {
     check_writable(entry.name, entry.kind == wire::EntryKind::Directory);
@@ -134,12 +130,7 @@ void check_transfers(const Request& request) {
       refuse("the link ", quote(entry.name), " has no valid target; give it a path");
     }
   }
-  for (const auto& pattern : request.download) {
-    const std::string full = is_path(pattern) ? wire::in_guest(pattern) + '/' : "//";
-    if (full == "//" || full.starts_with("/proc/") || full.starts_with("/sys/")) {
-      refuse("cannot download ", quote(pattern), "; name an ordinary file or folder in the guest");
-    }
-  }
+  check_downloads(request.download);
 }
 
 }  // namespace
@@ -204,6 +195,24 @@ std::vector<std::pair<std::string_view, double>> limits_in(const Request& reques
     if (const auto value = request.limits.*limit.member) given.emplace_back(limit.name, *value);
   }
   return given;
+}
+
+void check_guest_path(std::string_view field, const std::string& path) {
+  if (!is_path(path))
+    refuse(field, " is ", quote(path), "; give a path in the guest, of under 4000 bytes");
+}
+
+void check_downloads(const std::vector<std::string>& patterns) {
+  if (patterns.size() > kMostTransfers) {
+    refuse("download has ", patterns.size(), " paths, and the limit is ", kMostTransfers,
+           "; name a folder, or use a wildcard");
+  }
+  for (const auto& pattern : patterns) {
+    const std::string full = is_path(pattern) ? wire::in_guest(pattern) + '/' : "//";
+    if (full == "//" || full.starts_with("/proc/") || full.starts_with("/sys/")) {
+      refuse("cannot download ", quote(pattern), "; name an ordinary file or folder in the guest");
+    }
+  }
 }
 
 void validate(const Request& request, const Ceilings& ceilings) {

@@ -52,6 +52,7 @@ struct Request {
   std::string backend = "auto";
   std::vector<Layer> require;
   bool cold = false;
+  size_t max_display_bytes = 16 * kMiB;  // A server may lower it.
 
   [[nodiscard]] size_t max_stdout() const;
   [[nodiscard]] size_t max_stderr() const;
@@ -71,6 +72,9 @@ Language parse_language(std::string_view name);
 Layer parse_layer(std::string_view name);
 void set_limit(Request& request, std::string_view name, double value);
 void validate(const Request& request, const Ceilings& ceilings);
+
+void check_guest_path(std::string_view field, const std::string& path);
+void check_downloads(const std::vector<std::string>& patterns);
 
 // The entries of `limits` that are set.
 std::vector<std::pair<std::string_view, double>> limits_in(const Request& request);

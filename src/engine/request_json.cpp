@@ -1,7 +1,6 @@
 #include "engine/request_json.h"
 
 #include <boost/json/parser.hpp>
-#include <cmath>
 
 #include "base/base64.h"
 #include "engine/json.h"
@@ -31,61 +30,6 @@ void check_value_count(std::string_view text) {
     }
   }
 }
-
-// A value with the name by which messages call it.
-struct Field {
-  std::string name;
-  const json::value& value;
-
-  [[noreturn]] void expected(std::string_view wanted) const {
-    constexpr auto kKinds =
-        std::to_array<std::string_view>({"null", "true or false", "a number", "a number",
-                                         "a number", "a string", "a list", "an object"});
-    refuse(name, " is ",
-           value.is_number() ? to_text(value) : kKinds.at(static_cast<size_t>(value.kind())),
-           "; it must be ", wanted);
-  }
-
-  [[nodiscard]] std::string text() const {
-    if (!value.is_string()) expected("a string");
-    return std::string(value.get_string());
-  }
-  [[nodiscard]] std::string bytes() const {
-    auto bytes = bytes_from_json(value);
-    if (!bytes) expected(R"(a string, or {"base64": "..."} with valid base64)");
-    return std::move(*bytes);
-  }
-  [[nodiscard]] bool flag() const {
-    if (!value.is_bool()) expected("true or false");
-    return value.get_bool();
-  }
-  [[nodiscard]] double number() const {
-    if (!value.is_number()) expected("a number");
-    return value.to_number<double>();
-  }
-  [[nodiscard]] int64_t whole() const {
-    const double wide = number();
-    if (wide != std::floor(wide) || std::abs(wide) > 1e15)
-      expected("a whole number of sensible size");
-    return static_cast<int64_t>(wide);
-  }
-  [[nodiscard]] std::vector<std::string> texts() const {
-    if (!value.is_array()) expected("a list of strings");
-    std::vector<std::string> items;
-    for (const auto& item : value.get_array()) {
-      items.push_back(Field{cat(name, '[', items.size(), ']'), item}.text());
-    }
-    return items;
-  }
-  template <class Visit>
-  void each(Visit visit) const {
-    if (!value.is_object()) expected("an object");
-    for (const auto& member : value.get_object()) {
-      const std::string key(member.key());
-      visit(key, Field{cat(name, '[', quote(key), ']'), member.value()});
-    }
-  }
-};
 
 InlineFile file_from(const std::string& path, const Field& field) {
   InlineFile file{.entry = {.name = path, .modified = std::time(nullptr)}};
@@ -117,41 +61,6 @@ InlineFile file_from(const std::string& path, const Field& field) {
   });
   if (natures != 1) refuse(field.name, " must have just one of base64, link and folder");
   return file;
-}
-
-using Reader = std::function<void(const Field&)>;
-
-std::vector<std::pair<std::string_view, Reader>> readers_for(Request& to, std::string& input) {
-  using Key = const std::string&;
-  using In = const Field&;
-  return {
-      {"code", [&](In in) { to.code = in.bytes(); }},
-      {"language", [&](In in) { to.language = parse_language(in.text()); }},
-      {"timeout", [&](In in) { to.timeout = in.number(); }},
-      {"memory_mb", [&](In in) { to.memory_mb = in.whole(); }},
-      {"cpus", [&](In in) { to.cpus = in.number(); }},
-      {"disk_mb", [&](In in) { to.disk_mb = in.whole(); }},
-      {"max_processes", [&](In in) { to.max_processes = in.whole(); }},
-      {"limits",
-       [&](In in) { in.each([&](Key key, In part) { set_limit(to, key, part.number()); }); }},
-      {"env_vars",
-       [&](In in) { in.each([&](Key key, In part) { to.env_vars[key] = part.text(); }); }},
-      {"stdin", [&](In in) { input = in.bytes(); }},
-      {"args", [&](In in) { to.args = in.texts(); }},
-      {"files",
-       [&](In in) {
-         in.each([&](Key key, In part) { to.inline_files.push_back(file_from(key, part)); });
-       }},
-      {"download", [&](In in) { to.download = in.texts(); }},
-      {"image", [&](In in) { to.image = in.text(); }},
-      {"backend", [&](In in) { to.backend = in.text(); }},
-      {"require",
-       [&](In in) {
-         std::ranges::transform(in.texts(), std::back_inserter(to.require), parse_layer);
-       }},
-      {"cold", [&](In in) { to.cold = in.flag(); }},
-      {"id", [&](In in) { to.id = in.text(); }},
-  };
 }
 
 class FileCollector : public wire::ArchiveVisitor {
@@ -210,20 +119,42 @@ json::object parse_object(std::string_view text) {
   return std::move(value.get_object());
 }
 
+FieldReaders readers_for(Request& to, std::string& input) {
+  using Key = const std::string&;
+  using In = const Field&;
+  return {
+      {"code", [&](In in) { to.code = in.bytes(); }},
+      {"language", [&](In in) { to.language = parse_language(in.text()); }},
+      {"timeout", [&](In in) { to.timeout = in.number(); }},
+      {"memory_mb", [&](In in) { to.memory_mb = in.whole(); }},
+      {"cpus", [&](In in) { to.cpus = in.number(); }},
+      {"disk_mb", [&](In in) { to.disk_mb = in.whole(); }},
+      {"max_processes", [&](In in) { to.max_processes = in.whole(); }},
+      {"limits",
+       [&](In in) { in.each([&](Key key, In part) { set_limit(to, key, part.number()); }); }},
+      {"env_vars",
+       [&](In in) { in.each([&](Key key, In part) { to.env_vars[key] = part.text(); }); }},
+      {"stdin", [&](In in) { input = in.bytes(); }},
+      {"args", [&](In in) { to.args = in.texts(); }},
+      {"files",
+       [&](In in) {
+         in.each([&](Key key, In part) { to.inline_files.push_back(file_from(key, part)); });
+       }},
+      {"download", [&](In in) { to.download = in.texts(); }},
+      {"image", [&](In in) { to.image = in.text(); }},
+      {"backend", [&](In in) { to.backend = in.text(); }},
+      {"require",
+       [&](In in) {
+         std::ranges::transform(in.texts(), std::back_inserter(to.require), parse_layer);
+       }},
+      {"cold", [&](In in) { to.cold = in.flag(); }},
+      {"id", [&](In in) { to.id = in.text(); }},
+  };
+}
+
 Submission submission_from(const json::object& object, Request defaults) {
   Submission submission{.request = std::move(defaults)};
-  const auto readers = readers_for(submission.request, submission.input);
-  for (const auto& member : object) {
-    const std::string name(member.key());
-    const auto reader = std::ranges::find(readers, name, [](auto& pair) { return pair.first; });
-    if (reader == readers.end()) {
-      std::vector<std::string_view> names;
-      std::ranges::transform(readers, std::back_inserter(names),
-                             [](auto& pair) { return pair.first; });
-      refuse("unknown field ", quote(name), "; the fields are ", join(names, ", "));
-    }
-    if (!member.value().is_null()) reader->second(Field{name, member.value()});
-  }
+  read_fields(object, readers_for(submission.request, submission.input));
   if (const auto* code = object.if_contains("code"); code == nullptr || code->is_null()) {
     refuse("the request has no code; send ", kExample);
   }

@@ -3,7 +3,7 @@
 
 #include <boost/json/object.hpp>
 
-#include "engine/request.h"
+#include "engine/fields.h"
 
 namespace cloche {
 
@@ -14,6 +14,8 @@ struct Submission {
 
 // Parses untrusted JSON, in memory that is proportional to its size. Throws InvalidRequest.
 boost::json::object parse_object(std::string_view text);
+
+FieldReaders readers_for(Request& to, std::string& input);
 
 // What `object` leaves out, or sets to null, is as in `defaults`. Throws InvalidRequest for a field
 // of the wrong name or type; the values are for `validate` to judge.

@@ -1,7 +1,7 @@
 // What a run did. docs/cli.md describes each field.
 #pragma once
 
-#include "engine/capture.h"
+#include "base/capture.h"
 #include "jail/jail.h"
 #include "wire/messages.h"
 
@@ -22,7 +22,20 @@ constexpr std::string_view name_of(Start start) {
 }
 
 inline constexpr std::string_view kIncompleteChanges =
-    "changed_files is incomplete: the home holds too many files";
+    "changed_files is incomplete: there are too many files";
+
+// Of a session's interpreter.
+enum class State : uint8_t { None, Kept, Lost };
+
+struct Exception {
+  std::string name;  // Empty if there was none.
+  std::string message;
+  std::string traceback;
+};
+
+struct Variable {
+  std::string name, type, text;
+};
 
 struct Timing {
   Duration queue{}, setup{}, boot{}, execute{}, total{};
@@ -34,7 +47,11 @@ struct Result {
   int exit_code = 0;
   std::string reason;  // Why the code was ended, unless it exited by itself.
   Capture out, err;
-  wire::Exception exception;
+  std::optional<std::string> value;
+  Exception exception;
+  std::vector<std::string> displays;  // As the guest wrote them, which should be JSON.
+  std::vector<Variable> variables;
+  State state = State::None;
   std::vector<wire::ChangedFile> changed_files;
   std::vector<std::string> warnings;
 

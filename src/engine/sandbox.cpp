@@ -34,20 +34,20 @@ bool Sandbox::is_fresh(Duration age) const {
 }
 
 Task<> Sandbox::prepare(wire::Limits limits, wire::Prepare interpreter) {
-  co_await start_up(command(limits));
-  co_await start_up(command(interpreter));
+  co_await start_up(link_.command(limits));
+  co_await start_up(link_.command(interpreter));
 }
 
 Task<> Sandbox::rehearse(Language language) {
   co_await start_up(run_rehearsal(link_, language));
   const wire::Prepare interpreter{.language = language};
-  co_await start_up(command(interpreter));
+  co_await start_up(link_.command(interpreter));
   cpu_before_ = machine_->usage().cpu;
   co_await greet();
 }
 
 Task<image::Files> Sandbox::save() {
-  co_await start_up(command(wire::Rest()));
+  co_await start_up(link_.command(wire::Rest()));
   auto files = co_await within(kStartUpTime, machine_->save());
   if (!files) fail(Fault::BootFailed, "the VM was not saved in time; try again, or use --cold");
   co_return std::move(*files);
@@ -62,18 +62,22 @@ Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, Streams
   co_await converse(serve(request, std::move(uploads), streams, result), Fault::GuestFailure);
 }
 
-Task<> Sandbox::command(wire::Order order) {
-  link_.send(order);
-  co_await link_.expect<wire::Done>();
+Task<> Sandbox::apply_limits(const Request& request) {
+  const wire::Limits limits = limits_of(request);
+  if (limits != SizeClass::of(request).limits())
+    co_await answered_in(kAnswerTime, link_.command(limits));
+}
+
+Task<> Sandbox::open_session(const Request& request, wire::Open order) {
+  co_await start_up(apply_limits(request));
+  co_await start_up(link_.command(std::move(order)));
 }
 
 Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, Streams& streams,
                       Result& result) {
   {
     const Stopwatch setting_up(result.timing.setup);
-    const wire::Limits limits = limits_of(request);
-    if (limits != SizeClass::of(request).limits())
-      co_await answered_in(kAnswerTime, command(limits));
+    co_await apply_limits(request);
     if (request.has_uploads()) co_await upload(link_, request, std::move(uploads));
   }
   const bool in_time = co_await execute(link_, request, streams, result);

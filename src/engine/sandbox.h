@@ -25,11 +25,17 @@ class Sandbox {
   Task<> prepare(wire::Limits limits, wire::Prepare interpreter);
   // Takes a program of our own through every step of a run, and prepares a new interpreter.
   Task<> rehearse(Language language);
+  Task<> open_session(const Request& request, wire::Open order);
   // Ends the sandbox, and returns a snapshot of it.
   Task<image::Files> save();
 
   // Fills in `result` as it goes, so that a run that is cancelled still has one.
   Task<> run(const Request& request, wire::ArchiveWriter uploads, Streams& streams, Result& result);
+
+  // For a session: `link` works while `conversation` runs. If the guest fails, it throws `fault`.
+  Task<> converse(Task<> conversation, Fault fault);
+  wire::Link& link() { return link_; }
+  [[nodiscard]] jail::HostUsage usage() const { return machine_->usage(); }
 
   // Between two conversations: true if the machine has died, or has spoken out of turn.
   [[nodiscard]] bool is_broken() const {
@@ -42,10 +48,9 @@ class Sandbox {
   Task<> end() { return machine_->end(); }
 
  private:
-  Task<> command(wire::Order order);
+  Task<> apply_limits(const Request& request);
   Task<> serve(const Request& request, wire::ArchiveWriter uploads, Streams& streams,
                Result& result);
-  Task<> converse(Task<> conversation, Fault fault);
   Task<> start_up(Task<> step);
 
   std::vector<image::Entry> held_;

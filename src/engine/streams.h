@@ -11,18 +11,26 @@ struct TooMuch : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct ToolCall {
+  uint64_t id = 0;
+  std::string name;
+  std::string arguments;  // JSON, unless the guest lies.
+};
+
 // A front end's side of a run. Being slow in any of these slows the code, and costs no memory.
 class Streams {
  public:
   virtual ~Streams() = default;
 
   // The next bytes for the code; "" at the end. It is cancelled when the code ends.
-  virtual Task<std::string> read_input() = 0;
-  virtual Task<> write_output(wire::Stdio stdio, std::string_view bytes) = 0;
+  virtual Task<std::string> read_input() { co_return ""; }
+  virtual Task<> write_output(wire::Stdio /*stdio*/, std::string_view /*bytes*/) { co_return; }
   // Gets files and folders that match `download[entry.item]`, named from that pattern's base.
-  virtual wire::ArchiveVisitor& downloads() = 0;
+  virtual wire::ArchiveVisitor& downloads() { throw std::logic_error("nothing was asked for"); }
   // Follows each piece of the downloads, for a front end that passes them on.
   virtual Task<> flush_downloads() { co_return; }
+  // Passes on a cell's call of a tool. False if nobody is there to answer.
+  virtual Task<bool> call_tool(const ToolCall& /*call*/) { co_return false; }
 };
 
 }  // namespace cloche

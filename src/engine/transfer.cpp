@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "base/error.h"
+#include "base/codec.h"
 #include "wire/pattern.h"
 
 namespace cloche {
@@ -24,43 +24,37 @@ Task<T> without_stalling(Task<T> task) {
   co_return std::move(*value);
 }
 
-// Waits for the end of a transfer job. Returns its complaint, or "" if it succeeded.
-Task<std::string> outcome_of(wire::Link& link, wire::JobId job) {
-  const auto exited = co_await without_stalling(link.expect<wire::Exited>());
-  std::string said;
+// Reads one of a transfer's streams to its end.
+Task<std::string> read_whole(wire::Job& job, Stdio stdio, size_t limit) {
+  std::string text;
   while (true) {
-    const std::string bytes = co_await without_stalling(link.read(stream_of(job, Stdio::Err)));
-    if (bytes.empty()) break;
-    if (said.size() > kChunk) wire::violation("an endless error message");
-    said += bytes;
+    const std::string bytes = co_await without_stalling(job.read(stdio));
+    if (bytes.empty()) co_return text;
+    if (text.size() > limit) wire::violation("an endless answer");
+    text += bytes;
   }
-  if (exited.ending == wire::Ending::Exited && exited.code == 0) co_return "";
-  co_return said.empty() ? "the transfer was killed" : printable(split(trim(said), ';')[0]);
 }
 
-Task<> send_archive(wire::Link& link, wire::ArchiveWriter& archive) {
-  const auto job = link.open_job();
-  link.send(wire::Unpack{job});
-  for (std::string bytes; !(bytes = archive.next()).empty();) {
-    const bool wanted = co_await without_stalling(link.write(stream_of(job, Stdio::In), bytes));
-    if (!wanted) break;
-  }
-  link.finish(stream_of(job, Stdio::In));
-  const std::string problem = co_await outcome_of(link, job);
-  if (!problem.empty()) {
-    fail(Fault::InvalidRequest, "an upload failed: ", problem, "; check its name, and disk_mb");
-  }
-  const std::string stray = co_await without_stalling(link.read(stream_of(job, Stdio::Out)));
-  if (!stray.empty()) wire::violation("output from an upload");
+// Waits for the end of a transfer job, and throws FileError if it failed.
+Task<> check_outcome(wire::Job& job) {
+  const auto exited = co_await without_stalling(job.expect<wire::Exited>());
+  const std::string said = co_await read_whole(job, Stdio::Err, kChunk);
+  const bool has_exited = exited.ending == wire::Ending::Exited;
+  if (has_exited && exited.code == 0) co_return;
+  // The agent's own remedies are for the host's disks.
+  const auto cause = trim(std::string_view(said).substr(0, said.rfind("; make room")));
+  throw Error(Fault::FileError, cause.empty() ? "the transfer was killed" : printable(cause), 0,
+              has_exited ? exited.code : EIO);
 }
 
 // Stands between the guest's archive and the front end.
 class Customs : public wire::ArchiveVisitor {
  public:
-  Customs(const Request& request, wire::ArchiveVisitor& sink, std::vector<std::string>& warnings)
+  Customs(const Request& request, bool is_literal, wire::ArchiveVisitor& sink,
+          std::vector<std::string>& warnings)
       : sink_(sink), warnings_(warnings) {
     for (const auto& text : request.download) {
-      items_.push_back({text, wire::Pattern(text), request.disk_mb * kMiB,
+      items_.push_back({text, wire::Pattern(text, is_literal), request.disk_mb * kMiB,
                         std::max<uint64_t>(request.disk_mb, 1024) * kMiB});
     }
   }
@@ -113,32 +107,25 @@ class Customs : public wire::ArchiveVisitor {
   bool passing_ = false;
 };
 
-Task<> receive_archive(wire::Link& link, const Request& request, Streams& streams,
-                       std::vector<std::string>& warnings) {
-  const auto job = link.open_job();
-  link.send(wire::Pack{job, request.download});
-  link.finish(stream_of(job, Stdio::In));
-  Customs customs(request, streams.downloads(), warnings);
-  wire::ArchiveReader reader(customs);
+Task<> upload_all(wire::Link& link, wire::ArchiveWriter& archive) {
+  const auto next = [&]() -> Task<std::string> { co_return archive.next(); };
   try {
-    while (true) {
-      const auto bytes = co_await within(kLongestStall, link.read(stream_of(job, Stdio::Out)));
-      if (!bytes) throw TooMuch("downloads stopped: finding them took too long; name fewer");
-      if (bytes->empty()) break;
-      reader.feed(*bytes);
-      co_await streams.flush_downloads();
-    }
+    co_await send_archive(link, next, false);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::FileError) throw;
+    refuse("an upload failed: ", error.what(), "; check its name, and disk_mb");
+  }
+}
+
+Task<> download_all(wire::Link& link, const Request& request, Streams& streams,
+                    std::vector<std::string>& warnings) {
+  try {
+    co_await receive_archive(link, request, wire::Selection::Patterns, streams, warnings);
   } catch (const TooMuch& excess) {
     warnings.emplace_back(excess.what());
-    co_return;
-  }
-  const std::string problem = co_await outcome_of(link, job);
-  if (!problem.empty()) {
-    warnings.push_back("the downloads are incomplete: " + problem);
-  } else if (!reader.complete()) {
-    wire::violation("half a file");
-  } else {
-    customs.report_missing();
+  } catch (const Error& error) {
+    if (error.fault() != Fault::FileError) throw;
+    warnings.push_back(cat("the downloads are incomplete: ", error.what()));
   }
 }
 
@@ -150,6 +137,42 @@ Task<> in_time(const Request& request, Task<> transfer) {
 }
 
 }  // namespace
+
+Task<> send_archive(wire::Link& link, ArchiveSource source, bool like_open) {
+  wire::Job job(link, wire::Unpack{.like_open = like_open});
+  while (true) {
+    const std::string bytes = co_await source();
+    if (bytes.empty()) break;
+    const bool wanted = co_await without_stalling(job.write(bytes));
+    if (!wanted) break;
+  }
+  job.finish_input();
+  co_await check_outcome(job);
+}
+
+Task<> receive_archive(wire::Link& link, const Request& request, wire::Selection selection,
+                       Streams& streams, std::vector<std::string>& warnings) {
+  wire::Job job(link, wire::Pack{.patterns = request.download, .selection = selection});
+  Customs customs(request, selection != wire::Selection::Patterns, streams.downloads(), warnings);
+  wire::ArchiveReader reader(customs);
+  while (true) {
+    const auto bytes = co_await within(kLongestStall, job.read(Stdio::Out));
+    if (!bytes) throw TooMuch("downloads stopped: finding them took too long; name fewer");
+    if (bytes->empty()) break;
+    reader.feed(*bytes);
+    co_await streams.flush_downloads();
+  }
+  co_await check_outcome(job);
+  if (!reader.complete()) wire::violation("half a file");
+  customs.report_missing();
+}
+
+Task<std::vector<wire::Entry>> list_folder(wire::Link& link, std::string path, bool recursive) {
+  wire::Job job(link, wire::List{.path = std::move(path), .recursive = recursive});
+  const std::string bytes = co_await read_whole(job, Stdio::Out, wire::kLargestListing);
+  co_await check_outcome(job);
+  co_return decode<std::vector<wire::Entry>>(bytes);
+}
 
 wire::ArchiveWriter gather_uploads(const Request& request) {
   wire::ArchiveWriter archive(request.disk_mb * kMiB);
@@ -186,12 +209,12 @@ wire::ArchiveWriter gather_uploads(const Request& request) {
 }
 
 Task<> upload(wire::Link& link, const Request& request, wire::ArchiveWriter archive) {
-  co_await in_time(request, send_archive(link, archive));
+  co_await in_time(request, upload_all(link, archive));
 }
 
 Task<> download(wire::Link& link, const Request& request, Streams& streams,
                 std::vector<std::string>& warnings) {
-  return in_time(request, receive_archive(link, request, streams, warnings));
+  return in_time(request, download_all(link, request, streams, warnings));
 }
 
 }  // namespace cloche

@@ -11,6 +11,9 @@
 #include "base/codec.h"
 #include "guest/program.h"
 #include "guest/renew.h"
+#include "guest/session/cell.h"
+#include "guest/session/command.h"
+#include "guest/session/tool_call.h"
 #include "guest/transfer.h"
 
 namespace cloche::guest {
@@ -38,7 +41,7 @@ void Agent::serve() {
   try {
     while (true) turn();
   } catch (const std::exception& error) {
-    send(mux_, wire::Failed{error.what()});
+    mux_.send_message(encode(wire::Reply(wire::Failed{error.what()})));
     flush();
     throw;
   }
@@ -48,8 +51,10 @@ void Agent::turn() {
   Poller poller;
   // Jobs read no output while the backlog is large, so they need another turn once it has gone.
   const bool congested = mux_.output().size() >= wire::kWindow;
-  std::erase_if(jobs_, [](const auto& job) { return job->is_over(); });
+  // A job that is over waits for nothing, so the poller holds no pointer to it.
   for (const auto& job : jobs_) job->advance(poller);
+  std::erase_if(jobs_, [](const auto& job) { return job->is_over(); });
+  if (session_) session_->advance(poller);
   flush();
   if (congested || !mux_.output().empty()) poller.watch(channel_.get(), POLLOUT, [] {});
   poller.watch(child_signals_.get(), POLLIN, [this] { reap_children(); });
@@ -63,8 +68,8 @@ void Agent::read_orders() {
   // A virtio port reads as ended while the host is not attached.
   if (bytes->empty()) std::this_thread::sleep_for(1ms);
   mux_.feed(*bytes);
-  while (const auto payload = mux_.next_message()) {
-    const auto order = decode<wire::Order>(*payload);
+  while (const auto message = mux_.next_message()) {
+    const auto order = decode<wire::Order>(message->payload);
     if (!greeted_ && !std::holds_alternative<wire::Hello>(order)) {
       fail(Fault::GuestFailure, "an order came before Hello");
     }
@@ -85,22 +90,30 @@ void Agent::reap_children() {
   while (const auto death = reap()) {
     const bool has_stopped = WIFSTOPPED(death->status);
     if (prepared_ && prepared_->process.pid == death->pid && !has_stopped) prepared_.reset();
+    if (session_ && !has_stopped) session_->ended(*death);
     for (const auto& job : jobs_) {
       if (job->awaits(death->pid)) has_stopped ? job->stopped(*death) : job->ended(*death);
     }
   }
 }
 
+void Agent::acknowledge() { mux_.send_message(encode(wire::Reply(wire::Done{}))); }
+
+Session& Agent::session() {
+  if (!session_) fail(Fault::GuestFailure, "this is not a session");
+  return *session_;
+}
+
 void Agent::obey(const wire::Hello& order) {
   if (order.version != wire::kVersion) fail(Fault::GuestFailure, "the protocol versions differ");
   renew(order);
   greeted_ = true;
-  send(mux_, wire::Done{});
+  acknowledge();
 }
 
 void Agent::obey(const wire::Limits& order) {
   cage_.set_limits(order);
-  send(mux_, wire::Done{});
+  acknowledge();
 }
 
 void Agent::obey(const wire::Prepare& order) {
@@ -108,7 +121,7 @@ void Agent::obey(const wire::Prepare& order) {
   for (; !cage_.is_empty(); std::this_thread::sleep_for(1ms)) cage_.kill_all();
   reap_children();
   prepared_ = prepare_interpreter(order, cage_);
-  send(mux_, wire::Done{});
+  acknowledge();
 }
 
 void Agent::obey(const wire::Rest& /*order*/) {
@@ -117,7 +130,7 @@ void Agent::obey(const wire::Rest& /*order*/) {
   // Deferred work in the kernel finishes now, or else every clone would have to do it.
   std::this_thread::sleep_for(300ms);
   greeted_ = false;
-  send(mux_, wire::Done{});
+  acknowledge();
 }
 
 void Agent::obey(const wire::Run& order) {
@@ -134,5 +147,36 @@ void Agent::obey(const wire::Unpack& order) {
 void Agent::obey(const wire::Pack& order) {
   jobs_.push_back(start_transfer(mux_, order, own_files_));
 }
+
+void Agent::obey(const wire::List& order) { jobs_.push_back(start_transfer(mux_, order)); }
+
+void Agent::obey(const wire::Open& order) {
+  session_.emplace(order, std::exchange(prepared_, std::nullopt), cage_);
+  acknowledge();
+}
+
+void Agent::obey(const wire::Cell& order) {
+  jobs_.push_back(std::make_unique<Cell>(mux_, order, session()));
+}
+
+void Agent::obey(const wire::Spawn& order) {
+  jobs_.push_back(std::make_unique<Command>(mux_, order, session()));
+}
+
+void Agent::obey(const wire::Accept& order) {
+  jobs_.push_back(std::make_unique<ToolCall>(mux_, order, session().tool_socket()));
+}
+
+void Agent::obey(const wire::Collect& order) {
+  jobs_.push_back(session().background().collect(mux_, order));
+}
+
+void Agent::obey(const wire::Stop& order) {
+  for (const auto& job : jobs_) {
+    if (job->id() == order.job) job->stop(order.signal);
+  }
+}
+
+void Agent::obey(const wire::Reset& order) { session().reset(order.language); }
 
 }  // namespace cloche::guest

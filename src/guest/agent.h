@@ -6,6 +6,7 @@
 
 #include "guest/interpreter.h"
 #include "guest/job.h"
+#include "guest/session/session.h"
 
 namespace cloche::guest {
 
@@ -21,6 +22,8 @@ class Agent {
   void read_orders();
   void flush();
   void reap_children();
+  void acknowledge();
+  Session& session();
 
   void obey(const wire::Hello& order);
   void obey(const wire::Limits& order);
@@ -29,6 +32,14 @@ class Agent {
   void obey(const wire::Run& order);
   void obey(const wire::Unpack& order);
   void obey(const wire::Pack& order);
+  void obey(const wire::List& order);
+  void obey(const wire::Open& order);
+  void obey(const wire::Cell& order);
+  void obey(const wire::Spawn& order);
+  void obey(const wire::Accept& order);
+  void obey(const wire::Collect& order);
+  void obey(const wire::Stop& order);
+  void obey(const wire::Reset& order);
 
   Fd channel_;
   Fd child_signals_;
@@ -37,6 +48,7 @@ class Agent {
   Cage cage_;
   std::optional<Interpreter> prepared_;
   std::vector<std::string> own_files_;  // In the home, those that hold the code.
+  std::optional<Session> session_;
   std::list<std::unique_ptr<Job>> jobs_;
 };
 

@@ -90,6 +90,8 @@ void tune_kernel() {
            {"vm/overcommit_memory", "1"},
            {"kernel/threads-max", "1000000"},
            {"fs/file-max", "10000000"},
+           {"fs/inotify/max_user_watches", "65536"},
+           {"kernel/pid_max", "4194304"},
            // The usual first steps towards root in the guest.
            {"user/max_user_namespaces", "0"},
            {"kernel/modules_disabled", "1"},

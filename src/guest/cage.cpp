@@ -1,6 +1,7 @@
 #include "guest/cage.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/error.h"
 
@@ -17,16 +18,38 @@ std::string current(const Fd& file) { return read_at(file.get(), 0, 4 * kKiB); }
 
 }  // namespace
 
-Cage::Cage() {
+Group::Group(const std::string& name) : folder_("/sys/fs/cgroup/" + name) {
+  fs::create_directory(folder_);
+  procs_ = open_file(folder_ / "cgroup.procs", O_WRONLY);
+  kill_ = open_file(folder_ / "cgroup.kill", O_WRONLY);
+  events_ = open_file(folder_ / "cgroup.events", O_RDONLY);
+  cpu_stat_ = open_file(folder_ / "cpu.stat", O_RDONLY);
+}
+
+void Group::enter(pid_t pid) const { write_all(procs_.get(), cat(pid), "cgroup.procs"); }
+
+void Group::kill() const { write_all(kill_.get(), "1", "cgroup.kill"); }
+
+void Group::remove() const { rmdir(folder_.c_str()); }
+
+bool Group::is_empty() const { return numeric_field(current(events_), "populated ") == 0; }
+
+std::vector<pid_t> Group::members() const {
+  std::vector<pid_t> pids;
+  const std::string lines = read_file(folder_ / "cgroup.procs");
+  for (const auto line : split(lines, '\n')) {
+    if (const auto pid = parse_number<pid_t>(line)) pids.push_back(*pid);
+  }
+  return pids;
+}
+
+uint64_t Group::cpu_us() const { return numeric_field(current(cpu_stat_), "usage_usec "); }
+
+Cage::Cage() : Group("code") {
   write_file("/sys/fs/cgroup/cgroup.subtree_control", "+memory +cpu +pids +io");
-  fs::create_directory(control(""));
   // Half a program is of no use, so running out of memory ends all of it.
   write_file(control("memory.oom.group"), "1");
-  procs_ = open_file(control("cgroup.procs"), O_WRONLY);
-  kill_ = open_file(control("cgroup.kill"), O_WRONLY);
-  events_ = open_file(control("cgroup.events"), O_RDONLY);
   tasks_ = open_file(control("pids.current"), O_RDONLY);
-  cpu_stat_ = open_file(control("cpu.stat"), O_RDONLY);
   memory_stat_ = open_file(control("memory.stat"), O_RDONLY);
   memory_events_ = open_file(control("memory.events"), O_RDONLY);
 }
@@ -52,7 +75,7 @@ void Cage::set_limits(const wire::Limits& limits) {
   limits_ = limits;
 }
 
-void Cage::enter() const { write_all(procs_.get(), "0", "cgroup.procs"); }
+void Cage::kill_singly() { write_file(control("memory.oom.group"), "0"); }
 
 void Cage::restrict(pid_t pid) const {
   const auto set = [&](auto resource, rlim_t value) {
@@ -73,15 +96,11 @@ void Cage::unthrottle() {
 }
 
 void Cage::kill_all() {
-  write_all(kill_.get(), "1", "cgroup.kill");
+  kill();
   unthrottle();
 }
 
-bool Cage::is_empty() const { return numeric_field(current(events_), "populated ") == 0; }
-
 bool Cage::has_one_task() const { return current(tasks_) == "1\n"; }
-
-uint64_t Cage::cpu_us() const { return numeric_field(current(cpu_stat_), "usage_usec "); }
 
 uint64_t Cage::memory_kb() const {
   const std::string lines = current(memory_stat_);

@@ -22,23 +22,30 @@ Dialect python() {
           .command = {"python3"},
           .hook_variable = "PYTHONPATH",
           .hook_path = "/run/cloche/python",
+          .resident =
+              "__import__('sys').path.insert(0, '/run/cloche/python')\n"
+              "__import__('cloche_session').serve()\n",
           .startup_variables = {"PYTHON*", "_PYTHON*", "DEB_PYTHON*", "SETUPTOOLS_*"},
           .startup_files = {".local/lib"},
           .warm_up =
-              "python3 -c 'import collections, functools, itertools, json, math, random, re, "
-              "string, traceback, typing'"};
+              "python3 -c 'import collections, ctypes, functools, itertools, json, math, random, "
+              "re, string, traceback, typing'; python3 -m compileall -q /run/cloche/python"};
 }
 
 Dialect node(std::string source_suffix, std::string warm_up) {
   // V8 would pick a heap limit below the request's, and abort when it got there.
   struct sysinfo machine{};
   sysinfo(&machine);
-  std::vector<std::string> command = {"node", "--require", "/run/cloche/node/runner.js",
+  std::vector<std::string> command = {"node",
                                       cat("--max-old-space-size=", machine.totalram / kMiB)};
   if (source_suffix == ".ts") command.emplace_back("--enable-source-maps");
+  std::string resident = cat("require('/run/cloche/node/session.js').serve('",
+                             source_suffix == ".ts" ? "typescript" : "javascript", "');\n");
   return {.source_suffix = std::move(source_suffix),
           .entry_suffix = ".js",
           .command = std::move(command),
+          .hook_options = {"--require", "/run/cloche/node/runner.js"},
+          .resident = std::move(resident),
           .startup_variables = {"NODE_*", "UV_*", "OPENSSL_*", "SSL_*", "ICU_*"},
           .startup_files = {"package.json"},
           .warm_up = std::move(warm_up)};
@@ -50,6 +57,7 @@ Dialect shell() {
           .command = {"bash"},
           .hook_variable = "BASH_ENV",
           .hook_path = "/run/cloche/shell/runner.sh",
+          .resident = "source /run/cloche/shell/session.sh\n",
           .startup_variables = {"BASH*",     "COMP*",  "DIRSTACK",   "EPOCH*",     "EUID",
                                 "FUNC*",     "GROUPS", "GLOBIGNORE", "HIST*",      "IFS",
                                 "LINENO",    "OLDPWD", "OPT*",       "PIPESTATUS", "POSIX*",

@@ -13,8 +13,11 @@ struct Dialect {
   std::string source_suffix;  // Of the file that holds the code.
   std::string entry_suffix;   // Of the file that the interpreter is given.
   std::vector<std::string> command;
-  // The variable that loads the runner, if the command line does not.
+  // The options or the variable that load the runner.
+  std::vector<std::string> hook_options;
   std::string hook_variable, hook_path;
+  // The program that serves a session's cells.
+  std::string resident;
   // The interpreter reads these only as it starts. A final * stands for any ending.
   std::vector<std::string_view> startup_variables;
   // The same for files in the home.

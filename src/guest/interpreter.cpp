@@ -15,16 +15,9 @@ namespace cloche::guest {
 namespace {
 
 constexpr const char* kJobFile = "/run/cloche/job";
-constexpr const char* kExceptionFile = "/run/cloche/exception";
+constexpr const char* kNotesFile = "/run/cloche/notes";
 constexpr const char* kFinishedFile = "/run/cloche/finished";
 constexpr const char* kBytecodeFolder = "/run/cloche/python/__pycache__";
-
-Fd write_as_user(const fs::path& path, std::string_view bytes) {
-  Fd file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
-  check(fchown(file.get(), kUser, kUser), "hand over ", path);
-  write_all(file.get(), bytes, path.native());
-  return file;
-}
 
 void take_back(const fs::path& folder) {
   check(chown(folder.c_str(), 0, 0), "take back ", folder);
@@ -32,29 +25,10 @@ void take_back(const fs::path& folder) {
     check(lchown(file.c_str(), 0, 0), "take back ", file);
 }
 
-// Returns only if the program cannot be run, with the shell's exit code for that.
-int execute(const std::vector<std::string>& argv, const std::vector<std::string>& env) {
-  clearenv();
-  const auto base = base_environment();
-  for (char* entry : c_strings(base)) {
-    if (entry != nullptr) putenv(entry);
-  }
-  const auto program = find_program(argv[0]);  // Before the request can change PATH.
-  for (char* entry : c_strings(env)) {
-    if (entry != nullptr) putenv(entry);
-  }
-  if (program) execv(program->c_str(), c_strings(argv).data());
-  const std::string reason = program ? describe_errno(errno) : "the image does not have it";
-  write_all(STDERR_FILENO, cat("cloche: cannot run ", argv[0], ": ", reason, '\n'), "an error");
-  return 127;
-}
-
-fs::path in_home(const std::string& name) { return fs::path(wire::kHome) / name; }
-
 // An uploaded main.py is the user's, so the code then goes by another name.
 std::string free_stem(const Dialect& dialect) {
   const auto is_taken = [](const std::string& name) {
-    return fs::exists(fs::symlink_status(in_home(name)));
+    return fs::exists(fs::symlink_status(path_in_home(name)));
   };
   std::string stem = "main";
   while (is_taken(stem + dialect.source_suffix) || is_taken(stem + dialect.entry_suffix)) {
@@ -79,13 +53,14 @@ Interpreter start(wire::Language language, const wire::Run* order, const Cage& c
   const std::string stem = free_stem(dialect);
   const std::string source_name = stem + dialect.source_suffix;
   const std::string entry_name = stem + dialect.entry_suffix;
-  Fd source = write_as_user(in_home(source_name), order != nullptr ? order->code : "\n");
-  write_as_user(kExceptionFile, "");
+  Fd source = write_as_user(path_in_home(source_name), order != nullptr ? order->code : "\n");
+  Fd notes = write_as_user(kNotesFile, "");
   unlink(kFinishedFile);
   Fd finished = order == nullptr ? write_as_user(kFinishedFile, "") : Fd();
   Survey survey({source_name, entry_name});
 
   auto argv = dialect.command;
+  argv.insert(argv.end(), dialect.hook_options.begin(), dialect.hook_options.end());
   argv.push_back(entry_name);
   std::vector<std::string> env;
   if (order != nullptr) {
@@ -100,10 +75,10 @@ Interpreter start(wire::Language language, const wire::Run* order, const Cage& c
     add_hook(dialect, env);
     control = {down.read.get(), up.write.get()};
   }
-  auto process = spawn([&] { return execute(argv, env); }, &cage, control);
+  auto process = spawn([&] { return execute(argv, env); }, [&] { cage.enter(); }, control);
   return {language,           std::move(dialect), std::move(process), std::move(down.write),
           std::move(up.read), source_name,        std::move(source),  std::move(survey),
-          std::move(finished)};
+          std::move(notes),   std::move(finished)};
 }
 
 void warm_up(const Dialect& dialect) {
@@ -135,7 +110,7 @@ bool has_source(const Interpreter& interpreter) {
 }
 
 void remove_source(const Interpreter& interpreter) {
-  if (has_source(interpreter)) fs::remove(in_home(interpreter.source_name));
+  if (has_source(interpreter)) fs::remove(path_in_home(interpreter.source_name));
 }
 
 bool suits(const Interpreter& prepared, const wire::Run& order) {
@@ -144,7 +119,8 @@ bool suits(const Interpreter& prepared, const wire::Run& order) {
   if (!prepared.home_has_changed) return true;
   const bool is_entry_taken =
       dialect.entry_suffix != dialect.source_suffix &&
-      fs::exists(in_home(prepared.source_name).replace_extension(dialect.entry_suffix));
+      fs::exists(
+          fs::path(path_in_home(prepared.source_name)).replace_extension(dialect.entry_suffix));
   return has_source(prepared) && !is_entry_taken && !has_startup_file(dialect);
 }
 
@@ -169,13 +145,13 @@ void release(const Interpreter& interpreter, const wire::Run& order, const Cage&
 }  // namespace
 
 std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const Cage& cage) {
+  // The first Python leaves its runner compiled, for those that follow.
+  const bool is_first = fs::create_directory(kBytecodeFolder);
+  if (is_first) check(chown(kBytecodeFolder, kUser, kUser), "hand over a folder");
   if (order.warm) {
     warm_up(dialect_of(order.language));
     sync();  // Otherwise every clone would write the same pages out.
   }
-  // The first Python leaves its runner compiled, for those that follow.
-  const bool is_first = fs::create_directory(kBytecodeFolder);
-  if (is_first) check(chown(kBytecodeFolder, kUser, kUser), "hand over a folder");
   Interpreter interpreter = start(order.language, nullptr, cage);
   const bool is_waiting = !read_all(interpreter.from_runner.get(), 1).empty();
   if (is_first) take_back(kBytecodeFolder);
@@ -188,14 +164,17 @@ std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const
   return interpreter;
 }
 
+void discard_unless_suited(std::optional<Interpreter>& prepared, const wire::Run& order) {
+  if (!prepared || suits(*prepared, order)) return;
+  kill(prepared->process.pid, SIGKILL);
+  waitpid(prepared->process.pid, nullptr, 0);
+  remove_source(*prepared);
+  prepared.reset();
+}
+
 Interpreter release_interpreter(std::optional<Interpreter> prepared, const wire::Run& order,
                                 const Cage& cage) {
-  if (prepared && !suits(*prepared, order)) {
-    kill(prepared->process.pid, SIGKILL);
-    waitpid(prepared->process.pid, nullptr, 0);
-    remove_source(*prepared);
-    prepared.reset();
-  }
+  discard_unless_suited(prepared, order);
   // The source must fit, whatever the uploads have left. A small one has its block already.
   if (!prepared || order.code.size() > 4 * kKiB) cage.scratch().make_room(order.code.size());
   if (prepared) {
@@ -207,13 +186,6 @@ Interpreter release_interpreter(std::optional<Interpreter> prepared, const wire:
   interpreter.source.close();
   release(interpreter, order, cage);
   return interpreter;
-}
-
-wire::Exception reported_exception() {
-  const std::string report = read_file(kExceptionFile, 256 * kKiB);
-  const auto parts = split(report, '\0');
-  if (parts.size() != 3) return {};
-  return {std::string(parts[0]), std::string(parts[1]), std::string(parts[2])};
 }
 
 }  // namespace cloche::guest

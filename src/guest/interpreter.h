@@ -5,13 +5,13 @@
 //   2. if that byte is "+", reads /run/cloche/job: the source's name, the number of arguments, the
 //      arguments, and NAME=VALUE for each variable, each followed by a NUL;
 //   3. removes its traces, and closes both descriptors, which starts the code's clock;
-//   4. after an uncaught exception, writes its name, message and traceback, with NULs between them,
-//      to /run/cloche/exception;
+//   4. appends its notes, on displays and on an uncaught exception, to /run/cloche/notes;
 //   5. if /run/cloche/finished exists and nothing is left to do but exit with 0, may give that file
 //      a size, close every descriptor and stop itself. Nobody then waits for its memory to be
 //      freed.
 #pragma once
 
+#include "guest/cage.h"
 #include "guest/dialect.h"
 #include "guest/process.h"
 #include "guest/survey.h"
@@ -26,8 +26,9 @@ struct Interpreter {
   Process process;
   Fd to_runner, from_runner;
   std::string source_name;
-  Fd source;                      // In the home, and waiting for the code.
-  Survey survey;                  // Of the home, before the code can change it.
+  Fd source;      // In the home, and waiting for the code.
+  Survey survey;  // Of the home, before the code can change it.
+  Fd notes;
   Fd finished;                    // Only if it was prepared.
   bool home_has_changed = false;  // By an upload, while it waited.
   uint64_t idle_cpu_us = 0;       // The cage's, while it waited.
@@ -36,10 +37,11 @@ struct Interpreter {
 // Blocks until the runner waits. Nothing if it died instead, as when the image lacks the language.
 std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const Cage& cage);
 
+// Ends `prepared` if the code could tell it from a new interpreter.
+void discard_unless_suited(std::optional<Interpreter>& prepared, const wire::Run& order);
+
 // Sets the code going: in `prepared` if that changes nothing, else in a new interpreter.
 Interpreter release_interpreter(std::optional<Interpreter> prepared, const wire::Run& order,
                                 const Cage& cage);
-
-wire::Exception reported_exception();
 
 }  // namespace cloche::guest

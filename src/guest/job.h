@@ -1,19 +1,16 @@
-// A process whose three pipes are joined to streams.
+// One order's work: its streams, and the process whose pipes they are joined to, if it has one.
 #pragma once
 
 #include <array>
 
-#include "guest/poller.h"
 #include "guest/process.h"
-#include "wire/mux.h"
+#include "guest/streams.h"
 
 namespace cloche::guest {
 
-void send(wire::Mux& mux, const wire::Reply& reply);
-
 class Job {
  public:
-  Job(wire::Mux& mux, wire::JobId id, Process process);
+  Job(wire::Mux& mux, wire::JobId id, Process process = {});
   Job(const Job&) = delete;
   virtual ~Job() = default;
 
@@ -22,37 +19,41 @@ class Job {
   // Called when the process has been reaped.
   virtual void ended(const Death& death);
   virtual void stopped(const Death& /*so_far*/) {}
+  // Obeys wire::Stop.
+  virtual void stop(int signal);
   // True once the host has been told everything.
   [[nodiscard]] virtual bool is_over() const;
 
-  [[nodiscard]] bool awaits(pid_t pid) const { return pid == pid_ && !reaped_; }
+  [[nodiscard]] wire::JobId id() const { return id_; }
+  [[nodiscard]] bool awaits(pid_t pid) const { return pid == process_.pid && is_alive_; }
 
  protected:
-  [[nodiscard]] pid_t pid() const { return pid_; }
+  void tell(const wire::Reply& reply);
+  void adopt(Process process);
+  Process& process() { return process_; }
+  [[nodiscard]] pid_t pid() const { return process_.pid; }
+  Inlet& inlet() { return inlet_; }
+  Outlet& outlet(wire::Stdio stdio) { return outlets_.at(static_cast<size_t>(stdio) - 1); }
+  void advance_outlets(Poller& poller, bool gathers);
+  void cut_off_outlets();
+
   // True once no process holds the output pipes open.
   [[nodiscard]] bool outputs_closed() const;
   // True while the host is not taking output.
   [[nodiscard]] bool is_held_back() const;
-  [[nodiscard]] uint64_t bytes_since_end() const { return bytes_since_end_; }
+  [[nodiscard]] uint64_t bytes_since_end() const { return bytes_sent() - bytes_at_end_; }
   static wire::Exited exit_of(const Death& death);
-  [[nodiscard]] wire::Mux& mux() const { return mux_; }
 
  private:
-  struct Stream {
-    wire::StreamId id;
-    Fd pipe;
-    Clock::time_point quiet_until;
-  };
-  void advance_input(Poller& poller);
-  void advance_output(Stream& stream, Poller& poller);
-  bool pass_on(Stream& stream);
+  [[nodiscard]] uint64_t bytes_sent() const { return outlets_[0].total() + outlets_[1].total(); }
 
   wire::Mux& mux_;
-  pid_t pid_;
-  bool reaped_ = false;
-  uint64_t bytes_since_end_ = 0;
-  Stream input_;
-  std::array<Stream, 2> outputs_;
+  wire::JobId id_;
+  Process process_;
+  bool is_alive_ = false;
+  uint64_t bytes_at_end_ = 0;
+  Inlet inlet_;
+  std::array<Outlet, 3> outlets_;
 };
 
 }  // namespace cloche::guest

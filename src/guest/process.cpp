@@ -9,7 +9,9 @@
 #include <csignal>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "guest/boot.h"
+#include "guest/dialect.h"
 
 namespace cloche::guest {
 namespace {
@@ -32,7 +34,8 @@ void become_user() {
 
 }  // namespace
 
-Process spawn(const std::function<int()>& body, const Cage* cage, const std::vector<int>& more) {
+Process spawn(const std::function<int()>& body, const std::function<void()>& confine,
+              const std::vector<int>& more) {
   Pipe in = make_pipe();
   Pipe out = make_pipe();
   Pipe err = make_pipe();
@@ -45,7 +48,7 @@ Process spawn(const std::function<int()>& body, const Cage* cage, const std::vec
   if (pid > 0) return {pid, std::move(in.write), std::move(out.read), std::move(err.read)};
 
   try {
-    if (cage != nullptr) cage->enter();
+    if (confine) confine();
     // The agent's own descriptors fill the low numbers, so no move overwrites a later source.
     int next = 0;
     for (const int fd : {in.read.get(), out.write.get(), err.write.get()}) dup2(fd, next++);
@@ -57,6 +60,34 @@ Process spawn(const std::function<int()>& body, const Cage* cage, const std::vec
     dprintf(STDERR_FILENO, "%s\n", error.what());
     _exit(1);
   }
+}
+
+int execute(const std::vector<std::string>& argv, const std::vector<std::string>& env,
+            Search search) {
+  const auto set_all = [](const std::vector<std::string>& entries) {
+    for (char* entry : c_strings(entries)) {
+      if (entry != nullptr) putenv(entry);
+    }
+  };
+  clearenv();
+  const auto base = base_environment();
+  set_all(base);
+  const std::string program =
+      search == Search::UsualPath ? find_program(argv[0]).value_or(argv[0]).native() : argv[0];
+  set_all(env);
+  execvp(program.c_str(), c_strings(argv).data());
+  const int error = errno;
+  const bool is_lacking = error == ENOENT && argv[0].find('/') == std::string::npos;
+  const std::string reason = is_lacking ? "the image does not have it" : describe_errno(error);
+  write_all(STDERR_FILENO, cat("cloche: cannot run ", argv[0], ": ", reason, '\n'), "an error");
+  return error == ENOENT ? 127 : 126;
+}
+
+Fd write_as_user(const fs::path& path, std::string_view bytes) {
+  Fd file = open_file(path, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW);
+  check(fchown(file.get(), kUser, kUser), "hand over ", path);
+  write_all(file.get(), bytes, path.native());
+  return file;
 }
 
 std::optional<Death> reap() {

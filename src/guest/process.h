@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "guest/cage.h"
 
 namespace cloche::guest {
 
@@ -23,10 +22,20 @@ struct Process {
   Fd in, out, err;  // Our ends, non-blocking.
 };
 
-// Forks, gives up every privilege, and exits with what `body` returns. The child is put in `cage`
-// if there is one, and gets `more` as descriptors 3 and up.
-Process spawn(const std::function<int()>& body, const Cage* cage = nullptr,
+// Forks, calls `confine` if there is one, gives up every privilege, and exits with what `body`
+// returns. The child gets `more` as descriptors 3 and up.
+Process spawn(const std::function<int()>& body, const std::function<void()>& confine = nullptr,
               const std::vector<int>& more = {});
+
+// For such a child: runs a program with the usual variables and `env`. It returns only if that
+// fails, with the shell's exit code for the cause. An interpreter is found before `env` can change
+// PATH.
+enum class Search : uint8_t { UsualPath, GivenPath };
+int execute(const std::vector<std::string>& argv, const std::vector<std::string>& env,
+            Search search = Search::UsualPath);
+
+// Makes or empties a file, and gives it to the user.
+Fd write_as_user(const fs::path& path, std::string_view bytes);
 
 // Reaps any child that has ended, orphans included. It also tells of one that has stopped.
 std::optional<Death> reap();

@@ -38,7 +38,7 @@ void Program::enter(Phase phase, Duration at_most) {
 void Program::advance(Poller& poller) {
   const auto is_due = [&](Phase phase) { return phase_ == phase && Clock::now() >= phase_ends_; };
   if (is_due(Phase::Starting)) start_clock(cage_.cpu_us());
-  if (is_due(Phase::Running)) stop(Ending::Timeout);
+  if (is_due(Phase::Running)) end(Ending::Timeout);
   if (phase_ == Phase::Running && Clock::now() >= next_sample_) sample();
   if (is_due(Phase::Stopping)) {
     cage_.kill_all();
@@ -62,7 +62,7 @@ void Program::start_clock(uint64_t cpu_us) {
   cpu_at_start_us_ = cpu_us;
   // For a short program the kernel's own peak is enough.
   next_sample_ = Clock::now() + (cpu_limit_us_ != 0 ? 1 : 4) * kSampleInterval;
-  send(mux(), wire::Started{});
+  tell(wire::Started{});
   enter(Phase::Running, timeout_);
   deadline_ = phase_ends_;
 }
@@ -71,11 +71,11 @@ void Program::sample() {
   next_sample_ = Clock::now() + kSampleInterval;
   memory_peak_kb_ = std::max(memory_peak_kb_, cage_.memory_kb());
   if (cpu_limit_us_ != 0 && cage_.cpu_us() - cpu_at_start_us_ >= cpu_limit_us_) {
-    stop(Ending::CpuLimit);
+    end(Ending::CpuLimit);
   }
 }
 
-void Program::stop(Ending cause) {
+void Program::end(Ending cause) {
   cause_ = cause;
   cage_.unthrottle();
   // Only Python holds output back. Its runner flushes at this signal, and then kills itself.
@@ -95,12 +95,11 @@ void Program::ended(const Death& death) {
   } else {
     memory_peak_kb_ = std::max<uint64_t>(memory_peak_kb_, death.usage.ru_maxrss);
   }
-  failed_ = !cause_ && exited.code != 0;
   exited.ending = cause_.value_or(exited.ending);
   cpu_at_round_us_ = cage_.cpu_us();
   exited.cpu_us = cpu_at_round_us_ - cpu_at_start_us_;
   exited.memory_peak_kb = memory_peak_kb_;
-  send(mux(), exited);
+  tell(exited);
   enter(Phase::Lingering, kLingerRound);
 }
 
@@ -141,9 +140,10 @@ void Program::sweep(bool cut_short) {
 
 void Program::report() {
   wire::Report report{.cut_short = cut_short_};
-  if (failed_) report.exception = reported_exception();
   interpreter_.survey.report_changes(report);
-  send(mux(), report);
+  tell(report);
+  outlet(wire::Stdio::Notes).attach(interpreter_.notes.get());
+  outlet(wire::Stdio::Notes).cut_off();
   enter(Phase::Reported);
 }
 

@@ -29,7 +29,7 @@ class Program : public Job {
   void enter(Phase phase, Duration at_most = Duration::max());
   void start_clock(uint64_t cpu_us);
   void sample();
-  void stop(wire::Ending cause);
+  void end(wire::Ending cause);
   void wind_up();
   void linger();
   void sweep(bool cut_short);
@@ -46,8 +46,7 @@ class Program : public Job {
   uint64_t cpu_at_start_us_ = 0;
   uint64_t memory_peak_kb_ = 0;
   uint64_t cpu_at_round_us_ = 0;
-  int rounds_ = 0;  // Of lingering.
-  bool failed_ = false;
+  int rounds_ = 0;         // Of lingering.
   bool is_alone_ = false;  // The cage holds only the main process, which has finished.
   bool cut_short_ = false;
 };

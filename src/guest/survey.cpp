@@ -10,15 +10,17 @@
 #include "base/text.h"
 
 namespace cloche::guest {
-namespace {
 
-constexpr size_t kMostFiles = 1000;
-constexpr size_t kMostNameBytes = 128 * kKiB;
-constexpr auto kLongestWalk = 2s;
+std::string path_in_home(const std::string& name) { return cat(wire::kHome, '/', name); }
 
-std::string full_path(const std::string& name) { return cat(wire::kHome, '/', name); }
-
-}  // namespace
+bool ChangeList::add(const std::string& name, uint64_t size) {
+  constexpr size_t kMostFiles = 1000;
+  constexpr size_t kMostNameBytes = 128 * kKiB;
+  name_bytes_ += name.size();
+  if (report_.changed_files.size() == kMostFiles || name_bytes_ > kMostNameBytes) return false;
+  report_.changed_files.push_back({name, size});
+  return true;
+}
 
 Survey::Stamp::Stamp(const struct stat& file)
     : is_folder(S_ISDIR(file.st_mode)),
@@ -31,7 +33,7 @@ Survey::Stamp::Stamp(const struct stat& file)
 template <class Visit>
 bool Survey::walk(const std::string& folder, const Visit& visit) const {  // NOLINT(*-no-recursion)
   const auto close = [](DIR* stream) { closedir(stream); };
-  const std::unique_ptr<DIR, decltype(close)> stream(opendir(full_path(folder).c_str()));
+  const std::unique_ptr<DIR, decltype(close)> stream(opendir(path_in_home(folder).c_str()));
   if (!stream) return false;
   while (const dirent* entry = readdir(stream.get())) {
     const std::string_view base = entry->d_name;
@@ -64,21 +66,18 @@ void Survey::refresh(bool may_differ) {
 bool Survey::is_untouched() const {
   return std::ranges::all_of(before_, [](const auto& entry) {
     struct stat file{};
-    return lstat(full_path(entry.first).c_str(), &file) == 0 && Stamp(file) == entry.second;
+    return lstat(path_in_home(entry.first).c_str(), &file) == 0 && Stamp(file) == entry.second;
   });
 }
 
 void Survey::report_changes(wire::Report& report) const {
   if (is_aged_ && is_untouched()) return;
   const auto deadline = Clock::now() + kLongestWalk;
-  size_t name_bytes = 0;
+  ChangeList changes(report);
   report.more_files = !walk("", [&](const std::string& name, const Stamp& stamp) {
     const auto old = before_.find(name);
-    if (!stamp.is_folder && (old == before_.end() || old->second != stamp)) {
-      name_bytes += name.size();
-      if (report.changed_files.size() == kMostFiles || name_bytes > kMostNameBytes) return false;
-      report.changed_files.push_back({name, stamp.size});
-    }
+    const bool has_changed = !stamp.is_folder && (old == before_.end() || old->second != stamp);
+    if (has_changed && !changes.add(name, stamp.size)) return false;
     return Clock::now() < deadline;
   });
   std::ranges::sort(report.changed_files, {}, &wire::ChangedFile::path);

@@ -7,9 +7,27 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "wire/messages.h"
 
 namespace cloche::guest {
+
+inline constexpr Duration kLongestWalk = 2s;
+
+std::string path_in_home(const std::string& name);
+
+// Keeps a report's files within what one message can hold.
+class ChangeList {
+ public:
+  explicit ChangeList(wire::Report& report) : report_(report) {}
+
+  // False if there is no room.
+  bool add(const std::string& name, uint64_t size);
+
+ private:
+  wire::Report& report_;
+  size_t name_bytes_ = 0;
+};
 
 class Survey {
  public:

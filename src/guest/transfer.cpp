@@ -4,30 +4,79 @@
 
 #include <set>
 
+#include "base/codec.h"
 #include "wire/extractor.h"
 #include "wire/pattern.h"
 
 namespace cloche::guest {
 namespace {
 
+int exit_with_errno(const std::function<void()>& work) {
+  const auto complain = [](std::string_view message, int error) {
+    write_all(STDERR_FILENO, message, "an error");
+    return error != 0 ? error : EIO;
+  };
+  try {
+    work();
+    return 0;
+  } catch (const Error& error) {
+    return complain(error.what(), error.system_error());
+  } catch (const fs::filesystem_error& error) {
+    return complain(
+        cat("cannot read ", error.path1().empty() ? "a folder" : quote(error.path1().native()),
+            ": ", error.code().message()),
+        error.code().value());
+  }
+}
+
 class Transfer : public Job {
  public:
-  using Job::Job;
+  Transfer(wire::Mux& mux, wire::JobId id, const std::function<void()>& work)
+      : Job(mux, id, spawn([&] { return exit_with_errno(work); })) {
+    outlet(wire::Stdio::Notes).cut_off();
+  }
+
   void ended(const Death& death) override {
     Job::ended(death);
-    send(mux(), exit_of(death));
+    tell(exit_of(death));
   }
 };
 
 class RootExtractor : public wire::Extractor {
-  std::optional<Place> place(const wire::Entry& entry) override { return Place{"/", entry.name}; }
+ public:
+  explicit RootExtractor(bool like_open) : like_open_(like_open) {}
+
+ private:
+  std::optional<Place> place(const wire::Entry& entry) override {
+    if (!like_open_) return Place{"/", entry.name};
+    const fs::path asked = '/' + entry.name;
+    const bool is_link = entry.kind == wire::EntryKind::Link;
+    std::error_code error;
+    fs::path path = fs::weakly_canonical(is_link ? asked.parent_path() : asked, error);
+    if (is_link) path /= asked.filename();
+    const std::string action = cat("write ", quote(asked.native()));
+    if (error) fail_system(error.value(), action);
+    if (entry.kind == wire::EntryKind::File && fs::exists(path, error)) {
+      if (fs::is_directory(path, error)) fail_system(EISDIR, action);
+      check(access(path.c_str(), W_OK), action);
+      return Place{"/", path.relative_path(), access(path.c_str(), X_OK) == 0};
+    }
+    return Place{"/", path.relative_path()};
+  }
+
+  bool like_open_;
 };
 
-int unpack() {
-  RootExtractor extractor;
+void unpack(bool like_open) {
+  RootExtractor extractor(like_open);
   wire::ArchiveReader reader(extractor);
   for (std::string bytes; !(bytes = read_all(STDIN_FILENO, kChunk)).empty();) reader.feed(bytes);
-  return 0;
+}
+
+void write_out(wire::ArchiveWriter& archive) {
+  for (std::string bytes; !(bytes = archive.next()).empty();) {
+    write_all(STDOUT_FILENO, bytes, "the archive");
+  }
 }
 
 void gather(wire::ArchiveWriter& archive, uint32_t item, const wire::Pattern& pattern) {
@@ -42,7 +91,7 @@ void gather(wire::ArchiveWriter& archive, uint32_t item, const wire::Pattern& pa
   }
 }
 
-int pack(const std::vector<std::string>& patterns, const std::vector<std::string>& own_files) {
+void pack(const std::vector<std::string>& patterns, const std::vector<std::string>& own_files) {
   std::set<fs::path> hidden;
   for (const auto& name : own_files) hidden.insert(wire::in_guest(name));
   for (const auto& pattern : patterns) hidden.erase(wire::in_guest(pattern));
@@ -58,24 +107,66 @@ int pack(const std::vector<std::string>& patterns, const std::vector<std::string
   for (uint32_t item = 0; item < patterns.size(); ++item) {
     gather(archive, item, wire::Pattern(patterns[item]));
   }
-  for (std::string bytes; !(bytes = archive.next()).empty();) {
-    write_all(STDOUT_FILENO, bytes, "the archive");
+  write_out(archive);
+  if (unreadable.empty()) return;
+  fail_system(EACCES, cat("read ", quote(unreadable[0].native()),
+                          unreadable.size() > 1 ? " and others" : ""));
+}
+
+void pack_one(const fs::path& path, bool may_be_folder) {
+  const std::string action = cat("read ", quote(path.native()));
+  struct stat status{};
+  check(stat(path.c_str(), &status), action);
+  if (S_ISDIR(status.st_mode) && !may_be_folder) fail_system(EISDIR, action);
+  if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+    fail_system(EINVAL, action + ", which is not a file");
+  wire::ArchiveWriter archive(UINT64_MAX);
+  archive.add_tree(0, path, path.filename());
+  write_out(archive);
+}
+
+void list(const fs::path& folder, bool recursive) {
+  open_file(folder, O_RDONLY | O_DIRECTORY);
+  std::vector<wire::Entry> entries;
+  size_t size = 0;
+  fs::recursive_directory_iterator walk(folder, fs::directory_options::skip_permission_denied);
+  for (const fs::path& path : walk) {
+    if (!recursive) walk.disable_recursion_pending();
+    struct stat status{};
+    if (lstat(path.c_str(), &status) < 0) continue;
+    wire::Entry& entry = entries.emplace_back();
+    entry.name = path.lexically_relative(folder);
+    entry.modified = status.st_mtime;
+    if (S_ISDIR(status.st_mode)) entry.kind = wire::EntryKind::Directory;
+    if (S_ISLNK(status.st_mode)) entry.kind = wire::EntryKind::Link;
+    if (S_ISREG(status.st_mode)) entry.size = status.st_size;
+    size += encode(entry).size();
+    if (size > wire::kLargestListing) {
+      throw Error(Fault::FileError,
+                  cat("cannot list ", quote(folder.native()), ": its names pass 8 MiB"), 0, E2BIG);
+    }
   }
-  if (unreadable.empty()) return 0;
-  fail(Fault::GuestFailure, "cannot read ", quote(unreadable[0].native()),
-       unreadable.size() > 1 ? " and others" : "", ": ", describe_errno(EACCES));
+  std::ranges::sort(entries, {}, &wire::Entry::name);
+  write_all(STDOUT_FILENO, encode(entries), "the list");
 }
 
 }  // namespace
 
 std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Unpack& order) {
-  return std::make_unique<Transfer>(mux, order.job, spawn(unpack));
+  return std::make_unique<Transfer>(mux, order.job, [&] { unpack(order.like_open); });
 }
 
 std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Pack& order,
                                     const std::vector<std::string>& own_files) {
+  return std::make_unique<Transfer>(mux, order.job, [&] {
+    if (order.selection == wire::Selection::Patterns) return pack(order.patterns, own_files);
+    pack_one(wire::in_guest(order.patterns.at(0)), order.selection == wire::Selection::Tree);
+  });
+}
+
+std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::List& order) {
   return std::make_unique<Transfer>(mux, order.job,
-                                    spawn([&] { return pack(order.patterns, own_files); }));
+                                    [&] { list(wire::in_guest(order.path), order.recursive); });
 }
 
 }  // namespace cloche::guest

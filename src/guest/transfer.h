@@ -12,4 +12,6 @@ std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Unpack& order);
 std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Pack& order,
                                     const std::vector<std::string>& own_files);
 
+std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::List& order);
+
 }  // namespace cloche::guest

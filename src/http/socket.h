@@ -20,6 +20,7 @@ class Socket {
   // "" at the end.
   Task<std::string> read();
   Task<> write(std::string_view bytes);
+  [[nodiscard]] bool has_room() const { return is_ready(fd_.get(), POLLOUT); }
   // Returns once the peer has closed or reset its side. It reads nothing.
   [[nodiscard]] Task<> until_hung_up() const { return until_ready(fd_.get(), POLLRDHUP); }
   // Ends our side, and discards input until the peer ends its own. A close with input unread would

@@ -47,13 +47,15 @@ bool Audit::includes(std::string_view part) const {
 
 json::object Audit::begin_line(const Subject& subject) const {
   const Request& request = subject.request;
-  json::object line{{"version", 1},
-                    {"time", utc_text(std::time(nullptr))},
-                    {"key", subject.key},
-                    {"peer", subject.peer},
-                    {"id", request.id.empty() ? json::value() : json::value(request.id)},
-                    {"language", name_of(request.language)},
-                    {"code_sha256", digest_of(request.code)}};
+  json::object line{
+      {"version", 1},
+      {"time", utc_text(std::time(nullptr))},
+      {"key", subject.key},
+      {"peer", subject.peer},
+      {"id", request.id.empty() ? json::value() : json::value(request.id)},
+      {"session", subject.session.empty() ? json::value() : json::value(subject.session)},
+      {"language", subject.is_command ? "command" : name_of(request.language)},
+      {"code_sha256", digest_of(request.code)}};
   if (includes("code")) line["code"] = bytes_to_json(request.code);
   if (includes("env_vars")) line["env_vars"] = object_of(request.env_vars);
   return line;
@@ -75,7 +77,7 @@ void Audit::record(const Subject& subject, const Result& result) {
     line[name] = std::move(report[name]);
   }
   line["limits_hit"] = limits_hit(result);
-  for (const char* name : {"stdout", "stderr", "exception"}) {
+  for (const char* name : {"stdout", "stderr", "value", "exception"}) {
     if (includes("output")) line[name] = std::move(report[name]);
   }
   add(line);

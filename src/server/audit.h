@@ -17,6 +17,8 @@ class Audit {
   struct Subject {
     std::string key, peer;
     const Request& request;
+    std::string session;
+    bool is_command = false;
   };
 
   Audit(const Config::Service& settings, Progress progress);

@@ -50,6 +50,8 @@ Task<> EventStream::pump() {
   try {
     while (!is_closed_ || !pending_.empty()) {
       co_await within(kHeartbeat, changed_.until([this] { return !pending_.empty(); }));
+      // A client that only holds a session need never read.
+      if (pending_.empty() && !exchange_.socket().has_room()) continue;
       if (pending_.empty()) push("heartbeat");
       changed_.notify();
       co_await exchange_.stream(std::exchange(pending_, {}), is_closed_);

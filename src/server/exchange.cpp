@@ -12,14 +12,16 @@ constexpr uint64_t kMostLargeRequests = 8;
 constexpr uint64_t kSmallRequest = 64 * kKiB;
 constexpr int kPatienceWithReaders = 6;  // Times client_timeout.
 
-int status_of(Fault fault) {
-  switch (fault) {
+int status_of(const Error& error) {
+  switch (error.fault()) {
     case Fault::InvalidRequest: return 400;
     case Fault::Unauthenticated: return 401;
     case Fault::Forbidden: return 403;
     case Fault::NotFound: return 404;
     case Fault::MethodNotAllowed: return 405;
     case Fault::TooSlow: return 408;
+    case Fault::FileError: return error.system_error() == ENOENT ? 404 : 409;
+    case Fault::SessionEnded: return 410;
     case Fault::TooLarge: return 413;
     case Fault::IsolationUnavailable: return 422;
     case Fault::Busy:
@@ -65,6 +67,24 @@ void Exchange::hold(uint64_t bytes) {
   *callers_bytes_ += bytes;
 }
 
+Task<> Exchange::begin_body() {
+  if (body_began_) co_return;
+  body_began_ = Clock::now();
+  if (lowercase(head_.field("expect")) == "100-continue" && !head_.is_old) {
+    co_await write("HTTP/1.1 100 Continue\r\n\r\n");
+  }
+}
+
+Task<std::string> Exchange::read_upload() {
+  co_await begin_body();
+  const int64_t seconds = kPatienceWithReaders * settings_.client_timeout;
+  auto bytes = co_await within(seconds * 1s, reader_.body());
+  if (!bytes)
+    fail(Fault::TooSlow, "the upload stalled for ", seconds,
+         " s; check Content-Length and the network");
+  co_return std::move(*bytes);
+}
+
 Task<std::string> Exchange::read_body() {
   const uint64_t largest = settings_.max_request_mb * kMiB;
   const auto check_size = [&](uint64_t size) {
@@ -72,16 +92,11 @@ Task<std::string> Exchange::read_body() {
     fail(Fault::TooLarge, "the request is larger than ", settings_.max_request_mb,
          " MB (max_request_mb); send less, or have that raised");
   };
-  if (!body_began_) {
-    body_began_ = Clock::now();
-    check_size(head_.content_length.value_or(0));
-    if (lowercase(head_.field("expect")) == "100-continue" && !head_.is_old) {
-      co_await write("HTTP/1.1 100 Continue\r\n\r\n");
-    }
-  }
+  check_size(head_.content_length.value_or(0));
+  co_await begin_body();
   const Duration patience = settings_.client_timeout * 1s;
-  const auto deadline =
-      *body_began_ + patience + static_cast<int64_t>(held_ / kLeastBytesPerSecond) * 1s;
+  const auto deadline = body_began_.value_or(Clock::now()) + patience +
+                        static_cast<int64_t>(held_ / kLeastBytesPerSecond) * 1s;
   auto bytes = co_await within(std::min(patience, deadline - Clock::now()), reader_.body());
   if (!bytes) {
     fail(Fault::TooSlow, "the body stalled for ", settings_.client_timeout,
@@ -131,7 +146,14 @@ Task<> Exchange::refuse(const Error& error, http::Fields more) {
   if (error.retry_after() > 0) more.emplace_back("Retry-After", cat(error.retry_after()));
   if (error.fault() == Fault::Unauthenticated) more.emplace_back("WWW-Authenticate", "Bearer");
   const bool is_head = error.fault() == Fault::TooLarge && flaw_;
-  return reply_json(is_head ? 431 : status_of(error.fault()), to_json(error), std::move(more));
+  return reply_json(is_head ? 431 : status_of(error), to_json(error), std::move(more));
+}
+
+Task<> Exchange::begin_file(uint64_t size) {
+  const http::Fields fields = {{"Content-Length", cat(size)},
+                               {"Content-Disposition", "attachment"}};
+  const std::string head = begin_reply(200, "application/octet-stream", fields);
+  co_await write(head);
 }
 
 Task<> Exchange::stream(std::string lines, bool is_last) {

@@ -36,6 +36,10 @@ class Exchange {
   [[nodiscard]] const std::optional<Error>& flaw() const { return flaw_; }
   [[nodiscard]] const http::Head& head() const { return head_; }
   [[nodiscard]] std::string_view path() const { return split(head_.target, '?')[0]; }
+  // Of the path, from 0.
+  [[nodiscard]] std::string_view segment(size_t index) const {
+    return split(path(), '/').at(index + 1);
+  }
   [[nodiscard]] const http::Socket& socket() const { return socket_; }
 
   // The next bytes of a body that is kept in memory; "" at the end. It throws TooLarge, TooSlow or
@@ -43,6 +47,8 @@ class Exchange {
   Task<std::string> read_body();
   // The same for a body that is passed on, and so may be of any size and speed.
   Task<std::string> read_stream() { return reader_.body(); }
+  // As that, but it throws TooSlow at a long pause.
+  Task<std::string> read_upload();
 
   // Writes throw ConnectionLost if the client has gone, or stops reading.
   Task<> reply(int status, std::string_view type, std::string body, http::Fields more = {});
@@ -51,13 +57,17 @@ class Exchange {
   // The next part of a response of JSON lines.
   Task<> stream(std::string lines, bool is_last);
 
+  // Begins a response of so many bytes, which must then be written.
+  Task<> begin_file(uint64_t size);
+  Task<> write(std::string_view bytes);
+
   [[nodiscard]] bool has_replied() const { return has_replied_; }
   void close_afterwards() { keep_alive_ = false; }
   [[nodiscard]] bool keeps_alive() const { return keep_alive_; }
 
  private:
   std::string begin_reply(int status, std::string_view type, http::Fields fields);
-  Task<> write(std::string_view bytes);
+  Task<> begin_body();
   void hold(uint64_t bytes);
 
   http::Socket& socket_;

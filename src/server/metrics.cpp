@@ -60,17 +60,18 @@ std::string Metrics::Histogram::render(std::string_view name, std::string_view h
              "_count ", count_, '\n');
 }
 
-void Metrics::count(const std::string& key, const Result& result) {
+void Metrics::count(const std::string& key, const Result& result, bool is_in_session) {
   ++runs_[{key, result.status}];
   cpu_seconds_[key] += in_seconds(result.host.cpu);
-  if (result.start != Start::None) ++starts_[result.start];
+  if (result.start != Start::None && !is_in_session) ++starts_[result.start];
   total_.add(result.timing.total);
   queue_.add(result.timing.queue);
 }
 
-std::string Metrics::render(const Dispatcher& dispatcher, size_t connections,
+std::string Metrics::render(const Dispatcher& dispatcher, size_t sessions, size_t connections,
                             uint64_t lost_audit_lines) const {
-  std::string text = family("cloche_runs_total", "counter", "Runs that ended with a result.");
+  std::string text =
+      family("cloche_runs_total", "counter", "Runs, cells and commands that ended with a result.");
   for (const auto& [labels, count] : runs_) {
     text += cat("cloche_runs_total{", label("key", labels.first), ',',
                 label("status", name_of(labels.second)), "} ", count, '\n');
@@ -95,7 +96,7 @@ std::string Metrics::render(const Dispatcher& dispatcher, size_t connections,
              single("cloche_queued", "Runs that wait for their turn.", admission.queued()),
              single("cloche_capacity_cpus", "CPUs for runs.", capacity.millicpus / 1000),
              single("cloche_capacity_memory_bytes", "Memory for runs.", capacity.memory_mb * kMiB),
-             render_pool(dispatcher.pool()),
+             render_pool(dispatcher.pool()), single("cloche_sessions", "Open sessions.", sessions),
              single("cloche_connections", "Open connections.", connections),
              single("cloche_audit_lines_lost_total", "Audit lines that were not written.",
                     lost_audit_lines),

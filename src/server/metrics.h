@@ -7,11 +7,11 @@ namespace cloche::server {
 
 class Metrics {
  public:
-  void count(const std::string& key, const Result& result);
+  void count(const std::string& key, const Result& result, bool is_in_session);
   void count(const Error& error) { ++errors_[error.fault()]; }
 
-  [[nodiscard]] std::string render(const Dispatcher& dispatcher, size_t connections,
-                                   uint64_t lost_audit_lines) const;
+  [[nodiscard]] std::string render(const Dispatcher& dispatcher, size_t sessions,
+                                   size_t connections, uint64_t lost_audit_lines) const;
 
  private:
   class Histogram {

@@ -2,6 +2,7 @@
 
 #include "engine/json.h"
 #include "server/execute.h"
+#include "server/sessions.h"
 
 namespace cloche::server {
 namespace {
@@ -29,9 +30,9 @@ Task<> openapi(Service& service, Exchange& exchange, const Caller& /*caller*/) {
 }
 
 Task<> metrics(Service& service, Exchange& exchange, const Caller& /*caller*/) {
-  return exchange.reply(
-      200, "text/plain; version=0.0.4; charset=utf-8",
-      service.metrics.render(service.dispatcher, service.connections, service.audit.lost()));
+  return exchange.reply(200, "text/plain; version=0.0.4; charset=utf-8",
+                        service.metrics.render(service.dispatcher, service.sessions.size(),
+                                               service.connections, service.audit.lost()));
 }
 
 Task<> status(Service& service, Exchange& exchange, const Caller& caller) {
@@ -54,51 +55,99 @@ Task<> status(Service& service, Exchange& exchange, const Caller& caller) {
   report.insert({{"version", CLOCHE_VERSION},
                  {"key", caller.tenant.name},
                  {"running", admission.running()},
-                 {"queued", admission.queued()}});
+                 {"queued", admission.queued()},
+                 {"sessions", service.sessions.size()}});
   report["capacity"] =
       json::object{{"cpus", capacity.millicpus / 1000}, {"memory_mb", capacity.memory_mb}};
   report["ceilings"] = json::object{{"timeout", caller.ceilings.max_timeout},
                                     {"memory_mb", caller.ceilings.max_memory_mb},
                                     {"disk_mb", caller.ceilings.max_disk_mb},
-                                    {"cpus", caller.ceilings.max_cpus}};
+                                    {"cpus", caller.ceilings.max_cpus},
+                                    {"max_lifetime", caller.ceilings.max_lifetime}};
   report["pools"] = std::move(pools);
   report["problem"] = problem ? to_json(*problem)["error"] : json::value();
   return exchange.reply_json(200, report);
 }
 
+enum class Gate : uint8_t {
+  Open,     // To callers who have not said who they are.
+  Known,    // Even during a drain, which it may help to end.
+  Working,  // Refused during a drain.
+};
+
 struct Route {
-  std::string_view method, path;
-  Task<> (*handle)(Service&, Exchange&, const Caller&);
-  bool is_open = false;  // To callers who have not said who they are.
+  std::string_view method, path;  // In the path, * stands for a segment.
+  Handler* handle;
+  Gate gate = Gate::Working;
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/execute", execute},
-    {"GET", "/v1/status", status},
-    {"GET", "/metrics", metrics},
-    {"GET", "/healthz", health, true},
-    {"GET", "/readyz", readiness, true},
-    {"GET", "/openapi.json", openapi, true},
+    {"POST", "/v1/sessions/*/execute", run_cell},
+    {"GET", "/v1/status", status, Gate::Known},
+    {"GET", "/metrics", metrics, Gate::Known},
+    {"GET", "/healthz", health, Gate::Open},
+    {"GET", "/readyz", readiness, Gate::Open},
+    {"GET", "/openapi.json", openapi, Gate::Open},
+    {"GET", "/v1/sessions", list_sessions, Gate::Known},
+    {"POST", "/v1/sessions", open_session},
+    {"GET", "/v1/sessions/*", show_session, Gate::Known},
+    {"DELETE", "/v1/sessions/*", close_session, Gate::Known},
+    {"POST", "/v1/sessions/*/calls/*", answer_tool_call, Gate::Known},
+    {"POST", "/v1/sessions/*/interrupt", interrupt_session, Gate::Known},
+    {"POST", "/v1/sessions/*/reset", reset_session},
+    {"GET", "/v1/sessions/*/history", show_history, Gate::Known},
+    {"GET", "/v1/sessions/*/summary", show_summary},
+    {"POST", "/v1/sessions/*/background_output", take_background_output, Gate::Known},
+    {"GET", "/v1/sessions/*/files", get_file, Gate::Known},
+    {"PUT", "/v1/sessions/*/files", put_file},
+    {"GET", "/v1/sessions/*/list", list_files, Gate::Known},
+    {"POST", "/v1/sessions/*/upload", upload_files},
+    {"POST", "/v1/sessions/*/download", download_files, Gate::Known},
+    {"POST", "/v1/sessions/*/commands", run_command},
+    {"POST", "/v1/sessions/*/commands/*/read", read_command},
+    {"POST", "/v1/sessions/*/commands/*/write", write_command},
+    {"POST", "/v1/sessions/*/commands/*/wait", wait_for_command},
+    {"POST", "/v1/sessions/*/commands/*/kill", kill_command, Gate::Known},
 });
+
+const Route& find_route(const Exchange& exchange, http::Fields& refusal_fields) {
+  const std::string& method = exchange.head().method;
+  const auto segments = split(exchange.path(), '/');
+  const auto matches = [](std::string_view wanted, std::string_view given) {
+    return wanted == "*" || wanted == given;
+  };
+  std::vector<std::string_view> allowed;
+  for (const Route& route : kRoutes) {
+    if (!std::ranges::equal(split(route.path, '/'), segments, matches)) continue;
+    // A session's replies may be streams, which have no head to give apart.
+    const bool takes_head = route.method == "GET" && !route.path.starts_with("/v1/sessions");
+    if (route.method == method || (takes_head && method == "HEAD")) return route;
+    allowed.push_back(takes_head ? "GET, HEAD" : route.method);
+  }
+  if (allowed.empty()) {
+    fail(Fault::NotFound, "there is no route ", quote(exchange.path()), "; see /openapi.json");
+  }
+  refusal_fields.emplace_back("Allow", join(allowed, ", "));
+  fail(Fault::MethodNotAllowed, printable(exchange.path()), " does not take ", quote(method),
+       "; use ", join(allowed, ", "));
+}
 
 Task<> route(Service& service, Exchange& exchange, http::Fields& refusal_fields) {
   if (const auto& flaw = exchange.flaw()) throw Error(*flaw);
   if (service.is_draining) exchange.close_afterwards();
-  const http::Head& head = exchange.head();
-  service.access.screen(head);
-  const auto* found = std::ranges::find(kRoutes, exchange.path(), &Route::path);
-  if (found == kRoutes.end()) {
-    fail(Fault::NotFound, "there is no route ", quote(exchange.path()), "; see /openapi.json");
+  service.access.screen(exchange.head());
+  const Route& found = find_route(exchange, refusal_fields);
+  Caller caller;
+  if (found.gate != Gate::Open) {
+    caller = service.access.identify(exchange.socket(), exchange.head());
+    exchange.admit(caller.tenant.name);
   }
-  if (found->method != (head.method == "HEAD" ? "GET" : head.method)) {
-    refusal_fields.emplace_back("Allow", found->method == "GET" ? "GET, HEAD" : found->method);
-    fail(Fault::MethodNotAllowed, found->path, " does not take ", quote(head.method), "; use ",
-         found->method);
+  if (found.gate == Gate::Working && service.is_draining) {
+    throw Error(Fault::ShuttingDown, "the server is shutting down; use another, or try again soon",
+                1);
   }
-  const Caller caller =
-      found->is_open ? Caller() : service.access.identify(exchange.socket(), head);
-  if (!found->is_open) exchange.admit(caller.tenant.name);
-  co_await found->handle(service, exchange, caller);
+  co_await found.handle(service, exchange, caller);
 }
 
 }  // namespace

@@ -64,7 +64,8 @@ std::string Server::url() const { return listener_.address().url(); }
 
 Task<> Server::run() {
   auto front = both(connections_.run(), both(accept_all(), return_memory()));
-  auto back = both(service_.dispatcher.maintain(), service_.audit.pump());
+  auto back = both(both(service_.dispatcher.maintain(), service_.sessions.maintain()),
+                   service_.audit.pump());
   // Calls lean on the dispatcher to their last step, so they end before it does.
   return either(either(until_drained(), std::move(front)), std::move(back));
 }

@@ -38,7 +38,7 @@ void Extractor::begin(const Entry& entry) {
     check(symlinkat(entry.link_target.c_str(), folder_.get(), name_.c_str()), "write ", label_);
   } else {
     // Where the file system allows it the draft has no name, so not even SIGKILL leaves it behind.
-    const mode_t mode = entry.executable ? 0777 : 0666;
+    const mode_t mode = entry.executable || target->executable ? 0777 : 0666;
     draft_ = cat(".cloche-", std::random_device()());
     modified_ = entry.modified;
     file_ = Fd(openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));

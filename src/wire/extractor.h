@@ -15,8 +15,9 @@ class Extractor : public ArchiveVisitor {
 
  protected:
   struct Place {
-    fs::path root;     // Trusted, and made if need be.
-    std::string name;  // Plain and relative.
+    fs::path root;            // Trusted, and made if need be.
+    std::string name;         // Plain and relative.
+    bool executable = false;  // Even if the entry is not.
   };
   // Where an entry goes, or nothing to skip it.
   virtual std::optional<Place> place(const Entry& entry) = 0;

@@ -8,7 +8,7 @@
 namespace cloche::wire {
 namespace {
 
-constexpr size_t kMostUnreadReplies = 8;
+constexpr size_t kMostReplies = 3;  // To one order.
 
 [[noreturn]] void hung_up() { fail(Fault::GuestFailure, "the sandbox stopped unexpectedly"); }
 
@@ -23,8 +23,12 @@ Task<> Link::greet() {
   hello.entropy.resize(64);
   check(getrandom(hello.entropy.data(), hello.entropy.size(), 0), "get random bytes");
   hello.unix_nanoseconds = std::chrono::system_clock::now().time_since_epoch() / 1ns;
-  send(hello);
-  co_await expect<Done>();
+  co_await command(hello);
+}
+
+Task<> Link::command(Order order) {
+  send(order);
+  co_await expect<Done>(0);
 }
 
 void Link::send(const Order& order) {
@@ -32,48 +36,27 @@ void Link::send(const Order& order) {
   changed_.notify();
 }
 
-Task<Reply> Link::receive() {
-  co_await changed_.until([this] { return !replies_.empty(); });
-  Reply reply = std::move(replies_.front());
-  replies_.pop_front();
+Task<Reply> Link::receive(JobId job) {
+  auto& replies = replies_.at(job);
+  co_await changed_.until([&] { return !replies.empty(); });
+  Reply reply = std::move(replies.front());
+  replies.pop_front();
   co_return reply;
 }
 
-JobId Link::open_job() {
-  const JobId job = ++last_job_;
-  mux_.open_sender(stream_of(job, Stdio::In));
-  mux_.open_receiver(stream_of(job, Stdio::Out));
-  mux_.open_receiver(stream_of(job, Stdio::Err));
-  return job;
-}
-
-Task<bool> Link::write(StreamId id, std::string_view bytes) {
-  while (!bytes.empty()) {
-    co_await changed_.until([&] { return mux_.unwanted(id) || mux_.room(id) > 0; });
-    if (mux_.unwanted(id)) co_return false;
-    const auto part = bytes.substr(0, mux_.room(id));
-    mux_.send(id, part);
-    bytes.remove_prefix(part.size());
-    changed_.notify();
+void Link::deliver(const Message& message) {
+  auto reply = decode<Reply>(message.payload);
+  if (const auto* failed = std::get_if<Failed>(&reply)) {
+    fail(Fault::GuestFailure, "the sandbox's agent failed: ", printable(failed->message));
   }
-  co_return true;
-}
-
-void Link::finish(StreamId id) {
-  mux_.finish(id);
-  changed_.notify();
-}
-
-Task<std::string> Link::read(StreamId id) {
-  co_await changed_.until([&] { return !mux_.peek(id).empty() || mux_.drained(id); });
-  std::string bytes(mux_.peek(id));
-  if (bytes.empty()) {
-    mux_.close(id);
+  const auto found = replies_.find(message.job);
+  if (found != replies_.end() && found->second.size() < kMostReplies) {
+    found->second.push_back(std::move(reply));
+  } else if (found == replies_.end() && strays_allowed_ > 0) {
+    --strays_allowed_;
   } else {
-    mux_.consume(id, bytes.size());
+    violation("messages that nobody asked for");
   }
-  changed_.notify();
-  co_return bytes;
 }
 
 Task<> Link::read_socket() {
@@ -81,14 +64,7 @@ Task<> Link::read_socket() {
     const std::string bytes = co_await read_next(socket_);
     if (bytes.empty()) hung_up();
     mux_.feed(bytes);
-    while (const auto payload = mux_.next_message()) {
-      auto reply = decode<Reply>(*payload);
-      if (const auto* failed = std::get_if<Failed>(&reply)) {
-        fail(Fault::GuestFailure, "the sandbox's agent failed: ", printable(failed->message));
-      }
-      if (replies_.size() == kMostUnreadReplies) violation("messages that nobody asked for");
-      replies_.push_back(std::move(reply));
-    }
+    while (const auto message = mux_.next_message()) deliver(*message);
     changed_.notify();
   }
 }
@@ -107,6 +83,56 @@ Task<> Link::write_socket() {
       hung_up();
     }
   }
+}
+
+Job::Job(Link& link) : link_(link), id_(++link.last_job_) {
+  link_.replies_[id_];
+  link_.mux_.open_sender(stream_of(id_, Stdio::In));
+  for (const Stdio stdio : kOutputs) link_.mux_.open_receiver(stream_of(id_, stdio));
+}
+
+Job::~Job() {  // NOLINT(bugprone-exception-escape): its streams are known.
+  if (!has_exited_) stop();
+  finish_input();
+  for (const Stdio stdio : kOutputs) close(stdio);
+  link_.replies_.erase(id_);
+  link_.strays_allowed_ += kMostReplies;
+}
+
+Task<bool> Job::write(std::string_view bytes) {
+  const StreamId id = stream_of(id_, Stdio::In);
+  Mux& mux = link_.mux_;
+  const auto is_shut = [&] { return !is_open(Stdio::In) || mux.unwanted(id); };
+  while (!bytes.empty()) {
+    co_await link_.changed_.until([&] { return is_shut() || mux.room(id) > 0; });
+    if (is_shut()) co_return false;
+    const auto part = bytes.substr(0, mux.room(id));
+    mux.send(id, part);
+    bytes.remove_prefix(part.size());
+    link_.changed_.notify();
+  }
+  co_return true;
+}
+
+void Job::finish_input() {
+  if (std::exchange(is_open(Stdio::In), false)) link_.mux_.finish(stream_of(id_, Stdio::In));
+  link_.changed_.notify();
+}
+
+Task<std::string> Job::read(Stdio stdio) {
+  const StreamId id = stream_of(id_, stdio);
+  Mux& mux = link_.mux_;
+  if (!is_open(stdio)) co_return "";
+  co_await link_.changed_.until([&] { return !mux.peek(id).empty() || mux.drained(id); });
+  std::string bytes(mux.peek(id));
+  bytes.empty() ? close(stdio) : mux.consume(id, bytes.size());
+  link_.changed_.notify();
+  co_return bytes;
+}
+
+void Job::close(Stdio stdio) {
+  if (std::exchange(is_open(stdio), false)) link_.mux_.close(stream_of(id_, stdio));
+  link_.changed_.notify();
 }
 
 }  // namespace cloche::wire

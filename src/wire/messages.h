@@ -1,6 +1,7 @@
 // What the host and the agent say to each other. docs/architecture.md shows the conversation.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -14,15 +15,20 @@ inline constexpr std::string_view kHome = "/home/user";
 // How long an interpreter may take to reach the code's first line before its time counts anyway.
 inline constexpr uint32_t kStartAllowanceSeconds = 30;
 
+// How long a cell may take to end once it is told to.
+inline constexpr uint32_t kCellOvertimeSeconds = 30;
 // How much its children may still write once a program has ended.
 inline constexpr uint64_t kLateOutputBytes = 8UL * 1024 * 1024;
 
 enum class Language : uint8_t { Python, JavaScript, TypeScript, Shell, Count };
 
-// A job is a guest process whose descriptors 0, 1 and 2 are streams. The host picks its number.
+// A job is a piece of work in the guest, with a stream in and three out. The host picks its number.
 using JobId = uint32_t;
 using StreamId = uint32_t;
-enum class Stdio : uint8_t { In, Out, Err };
+// Notes are what a runner says about the code: fields that each end in a NUL. The first is `value`,
+// `exception`, `variable` or `display`, and it is followed by one, three, three or one more.
+enum class Stdio : uint8_t { In, Out, Err, Notes };
+inline constexpr auto kOutputs = std::to_array({Stdio::Out, Stdio::Err, Stdio::Notes});
 constexpr StreamId stream_of(JobId job, Stdio stdio) {
   return (job * 4) + static_cast<StreamId>(stdio);
 }
@@ -70,18 +76,85 @@ struct Run {
   uint64_t cpu_limit_us = 0;
 };
 
+// A transfer that fails exits with its errno, and says why on stderr.
+
 // A job that reads an archive, whose names are relative to the root. Answered by Exited.
 struct Unpack {
   JobId job = 0;
+  bool like_open = false;  // Follow links and heed permissions, as the code's own writes would.
 };
 
-// A job that writes an archive of what the patterns select. Answered by Exited.
+enum class Selection : uint8_t { Patterns, Tree, File, Count };
+
+// A job that writes an archive of what the patterns select, or of one path. Answered by Exited.
 struct Pack {
   JobId job = 0;
   std::vector<std::string> patterns;
+  Selection selection = Selection::Patterns;
 };
 
-using Order = std::variant<Hello, Limits, Prepare, Rest, Run, Unpack, Pack>;
+inline constexpr size_t kLargestListing = 8UL * 1024 * 1024;
+
+// A job that writes a folder's entries, encoded as one vector. Answered by Exited.
+struct List {
+  JobId job = 0;
+  std::string path;
+  bool recursive = false;
+};
+
+// Makes the guest a session, and starts its first interpreter. Answered by Done.
+struct Open {
+  Language language = Language::Python;
+  std::vector<std::string> env;
+  std::string tools;  // The name, signature and description of each, all followed by NULs.
+};
+
+// A job that runs code in an interpreter that stays. Answered as Run is.
+struct Cell {
+  JobId job = 0;
+  Language language = Language::Python;
+  uint32_t number = 0;  // Zero runs nothing, and asks for all of the variables.
+  std::string code;
+  std::string input;
+  std::vector<std::string> env;
+  uint64_t timeout_us = 0;
+  uint64_t cpu_limit_us = 0;
+};
+
+// A job that runs a program in a session. Answered as Run is.
+struct Spawn {
+  JobId job = 0;
+  std::vector<std::string> argv;
+  std::string cwd;
+  std::vector<std::string> env;
+  uint64_t timeout_us = 0;
+  uint64_t cpu_limit_us = 0;
+};
+
+// A job that waits for the code to call a tool, and is then joined to the caller. The call is its
+// tool's name and its arguments, a line each. Answered by Started.
+struct Accept {
+  JobId job = 0;
+};
+
+// A job that takes the output which belongs to no other job. Answered by Backlog.
+struct Collect {
+  JobId job = 0;
+};
+
+// Not answered, and ignored if the job is over. A cell is interrupted, and any other job ended.
+struct Stop {
+  JobId job = 0;
+  uint8_t signal = 0;  // For a Spawn: send just this.
+};
+
+// Not answered. Ends a session's interpreter, and all that it started.
+struct Reset {
+  Language language = Language::Python;
+};
+
+using Order = std::variant<Hello, Limits, Prepare, Rest, Run, Unpack, Pack, List, Open, Cell, Spawn,
+                           Accept, Collect, Stop, Reset>;
 
 // From the guest.
 
@@ -95,7 +168,7 @@ struct Failed {
 // The code's time counts from here.
 struct Started {};
 
-enum class Ending : uint8_t { Exited, Signaled, Timeout, CpuLimit, OutOfMemory, Count };
+enum class Ending : uint8_t { Exited, Signaled, Timeout, CpuLimit, OutOfMemory, Cancelled, Count };
 
 struct Exited {
   Ending ending = Ending::Exited;
@@ -104,25 +177,28 @@ struct Exited {
   uint64_t memory_peak_kb = 0;
 };
 
-struct Exception {
-  std::string name;  // Empty if there was none.
-  std::string message;
-  std::string traceback;
-};
-
 struct ChangedFile {
   std::string path;
   uint64_t size = 0;
 };
 
-// What the code left behind, once all of its processes are gone.
+enum class Loss : uint8_t { None, DuringCell, BeforeCell, Count };
+
+// What the code left behind.
 struct Report {
-  Exception exception;
   std::vector<ChangedFile> changed_files;
   bool more_files = false;
   bool cut_short = false;  // Children that held the output open were killed while still at work.
+  Loss loss = Loss::None;  // Of a session's interpreter.
+  bool others_killed = false;  // For want of memory, though the job itself ended otherwise.
 };
 
-using Reply = std::variant<Done, Failed, Started, Exited, Report>;
+// The head and the tail of each stream, and its true size.
+struct Backlog {
+  std::string out, err;
+  uint64_t out_size = 0, err_size = 0;
+};
+
+using Reply = std::variant<Done, Failed, Started, Exited, Report, Backlog>;
 
 }  // namespace cloche::wire

@@ -11,7 +11,7 @@ void Mux::feed(std::string_view bytes) {
   input_ += bytes;
 }
 
-std::optional<std::string> Mux::next_message() {
+std::optional<Message> Mux::next_message() {
   while (input_.size() - parsed_ >= FrameHeader::kSize) {
     const auto rest = std::string_view(input_).substr(parsed_);
     const auto header = decode<FrameHeader>(rest.substr(0, FrameHeader::kSize));
@@ -20,7 +20,7 @@ std::optional<std::string> Mux::next_message() {
     if (payload.size() < header.size) break;
     parsed_ += FrameHeader::kSize + header.size;
 
-    if (header.kind == FrameKind::Message) return std::string(payload);
+    if (header.kind == FrameKind::Message) return Message{header.stream, std::string(payload)};
     if (header.kind == FrameKind::Data || header.kind == FrameKind::End) {
       apply_to_receiver(header, payload);
     } else {

@@ -30,6 +30,12 @@ struct FrameHeader {
   FrameKind kind = FrameKind::Message;
 };
 
+// A reply names the job that it is about, if any, where other frames name their stream.
+struct Message {
+  JobId job = 0;
+  std::string payload;
+};
+
 // Throws the error for a peer that broke the protocol.
 [[noreturn]] void violation(std::string_view what);
 
@@ -40,8 +46,10 @@ class Mux {
   // Adds bytes from the peer. Call next_message until it returns nothing before adding more.
   void feed(std::string_view bytes);
   // Applies frames up to the next message, which may open the streams that later frames use.
-  std::optional<std::string> next_message();
-  void send_message(std::string_view payload) { put(FrameKind::Message, 0, payload); }
+  std::optional<Message> next_message();
+  void send_message(std::string_view payload, JobId job = 0) {
+    put(FrameKind::Message, job, payload);
+  }
 
   // What is waiting to go to the peer.
   [[nodiscard]] std::string_view output() const { return output_; }

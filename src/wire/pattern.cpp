@@ -17,10 +17,11 @@ std::string in_guest(std::string_view path) {
   return normal;
 }
 
-Pattern::Pattern(std::string_view text) {
+Pattern::Pattern(std::string_view text, bool is_literal) {
   const fs::path path = in_guest(text);
   for (const auto& part : path) {
-    has_wildcards_ = has_wildcards_ || part.native().find_first_of("*?[") != std::string::npos;
+    if (!is_literal && part.native().find_first_of("*?[") != std::string::npos)
+      has_wildcards_ = true;
     if (has_wildcards_) {
       parts_.push_back(part);
     } else {

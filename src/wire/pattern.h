@@ -15,7 +15,7 @@ std::string in_guest(std::string_view path);
 
 class Pattern {
  public:
-  explicit Pattern(std::string_view text);
+  explicit Pattern(std::string_view text, bool is_literal = false);
 
   // The deepest folder that is spelt without wildcards. Names are relative to it.
   [[nodiscard]] const fs::path& base() const { return base_; }

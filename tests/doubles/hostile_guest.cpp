@@ -59,11 +59,10 @@ class Villain {
   void frame(FrameKind kind, Stdio stdio, const std::string& payload = "") {
     frame(kind, stream_of(job_, stdio), payload);
   }
-  void say(const Reply& reply) { frame(FrameKind::Message, StreamId{0}, encode(reply)); }
+  void say(const Reply& reply) { frame(FrameKind::Message, job_, encode(reply)); }
   void end_job() {
     say(Exited{});
-    frame(FrameKind::End, Stdio::Out);
-    frame(FrameKind::End, Stdio::Err);
+    for (const Stdio stdio : kOutputs) frame(FrameKind::End, stdio);
   }
   static void endlessly(const std::function<void()>& deed) {
     while (true) deed();
@@ -84,11 +83,7 @@ class Villain {
     const std::map<std::string, std::function<void()>> misdeeds = {
         {"noise", [&] { endlessly([&] { raw(encode(random())); }); }},
         {"huge frame", [&] { raw(encode(FrameHeader{.size = UINT32_MAX}) + chunk); }},
-        {"huge list",
-         [&] {
-           frame(FrameKind::Message, StreamId{0},
-                 "\4" + std::string(12, '\0') + "\xff\xff\xff\xff");
-         }},
+        {"huge list", [&] { frame(FrameKind::Message, StreamId{0}, "\4\xff\xff\xff\xff"); }},
         {"unknown stream", [&] { frame(FrameKind::Data, StreamId{999}, "x"); }},
         {"data flood", [&] { endlessly([&] { frame(FrameKind::Data, Stdio::Out, chunk); }); }},
         {"empty frames", [&] { endlessly([&] { frame(FrameKind::Data, Stdio::Out); }); }},

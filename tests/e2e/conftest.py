@@ -9,8 +9,9 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "service")
 
+import cloche as sdk  # noqa: E402
 from harness import BUILD, ROOT, Cloche, share_image  # noqa: E402
-from service import Server, make_certificates  # noqa: E402
+from service import KEY, Server, make_certificates  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -73,6 +74,18 @@ def server(warm):
     with Server(warm, max_request_mb=4, max_response_mb=4, client_timeout=2) as running:
         running.wait_for_pool()
         yield running
+
+
+@pytest.fixture
+def remote(server):
+    with sdk.Client(server.url, api_key=KEY) as client:
+        yield client
+
+
+@pytest.fixture
+def session(remote):
+    with remote.session(timeout=200) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")

@@ -46,14 +46,16 @@ class Reply:
         assert [word for word in words if word not in error["message"]] == [], error
 
     def check_against_document(self, method, path):
+        path = re.sub(r"/\d+\b", "/{number}", re.sub(r"(?<=/sessions/)[^/]+", "{id}", path))
         operation = OPENAPI["paths"].get(path, {}).get(method.lower())
         if not operation:
             return
         place = f"#/paths/{path.replace('/', '~1')}/{method.lower()}/responses/{self.status}"
-        place = operation["responses"][str(self.status)].get("$ref", place)
+        responses = operation["responses"]
+        place = (responses.get(str(self.status)) or responses["default"]).get("$ref", place)
         kind = self.headers.get_content_type()
         values = {"application/json": lambda: [self.json], LINES: lambda: self.events}
-        for value in values.get(kind, lambda: [self.body.decode()])():
+        for value in values.get(kind, lambda: [self.body.decode("latin-1")])():
             validator(f"{place}/content/{kind.replace('/', '~1')}/schema").validate(value)
 
 

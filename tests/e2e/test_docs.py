@@ -1,4 +1,4 @@
-"""The examples in the README, docs/python.md and docs/service.md.
+"""The examples in the README and the manual.
 
 A `python` block must run, and print what its `# =>` comments say. A `console` block's commands must
 print the lines beneath them, where `...` stands for anything. A `toml` block must be accepted as
@@ -16,7 +16,7 @@ import pytest
 
 from harness import PATIENCE, ROOT, eventually
 
-PAGES = "README.md", "docs/python.md", "docs/service.md"
+PAGES = "README.md", *(f"docs/{name}.md" for name in ("python", "service", "sessions", "agents"))
 
 
 def blocks(language):

@@ -11,7 +11,7 @@ import time
 import openapi_spec_validator
 import pytest
 
-from harness import eventually, vmms_of
+from harness import ROOT, eventually, vmms_of
 from service import KEY, LINES, OPENAPI, Server, curl, finish, reply_on
 
 
@@ -332,9 +332,16 @@ def test_the_document_is_valid_and_complete(server):
     fields = OPENAPI["components"]["schemas"]["Request"]["properties"]
     assert message.partition("the fields are ")[2].split(", ") == list(fields)
     for path, operations in OPENAPI["paths"].items():
-        [(method, operation)] = operations.items()
-        is_open = operation.get("security") == []
-        assert server.ask(method.upper(), path, key="").status == (200 if is_open else 401)
+        for method in operations.keys() - {"parameters"}:
+            is_open = operations[method].get("security") == []
+            reply = server.ask(method.upper(), path.format(id="a", number=1), key="")
+            assert reply.status == (200 if is_open else 401)
+    routes = re.findall(r'{"([A-Z]+)", "(/.*?)"', (ROOT / "src/server/routes.cpp").read_text())
+    assert {(method.lower(), path) for method, path in routes} == {
+        (method, path.format(id="*", number="*"))
+        for path, operations in OPENAPI["paths"].items()
+        for method in operations.keys() - {"parameters"}
+    }
 
 
 def test_schemathesis_finds_no_server_error(cloche):

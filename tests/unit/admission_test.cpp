@@ -50,6 +50,21 @@ TEST(Admission, AShortRunPassesALargeOneThatMustWaitForALongOneAnyway) {
   EXPECT_TRUE(admission.enqueue({"c"}, {1000, 100, 1min})->is_admitted());
 }
 
+TEST(Admission, NothingWaitsForMemoryThatASessionKeeps) {
+  Admission admission = with_cpus(1);
+  constexpr Resources kLarge{.millicpus = 1000, .memory_mb = 600};
+  Ticket session = admission.enqueue({"a"}, kLarge);
+  const Ticket outgrown = admission.enqueue({"a"}, kLarge);
+  Ticket cell = admission.enqueue({"a"}, {.millicpus = 1000});
+  session->keep_memory();
+  EXPECT_TRUE(cell->is_admitted());
+  EXPECT_EQ(admission.queued(), 0);
+  EXPECT_THROW((void)admission.enqueue({"b"}, kLarge), Error);
+  session.reset();
+  cell.reset();
+  EXPECT_TRUE(admission.enqueue({"b"}, kLarge)->is_admitted());
+}
+
 TEST(Admission, MemoryIsHeldUntilTheTeardownEnds) {
   Admission admission = with_cpus(2);
   Ticket first = admission.enqueue({"a"}, {.millicpus = 1000, .memory_mb = 950});

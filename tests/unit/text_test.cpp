@@ -60,8 +60,9 @@ TEST(Codec, MessagesSurviveTheTripButNotACut) {
 }
 
 TEST(Codec, RefusesValuesThatNoEnumHas) {
-  EXPECT_THROW(decode<wire::Ending>("\5"), Error);
-  EXPECT_THROW(decode<wire::Reply>("\5"), Error);
+  const auto byte = [](auto value) { return std::string(1, static_cast<char>(value)); };
+  EXPECT_THROW(decode<wire::Ending>(byte(wire::Ending::Count)), Error);
+  EXPECT_THROW(decode<wire::Reply>(byte(std::variant_size_v<wire::Reply>)), Error);
 }
 
 }  // namespace

@@ -10,10 +10,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import cloche
 from cloche import SandboxError
-from cloche._request import Callback
+from cloche._request import Callback, Data, MachineOptions
 from cloche._typing import Self
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "SandboxError",
     "Scheduler",
     "SchedulerConfig",
+    "Session",
     "SnapshotError",
     "SocketAuthError",
     "VmBootError",
@@ -134,6 +136,72 @@ def _refuse_if_set(**features: object) -> None:
         raise cloche.InvalidRequestError(f"Cloche does not support {names[0]} yet; leave it out")
 
 
+def _finish(outcome: cloche.ExecResult) -> ExecutionResult:
+    result = ExecutionResult(**vars(outcome))
+    if result.status == "timeout":
+        error = VmTimeoutError(result.reason)
+        error.result = result
+        raise error
+    return result
+
+
+class Session:
+    def __init__(self, scheduler: "Scheduler", session: cloche.AsyncSession) -> None:
+        self._translating = scheduler._translating
+        self._turns = scheduler._turns
+        self._session = session
+
+    async def exec(
+        self,
+        code: str,
+        *,
+        timeout_seconds: float | None = None,
+        env_vars: Mapping[str, str] | None = None,
+        on_stdout: Callback | None = None,
+        on_stderr: Callback | None = None,
+    ) -> ExecutionResult:
+        async with self._turns:
+            with self._translating():
+                outcome = await self._session.exec(
+                    code,
+                    timeout=timeout_seconds,
+                    env_vars=env_vars,
+                    on_stdout=on_stdout,
+                    on_stderr=on_stderr,
+                )
+        return _finish(outcome)
+
+    async def write_file(
+        self, path: str, content: Data | os.PathLike[str], *, make_executable: bool = False
+    ) -> None:
+        with self._translating():
+            await self._session.write_file(path, content, executable=make_executable)
+
+    async def read_file(
+        self, path: str, *, destination: str | os.PathLike[str] | None = None
+    ) -> bytes | None:
+        """Streams it to `destination`, or without one returns it."""
+        with self._translating():
+            if destination is None:
+                return await self._session.read_file(path)
+            await self._session._do(lambda session: session._save_file(path, Path(destination)))
+        return None
+
+    async def list_files(self, path: str = "") -> list[cloche.FileInfo]:
+        with self._translating():
+            return await self._session.list_files(path or ".")
+
+    async def close(self) -> None:
+        with self._translating():
+            await self._session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.close()
+
+
 class Scheduler:
     def __init__(self, config: SchedulerConfig | None = None) -> None:
         self.config = config = config or SchedulerConfig()
@@ -182,35 +250,59 @@ class Scheduler:
         on_stdout: Callback | None = None,
         on_stderr: Callback | None = None,
     ) -> ExecutionResult:
-        config = self.config
+        client = self._open_client(packages, allow_network, allowed_domains, expose_ports)
+        options = self._options(language, timeout_seconds, memory_mb, env_vars)
+        async with self._turns:
+            with self._translating():
+                outcome = await client.exec(
+                    code, **options, on_stdout=on_stdout, on_stderr=on_stderr
+                )
+        return _finish(outcome)
+
+    async def session(
+        self,
+        *,
+        language: str = "python",
+        packages: Sequence[str] | None = None,
+        timeout_seconds: float | None = None,
+        idle_timeout_seconds: float | None = None,
+        memory_mb: int | None = None,
+        env_vars: Mapping[str, str] | None = None,
+        allow_network: bool = False,
+        allowed_domains: Sequence[str] | None = None,
+        expose_ports: Sequence[PortMapping | int] | None = None,
+    ) -> Session:
+        client = self._open_client(packages, allow_network, allowed_domains, expose_ports)
+        options = self._options(language, timeout_seconds, memory_mb, env_vars)
+        with self._translating():
+            return Session(self, await client.session(**options, idle_timeout=idle_timeout_seconds))
+
+    def _open_client(
+        self, packages: object, allow_network: object, allowed_domains: object, ports: object
+    ) -> cloche.AsyncClient:
         if not self._client:
             raise SandboxError("the scheduler is not open; use `async with Scheduler() as s:`")
         _refuse_if_set(
             packages=packages,
             allow_network=allow_network,
             allowed_domains=allowed_domains,
-            expose_ports=expose_ports,
+            expose_ports=ports,
         )
-        client = self._client
-        async with self._turns:
-            with self._translating():
-                outcome = await client.exec(
-                    code,
-                    language=language,
-                    timeout=config.default_timeout_seconds
-                    if timeout_seconds is None
-                    else timeout_seconds,
-                    memory_mb=config.default_memory_mb if memory_mb is None else memory_mb,
-                    env_vars=env_vars,
-                    on_stdout=on_stdout,
-                    on_stderr=on_stderr,
-                )
-        result = ExecutionResult(**vars(outcome))
-        if result.status == "timeout":
-            error = VmTimeoutError(result.reason)
-            error.result = result
-            raise error
-        return result
+        return self._client
+
+    def _options(
+        self,
+        language: str,
+        timeout: float | None,
+        memory_mb: int | None,
+        env_vars: Mapping[str, str] | None,
+    ) -> MachineOptions:
+        return {
+            "language": language,
+            "timeout": self.config.default_timeout_seconds if timeout is None else timeout,
+            "memory_mb": self.config.default_memory_mb if memory_mb is None else memory_mb,
+            "env_vars": env_vars,
+        }
 
     @contextmanager
     def _translating(self) -> Iterator[None]:

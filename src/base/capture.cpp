@@ -1,4 +1,4 @@
-#include "engine/capture.h"
+#include "base/capture.h"
 
 #include "base/text.h"
 

@@ -1,0 +1,101 @@
+"""Runs the code of LlamaIndex's CodeActAgent in a session.
+
+async with CodeExecutor(tools) as executor:
+    agent = CodeActAgent(code_execute_fn=executor.code_execute_fn, tools=tools, llm=llm)
+"""
+
+import functools
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import cloche
+from cloche._tools import Function
+from cloche._typing import Self, Unpack
+from cloche._values import pack
+
+try:
+    from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput
+    from pydantic import BaseModel
+except ModuleNotFoundError as missing:
+    raise ImportError(f"{missing}; in a clone, run `pip install '.[llama-index]'`") from missing
+
+__all__ = ["CodeExecutor"]
+
+AGENTS_OWN = ("execute", "handoff")
+
+
+class CodeExecutor:
+    session: cloche.AsyncSession
+    """For giving the agent files, and taking what it has made."""
+    last_result: cloche.ExecResult | None = None
+    """The whole of what the model last got as text, with its plots."""
+
+    def __init__(
+        self,
+        tools: Iterable[BaseTool | Function] = (),
+        *,
+        client: cloche.AsyncClient | None = None,
+        max_chars: int = 4000,
+        **options: Unpack[cloche.SessionOptions],
+    ) -> None:
+        """Give it the agent's `tools`. The model sees up to `max_chars` of each step's outcome."""
+        self._open = functools.partial(
+            client.session if client else cloche.session_async,
+            tools=[_for_guest(tool) for tool in tools if not _is_agents_own(tool)],
+            **options,
+        )
+        self._max_chars = max_chars
+
+    async def code_execute_fn(self, code: str) -> str:
+        """Runs Python code, and keeps its variables for the next step."""
+        self.last_result = await self.session.exec(code)
+        return self.last_result.to_text(self._max_chars)
+
+    async def __aenter__(self) -> Self:
+        self.session = await self._open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.session.__aexit__(*exception)
+
+
+def _is_agents_own(tool: BaseTool | Function) -> bool:
+    """An agent adds these to the very list that it was given."""
+    return isinstance(tool, BaseTool) and tool.metadata.name in AGENTS_OWN
+
+
+def _for_guest(given: BaseTool | Function) -> Function:
+    """It has the name and signature that the agent's prompt shows, and calls through LlamaIndex."""
+    tool = given if isinstance(given, BaseTool) else FunctionTool.from_defaults(given)
+    if not isinstance(tool, FunctionTool) or tool.requires_context:
+        raise cloche.InvalidRequestError(
+            f"CodeActAgent cannot use the tool {tool.metadata.name}; give a function or a "
+            "FunctionTool, with no Context parameter"
+        )
+    signature = inspect.signature(tool.real_fn)
+    kinds = {parameter.kind for parameter in signature.parameters.values()}
+
+    @functools.wraps(tool.real_fn)
+    async def call(*args: Any, **kwargs: Any) -> object:
+        # LlamaIndex adds its defaults as keywords, which would clash with positional arguments.
+        if not kinds & {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL}:
+            signature.bind_partial(*args, **kwargs)
+            args, kwargs = (), dict(zip(signature.parameters, args, strict=False)) | kwargs
+        return _value_of(await tool.acall(*args, **kwargs))
+
+    return functools.partial(call, **tool.partial_params)
+
+
+def _value_of(output: ToolOutput) -> object:
+    """The tool's own value if that can travel, and no callback has replaced it; else its text."""
+    value = output.raw_output
+    if output.blocks and output.content != str(value):
+        return output.content
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    try:
+        pack(value)
+    except TypeError:
+        return output.content
+    return value

@@ -1,0 +1,147 @@
+"""The MCP tools. Their docstrings are what the model reads."""
+
+import base64
+import binascii
+import codecs
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent, ToolAnnotations
+
+import cloche
+
+from ._workspace import Workspace
+
+MOST_CHARS = 20_000
+MOST_IMAGES = 8
+LARGEST_IMAGE = 2**20
+MOST_LISTED = 500
+IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+
+INSTRUCTIONS = """\
+A private Linux VM with no network. Files and variables last from one call to the next.
+Paths start from /home/user. The default image has numpy, pandas, matplotlib, gcc and git."""
+
+
+def _text(text: str) -> TextContent:
+    return TextContent(text=text.encode(errors="backslashreplace").decode())
+
+
+def _image(data: bytes) -> ImageContent | None:
+    kinds = [kind for magic, kind in IMAGE_TYPES.items() if data.startswith(magic)]
+    if not kinds or len(data) > LARGEST_IMAGE:
+        return None
+    return ImageContent(data=base64.b64encode(data).decode(), mime_type=kinds[0])
+
+
+def _report(result: cloche.ExecResult) -> CallToolResult:
+    images = [image for image in map(_image, result.images) if image][:MOST_IMAGES]
+    content: list[ContentBlock] = [_text(result.to_text(MOST_CHARS)), *images]
+    if left_out := len(result.images) - len(images):
+        content.append(
+            _text(f"{left_out} images left out: show up to {MOST_IMAGES}, of 1 MiB each")
+        )
+    return CallToolResult(content=content, is_error=not result.ok)
+
+
+class Tools:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    async def run_code(
+        self,
+        code: str,
+        language: Literal["python", "javascript", "typescript", "shell"] = "python",
+        timeout: float | None = None,
+    ) -> CallToolResult:
+        """Run code as a notebook cell. Each language keeps its variables, and all share the files.
+
+        You get the output, the value of the last expression, and matplotlib figures as images.
+        `timeout` is in seconds.
+        """
+        async with self._workspace.use() as session:
+            return _report(await session.exec(code, language=language, timeout=timeout))
+
+    async def run_command(
+        self,
+        argv: list[str],
+        cwd: str | None = None,
+        stdin: str = "",
+        timeout: float | None = None,
+    ) -> CallToolResult:
+        """Run a program, such as ["pytest", "-q"]. For pipes and globs, use run_code with shell."""
+        async with self._workspace.use() as session:
+            return _report(await session.command(argv, cwd=cwd, stdin=stdin, timeout=timeout))
+
+    async def read_file(self, path: str, offset: int = 0) -> CallToolResult:
+        """Read a text file, 20,000 bytes at a time from `offset`, or look at a PNG, JPEG or GIF."""
+        data = await self._read(path, offset, MOST_CHARS + 1)
+        if offset == 0 and _image(data):
+            if image := _image(await self._read(path, 0, LARGEST_IMAGE + 1)):
+                return CallToolResult(content=[image])
+            raise ToolError("the image is larger than 1 MiB; make a smaller copy with code")
+        if b"\0" in data:
+            raise ToolError("the file is not UTF-8 text; look into it with code")
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        has_more = len(data) > MOST_CHARS
+        text = decoder.decode(data[:MOST_CHARS], final=not has_more)
+        if has_more:
+            text += f"\n[more follows at offset {offset + MOST_CHARS - len(decoder.getstate()[0])}]"
+        return CallToolResult(content=[_text(text)])
+
+    async def write_file(
+        self, path: str, content: str, encoding: Literal["text", "base64"] = "text"
+    ) -> str:
+        """Create or replace a file, and make the folders on the way."""
+        try:
+            is_text = encoding == "text"
+            data = (
+                content.encode()
+                if is_text
+                else base64.b64decode("".join(content.split()), validate=True)
+            )
+        except (binascii.Error, ValueError) as error:
+            raise ToolError(f"the content is not valid {encoding}: {error}") from error
+        async with self._workspace.use() as session:
+            await session.write_file(path, data)
+        return f"wrote {len(data)} bytes"
+
+    async def list_files(self, path: str = ".") -> CallToolResult:
+        """List a folder."""
+        async with self._workspace.use() as session:
+            files = await session.list_files(path)
+        lines = [f"{f.name}/" if f.is_dir else f"{f.name} ({f.size} bytes)" for f in files]
+        if len(lines) > MOST_LISTED:
+            lines[MOST_LISTED:] = [f"[{len(lines) - MOST_LISTED} more]"]
+        return CallToolResult(content=[_text("\n".join(lines) or "the folder is empty")])
+
+    async def _read(self, path: str, offset: int, count: int) -> bytes:
+        """In the guest, so that the size of the file costs nothing here."""
+        if offset < 0:
+            raise ToolError("offset must not be negative")
+        argv = ["dd", f"if={path}", f"skip={offset}", f"count={count}", "bs=64K", "status=none"]
+        async with self._workspace.use() as session:
+            result = await session.command(
+                [*argv, "iflag=skip_bytes,count_bytes"], limits={"max_stdout": count}
+            )
+        if not result.ok:
+            raise ToolError(result.reason or result.stderr.removeprefix("dd: ").strip())
+        return result.stdout_bytes
+
+
+async def serve(
+    client: cloche.AsyncClient, options: cloche.SessionOptions, uploads: Sequence[Path]
+) -> None:
+    server: MCPServer[None] = MCPServer(
+        "cloche", instructions=INSTRUCTIONS, version=cloche.__version__, log_level="WARNING"
+    )
+    tools = Tools(Workspace(client, options, uploads))
+    reading = tools.read_file, tools.list_files
+    for tool in tools.run_code, tools.run_command, tools.write_file, *reading:
+        hints = ToolAnnotations(read_only_hint=tool in reading, open_world_hint=False)
+        server.add_tool(tool, annotations=hints, structured_output=False)
+    async with client:
+        await server.run_stdio_async()

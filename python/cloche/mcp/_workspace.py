@@ -1,0 +1,47 @@
+"""The one session behind an MCP connection. It opens on first use, and again if it has ended."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from mcp.server.mcpserver.exceptions import ToolError
+
+import cloche
+
+
+class Workspace:
+    def __init__(
+        self, client: cloche.AsyncClient, options: cloche.SessionOptions, uploads: Sequence[Path]
+    ) -> None:
+        self._client, self._options, self._uploads = client, options, uploads
+        self._session: cloche.AsyncSession | None = None
+        self._opening = asyncio.Lock()
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[cloche.AsyncSession]:
+        """Errors become ones that the model gets to read."""
+        session = None
+        try:
+            async with self._opening:
+                session = self._session = self._session or await self._open()
+            yield session
+        except (cloche.SessionEndedError, cloche.NotFoundError, cloche.GuestError) as error:
+            if self._session is session:
+                self._session = None
+            raise ToolError(
+                f"{str(error).rpartition('; ')[0] or error}. Its variables and files are gone, and "
+                "the next call gets a new sandbox."
+            ) from error
+        except (cloche.SandboxError, OSError) as error:
+            raise ToolError(str(error)) from error
+
+    async def _open(self) -> cloche.AsyncSession:
+        session = await self._client.session(**self._options)
+        try:
+            for path in self._uploads:
+                await session.upload(path)
+        except BaseException:
+            await session.close()
+            raise
+        return session

@@ -1,0 +1,339 @@
+"""Runs a session's cells in one `__main__`. src/guest/session/resident.h has the protocol."""
+
+import _ast
+import _signal  # type: ignore[import-not-found]
+import builtins
+import linecache
+import site
+import sys
+from _frozen_importlib_external import PathFinder
+from io import BufferedReader
+from opcode import opmap
+from os import O_RDONLY, O_WRONLY, _exit, close, environb, getpid, path, write
+from os import open as open_file
+from types import CodeType
+from typing import Any
+
+import cloche_hooks
+import cloche_notes
+import cloche_output
+import cloche_variables
+
+FOLDER = "/run/cloche/session/python"
+IS_COROUTINE = 0x80
+FUTURE_FLAGS = 0x1FE0000
+STORES = opmap["STORE_NAME"], opmap["STORE_GLOBAL"]
+EXTENDED_ARG = opmap["EXTENDED_ARG"]
+PLAIN = frozenset((str, bytes, int, float, bool, list, tuple, dict, set))
+
+
+class Cell:
+    def __init__(self, source: BufferedReader) -> None:
+        fields: list[bytes] = []
+        rest = b""
+        while len(fields) < 4 or len(fields) < 4 + int(fields[2]):
+            name, mark, after = rest.partition(b"\0")
+            if mark:
+                fields.append(name)
+                rest = after
+            else:
+                rest += source.read1() or _exit(0)
+        self.number, self.flags = int(fields[0]), fields[1]
+        self.env = dict(entry.split(b"=", 1) for entry in fields[3:-1])
+        self.code = rest + source.read(int(fields[-1]) - len(rest))
+        self.name = f"<cell {self.number}>"
+
+
+class Resident:
+    def __init__(self) -> None:
+        self.names = vars(sys.modules["__main__"])
+        self.process = getpid()
+        self.output = cloche_output.Output()
+        self.down = open(self._channel("down", O_RDONLY), "rb")  # noqa: SIM115
+        self.up = self._channel("up", O_WRONLY)
+        self.flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.loop: Any = None
+        self.is_interruptible = False
+        self.tools = self._define_tools()
+
+    @staticmethod
+    def _channel(name: str, flags: int) -> int:
+        low = open_file(f"{FOLDER}/{name}", flags)
+        high = cloche_output.move_up(low)
+        close(low)
+        return high
+
+    def _define_tools(self) -> dict[str, object]:
+        with open(f"{FOLDER}/../tools", encoding="utf-8", newline="") as file:
+            fields = file.read().split("\0")[:-1]
+        if not fields:
+            return {}
+        import cloche_tools
+
+        tools = {
+            fields[i]: cloche_tools.define(*fields[i : i + 3]) for i in range(0, len(fields), 3)
+        }
+        self.names.update(tools)
+        return dict(tools)
+
+    def serve(self) -> None:
+        interrupt = self._interrupt
+        _signal.signal(_signal.SIGINT, interrupt)
+        write(self.up, b"ready\n")
+        while True:
+            if self.loop:
+                self._run_tasks_until_the_next_cell()
+            cell = Cell(self.down)
+            if _signal.getsignal(_signal.SIGINT) is not interrupt:
+                _signal.signal(_signal.SIGINT, interrupt)
+            if b"o" in cell.flags:
+                cloche_output.reopen(f"{FOLDER}/out", O_WRONLY, 1)
+                cloche_output.reopen(f"{FOLDER}/err", O_WRONLY, 2)
+            exit_code = self._run(cell) if cell.number else self._describe()
+            write(self.up, b"%d\n" % exit_code)
+
+    def _interrupt(self, _number: int, _frame: object) -> None:
+        if self.is_interruptible:
+            raise KeyboardInterrupt
+
+    def _describe(self) -> int:
+        variables = list(self.names.items())
+        cloche_variables.note_variables(v for v in variables if v[1] is not self.tools.get(v[0], v))
+        return 0
+
+    def _run(self, cell: Cell) -> int:
+        # Addresses, because references would keep alive what the cell lets go of.
+        before = dict(zip(self.names, map(id, self.names.values()), strict=False))
+        env_before = {name: environb.get(name) for name in cell.env}
+        environb.update(cell.env) if cell.env else None
+        if b"i" in cell.flags:
+            _switch_input(f"{FOLDER}/in")
+        self.output.begin(cell.number, self.loop is not None)
+
+        stored: set[str] = set()
+        exit_code = self._guarded(self._execute, cell, stored)
+        if getpid() != self.process:  # A forked child ends with the cell, as with a script.
+            self.output.flush()
+            _exit(exit_code)
+        if "cloche_display" in sys.modules:
+            exit_code = self._finish_figures(exit_code)
+
+        self.output.flush()
+        if b"i" in cell.flags:
+            _switch_input("/dev/null")
+        for name, value in env_before.items():
+            environb.pop(name, None) if value is None else environb.update({name: value})
+        changed = [
+            v for v in list(self.names.items()) if id(v[1]) != before.get(v[0]) or v[0] in stored
+        ]
+        if changed:
+            cloche_variables.note_variables(changed)
+        return exit_code
+
+    def _finish_figures(self, exit_code: int) -> int:
+        """After an interrupt there is no time to draw, so they stay open for the next cell."""
+        if exit_code == 130:
+            return exit_code
+        return self._guarded(sys.modules["cloche_display"].show_figures) or exit_code
+
+    def _guarded(self, work: Any, *args: object) -> int:
+        """Runs the user's code, and returns the exit code that a script would have had."""
+        try:
+            try:
+                self.is_interruptible = True
+                work(*args)
+            finally:
+                self.is_interruptible = False
+        except SystemExit as request:
+            if request.code is None or isinstance(request.code, int):
+                return (request.code or 0) & 255
+            _complain(f"{request.code}\n")
+            return 1
+        except BaseException as error:
+            is_interrupt = isinstance(error, KeyboardInterrupt)
+            if is_interrupt and getpid() == self.process:
+                write(self.up, b"stopped\n")
+            self.output.flush()
+            text = _traceback_of(error)
+            _complain(text)
+            if getpid() == self.process:
+                cloche_notes.note_exception(error, text)
+            return 130 if is_interrupt else 1
+        return 0
+
+    def _execute(self, cell: Cell, stored: set[str]) -> None:
+        source = cell.code.decode(errors="replace")
+        lines = source.replace("\r\n", "\n").split("\n")
+        linecache.cache[cell.name] = len(source), None, [line + "\n" for line in lines], cell.name
+        tree: Any = compile(cell.code, cell.name, "exec", self.flags | _ast.PyCF_ONLY_AST, True)
+        last = None
+        if (
+            tree.body
+            and type(tree.body[-1]) is _ast.Expr
+            and not _is_silenced(tree.body[-1], lines)
+        ):
+            last = _ast.Expression(tree.body.pop().value)
+
+        parts = [compile(tree, cell.name, "exec", self.flags, True)] if tree.body else []
+        if parts:
+            self.flags |= parts[0].co_flags & FUTURE_FLAGS
+        if last:
+            parts.append(compile(last, cell.name, "eval", self.flags, True))
+
+        value = None
+        if any(map(_needs_a_loop, parts)):
+            value = self._run_in_the_loop(parts, cell.number)
+        else:
+            for part in parts:
+                value = eval(part, self.names)
+        if tree.body:
+            stored.update(_names_stored_by(parts[0]))
+        # Only the lines of a cell that defines something can be in a later traceback.
+        if not any(CodeType in map(type, part.co_consts) for part in parts):
+            linecache.cache.pop(cell.name, None)
+        if last and value is not None and getpid() == self.process:
+            _present(value)
+
+    def _run_in_the_loop(self, parts: list[CodeType], number: int) -> object:
+        import asyncio
+
+        async def run() -> object:
+            cloche_output.cell_of_task.set(number)
+            for part in parts:
+                value = eval(part, self.names)
+                if part.co_flags & IS_COROUTINE:
+                    value = await value
+            return value
+
+        if not self.loop or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        task = self.loop.create_task(run())
+        try:
+            return self.loop.run_until_complete(task)
+        except BaseException:
+            if task.cancel():
+                self.loop.run_until_complete(asyncio.wait([task]))
+            task.cancelled() or task.exception()  # Or else asyncio would complain of it.
+            raise
+
+    def _run_tasks_until_the_next_cell(self) -> None:
+        has_come: list[bool] = []
+
+        def wake() -> None:
+            has_come.append(True)
+            self.loop.stop()
+
+        self.output.begin(0, True)
+        while not (has_come or self.loop.is_closed()):
+            self.loop.add_reader(self.down, wake)
+            try:
+                self.loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):  # A task's, which has no cell to end.
+                continue
+            finally:
+                self.loop.remove_reader(self.down)
+
+
+def _is_silenced(last: Any, lines: list[str]) -> bool:
+    """By a semicolon, as in Jupyter."""
+    line = lines[last.end_lineno - 1] if last.end_lineno <= len(lines) else ""
+    return ";" in line and line.encode()[last.end_col_offset :].lstrip().startswith(b";")
+
+
+def _needs_a_loop(code: CodeType) -> bool:
+    """A cell that starts a task gets one too, unless it brings its own."""
+    names = code.co_names
+    starts_task = "asyncio" in names and ("create_task" in names or "ensure_future" in names)
+    has_its_own = starts_task and any(name.startswith("run") for name in names)
+    return bool(code.co_flags & IS_COROUTINE) or (starts_task and not has_its_own)
+
+
+def _names_stored_by(code: CodeType) -> set[str]:
+    """An address cannot show that a name was bound to the same object, or to one in its place."""
+    names, argument = set(), 0
+    instructions = code.co_code
+    for operation, low in zip(instructions[::2], instructions[1::2], strict=True):
+        if operation in STORES:
+            names.add(code.co_names[argument | low])
+        argument = (argument | low) << 8 if operation == EXTENDED_ARG else 0
+    return names
+
+
+def _present(value: object) -> None:
+    vars(builtins)["_"] = value
+    text = repr(value)
+    cloche_notes.note("value", text)
+    if type(value) not in PLAIN:
+        import cloche_display
+
+        cloche_display.display_if_rich(value, text)
+
+
+def _switch_input(name: str) -> None:
+    cloche_output.reopen(name, O_RDONLY, 0)
+    sys.stdin = vars(sys)["__stdin__"] = open(0, closefd=False, errors="surrogateescape")  # noqa: SIM115
+
+
+def _complain(text: str) -> None:
+    try:
+        write(2, text.encode(errors="backslashreplace"))
+    except OSError:  # The code has closed it. The result still has the exception.
+        return
+
+
+def _traceback_of(error: BaseException) -> str:
+    try:
+        import traceback
+
+        # What lies before the cell's first frame is the runner's, or its event loop's.
+        first = error.__traceback__
+        while first and not first.tb_frame.f_code.co_filename.startswith("<cell "):
+            first = first.tb_next
+        report: Any = traceback.TracebackException(type(error), error, first, compact=True)
+        part = report
+        while part:
+            part.stack[:] = [f for f in part.stack if not f.filename.startswith("/run/cloche/")]
+            part = part.__cause__ or part.__context__
+        return "".join(report.format())
+    except Exception:  # The code may have broken anything.
+        return f"{type(error).__name__}\n"
+
+
+class LatecomerFinder:
+    """Is asked last, and follows the .pth files that an editable install has added since."""
+
+    @staticmethod
+    def find_spec(name: str, package_path: object = None, _target: object = None) -> Any:
+        if package_path or not site.ENABLE_USER_SITE or not path.isdir(site.getusersitepackages()):
+            return None
+        changed = path.getmtime(site.getusersitepackages())
+        if changed == vars(LatecomerFinder).get("seen"):
+            return None
+        LatecomerFinder.seen = changed  # type: ignore[attr-defined]
+        site.addsitedir(site.getusersitepackages())
+        return PathFinder.find_spec(name)
+
+
+def _expect_installs() -> None:
+    """Python leaves the user's packages out of its path if there are none when it starts."""
+    folder = site.getusersitepackages()
+    if site.ENABLE_USER_SITE and folder not in sys.path:
+        system = [i for i, entry in enumerate(sys.path) if entry.endswith("-packages")]
+        sys.path.insert(system[0] if system else len(sys.path), folder)
+        # A finder for a folder that is missing looks again once the folder is there.
+        finder: Any = sys.path_hooks[-1]("/")
+        finder.path = folder
+        sys.path_importer_cache[folder] = finder
+    sys.meta_path.append(LatecomerFinder)
+
+
+def serve() -> None:
+    sys.path[:2] = [""]  # In the place of the runners' folder and the program's.
+    sys.argv[:] = [""]
+    for name in ("__file__", "__cached__"):
+        vars(sys.modules["__main__"]).pop(name, None)
+    cloche_notes.path = f"{FOLDER}/notes"
+    cloche_hooks.install()
+    _expect_installs()
+    Resident().serve()

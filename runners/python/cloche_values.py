@@ -1,0 +1,1 @@
+../../python/cloche/_values.py

@@ -1,0 +1,152 @@
+# Runs a session's cells in one bash. src/guest/session/resident.h has the protocol.
+#
+# Nothing can stop a bash that has begun to exit. So after `exit`, an error under `set -e` or an
+# interrupt, it writes its state to a file, and becomes a new bash that reads it.
+# shellcheck shell=bash
+
+_cloche=/run/cloche/session/shell
+_cloche_hidden='@(_|_cloche*|BASH*|COMP_*|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|HOSTNAME'
+_cloche_hidden+='|HOSTTYPE|LINENO|MACHTYPE|OPTERR|OSTYPE|PIPESTATUS|PPID|RANDOM|SECONDS|SHELLOPTS'
+_cloche_hidden+='|SHLVL|SRANDOM|UID)'
+_cloche_state=idle _cloche_at_exit='' _cloche_restore=''
+declare -a _cloche_names
+declare -A _cloche_seen
+
+# A cell's EXIT trap runs when the cell ends, as a script's would, and must not displace ours.
+trap() {
+  [[ $1 == -- ]] && shift
+  if (($# == 0)) || [[ $BASHPID != "$$" || $1 == -[lp]* ]]; then
+    # shellcheck disable=SC2064
+    builtin trap "$@"
+    return
+  fi
+  local action=- signal
+  (($# > 1)) && action=$1 && shift
+  for signal; do
+    # shellcheck disable=SC2064
+    case ${signal^^} in
+      EXIT | 0) _cloche_at_exit=${action#-} ;;
+      RETURN) builtin trap -- "[[ \${FUNCNAME[0]-} == @(trap|_cloche*|) ]] || { ${action#-}"$'\n:;}' RETURN ;;
+      *) builtin trap -- "$action" "$signal" || return ;;
+    esac
+  done
+}
+
+_cloche_list_variables() {
+  local _cloche_had_extglob=-u
+  shopt -q extglob && _cloche_had_extglob=-s
+  shopt -s extglob
+  compgen -v -X "$_cloche_hidden" >| "$_cloche/scratch"
+  shopt "$_cloche_had_extglob" extglob
+  mapfile -t _cloche_names < "$_cloche/scratch"
+}
+
+# Notes those that have changed; or with `all`, each that a cell has ever changed.
+_cloche_note_variables() {
+  local _cloche_name _cloche_text _cloche_type _cloche_mark
+  _cloche_list_variables
+  for _cloche_name in "${_cloche_names[@]}"; do
+    _cloche_text="${_cloche_name}[*]"
+    _cloche_text=${!_cloche_text}
+    _cloche_mark=${_cloche_seen[$_cloche_name]}
+    if [[ ${_cloche_mark:1} != "${#_cloche_text}:${_cloche_text:0:200}" ]]; then
+      _cloche_seen[$_cloche_name]=${2:-+}${#_cloche_text}:${_cloche_text:0:200}
+    elif [[ $1 != all || $_cloche_mark != +* ]]; then
+      continue
+    fi
+    [[ $_cloche_name == @(_*|OLDPWD|OPTIND) ]] && continue
+    _cloche_type=string
+    [[ ${!_cloche_name@a} == *[aA]* ]] && _cloche_type=array
+    ((${#_cloche_text} > 120)) && _cloche_text=${_cloche_text:0:117}...
+    printf 'variable\0%s\0%s\0%s\0' "$_cloche_name" "$_cloche_type" "$_cloche_text"
+  done
+}
+
+_cloche_end_cell() {
+  _cloche_state=idle _cloche_status=$1
+  set +euvx +o pipefail
+  builtin trap - DEBUG ERR RETURN
+  if [[ $_cloche_at_exit ]]; then
+    local _cloche_action=$_cloche_at_exit
+    _cloche_at_exit=''
+    # In a subshell, since it may well exit again.
+    (
+      (exit "$_cloche_status")
+      eval "$_cloche_action"
+      exit "$_cloche_status"
+    ) < /dev/null > "$_cloche/out" 2> "$_cloche/err"
+    _cloche_status=$?
+  fi
+  eval "$_cloche_restore"
+  _cloche_note_variables changed >> "$_cloche/notes"
+}
+
+_cloche_take_cell() {
+  local _cloche_field _cloche_count
+  IFS= builtin read -r -d '' _cloche_number
+  IFS= builtin read -r -d '' _cloche_field
+  IFS= builtin read -r -d '' _cloche_count
+  _cloche_input=/dev/null _cloche_restore=''
+  [[ $_cloche_field == *i* ]] && _cloche_input=$_cloche/in
+  for (( ; _cloche_count > 0; _cloche_count--)); do
+    IFS= builtin read -r -d '' _cloche_field
+    local _cloche_name=${_cloche_field%%=*}
+    _cloche_restore+="unset $_cloche_name;"
+    [[ -v $_cloche_name ]] &&
+      _cloche_restore+="declare -g${!_cloche_name@a} $_cloche_name=${!_cloche_name@Q};"
+    export -- "${_cloche_field?}"
+  done
+  IFS= builtin read -r -d '' _cloche_field
+}
+
+# Reports on the last cell, and waits for the next.
+_cloche_turn() {
+  if [[ $_cloche_state == running ]]; then
+    _cloche_end_cell "$1"
+    builtin echo "$_cloche_status" > "$_cloche/up"
+  fi
+  while _cloche_take_cell < "$_cloche/down"; ((_cloche_number == 0)); do
+    _cloche_note_variables all >> "$_cloche/notes"
+    builtin echo 0 > "$_cloche/up"
+  done
+  builtin trap '{ [[ $_cloche_state != running ]] || exit 130; } 2> /dev/null' INT
+  _cloche_state=running
+}
+
+_cloche_start_over() {
+  builtin echo stopped > "$_cloche/up"
+  _cloche_end_cell "$1"
+  {
+    declare -p "${_cloche_names[@]}" _cloche_seen _cloche_status
+    shopt -p
+    set +o
+    declare -f
+    declare -F
+    alias -p
+    umask -p
+  } >| "$_cloche/scratch"
+  exec -c -a bash "$BASH" /run/cloche/shell/session.sh again
+}
+
+exec < /dev/null > /dev/null 2>&1
+builtin trap : INT
+builtin trap '{ _cloche_start_over $?; } > /dev/null 2>&1' EXIT
+BASH_ARGV0=bash
+if [[ $1 == again ]]; then
+  set --
+  # shellcheck source=/dev/null
+  source "$_cloche/scratch"
+  builtin echo "$_cloche_status" > "$_cloche/up"
+else
+  shopt -s expand_aliases
+  _cloche_note_variables changed =
+  echo ready > "$_cloche/up"
+fi
+
+# The outer loop is for a cell's stray `break`.
+while :; do
+  while _cloche_turn $?; do
+    # shellcheck source=/dev/null
+    builtin source "$_cloche/cell" < "$_cloche_input" > "$_cloche/out" 2> "$_cloche/err"
+  done
+done

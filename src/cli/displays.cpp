@@ -1,0 +1,68 @@
+#include "cli/displays.h"
+
+#include "base/base64.h"
+#include "engine/json.h"
+#include "wire/extractor.h"
+
+namespace cloche::cli {
+namespace {
+
+struct Form {
+  std::string_view type, suffix;
+  bool is_binary = false;
+};
+
+constexpr auto kForms = std::to_array<Form>({
+    {"image/png", ".png", true},
+    {"image/jpeg", ".jpg", true},
+    {"image/svg+xml", ".svg"},
+    {"application/pdf", ".pdf", true},
+    {"text/html", ".html"},
+    {"text/markdown", ".md"},
+    {"text/latex", ".tex"},
+    {"application/json", ".json"},
+    {"text/plain", ".txt"},
+});
+
+class FolderWriter : public wire::Extractor {
+ public:
+  explicit FolderWriter(fs::path folder) : folder_(std::move(folder)) {}
+
+ private:
+  std::optional<Place> place(const wire::Entry& entry) override {
+    return Place{folder_, entry.name};
+  }
+
+  fs::path folder_;
+};
+
+// Its suffix and its content. One of no known form is saved whole.
+std::pair<std::string_view, std::string> file_for(const boost::json::object& bundle) {
+  for (const auto& [type, suffix, is_binary] : kForms) {
+    const auto* data = bundle.if_contains(type);
+    if (data == nullptr) continue;
+    if (!data->is_string() || suffix == ".json") return {".json", to_text(*data)};
+    const std::string_view text = data->get_string();
+    if (auto bytes = is_binary ? from_base64(text) : std::string(text))
+      return {suffix, std::move(*bytes)};
+  }
+  return {".json", to_text(bundle)};
+}
+
+}  // namespace
+
+std::vector<std::string> save_displays(const boost::json::array& displays, const fs::path& folder) {
+  FolderWriter writer(folder);
+  std::vector<std::string> paths;
+  for (const auto& bundle : displays) {
+    const auto [suffix, content] = file_for(bundle.as_object());
+    const std::string name = cat(paths.size() + 1, suffix);
+    writer.begin({.name = name, .modified = std::time(nullptr)});
+    writer.content(content);
+    writer.end();
+    paths.push_back(folder / name);
+  }
+  return paths;
+}
+
+}  // namespace cloche::cli

@@ -1,0 +1,81 @@
+#include "engine/session/command.h"
+
+#include "base/scope_exit.h"
+#include "engine/execution.h"
+
+namespace cloche {
+namespace {
+
+constexpr size_t kMostUnread = kMiB;
+constexpr Duration kPatienceWithReader = 5s;
+
+BackgroundCommand::Output no_output() { return {Capture(kMostUnread), Capture(kMostUnread)}; }
+
+}  // namespace
+
+wire::Spawn order_for(const CommandRequest& command) {
+  return with_limits(wire::Spawn{.argv = command.request.args, .cwd = command.cwd},
+                     command.request);
+}
+
+BackgroundCommand::BackgroundCommand(wire::Link& link, CommandRequest command)
+    : command_(std::move(command)),
+      job_(link, order_for(command_)),
+      unread_(no_output()),
+      last_read_(Clock::now()) {}
+
+void BackgroundCommand::finish(Result result) {
+  result_ = std::move(result);
+  command_.input = {};
+  job_.finish_input();
+  changed_.notify();
+}
+
+// Input that came with the request is all that there is.
+Task<std::string> BackgroundCommand::read_input() {
+  if (!command_.has_input) co_await forever();
+  co_return std::exchange(command_.input, {});
+}
+
+Task<> BackgroundCommand::write_output(wire::Stdio stdio, std::string_view bytes) {
+  const Capture& waiting = stdio == wire::Stdio::Out ? unread_.out : unread_.err;
+  const auto fits = [&] { return waiting.total() + bytes.size() <= kMostUnread; };
+  while (!fits() && Clock::now() < last_read_ + kPatienceWithReader) {
+    co_await within(last_read_ + kPatienceWithReader - Clock::now(), changed_.until(fits));
+  }
+  (stdio == wire::Stdio::Out ? unread_.out : unread_.err).append(bytes);
+  changed_.notify();
+}
+
+Task<BackgroundCommand::Output> BackgroundCommand::read(Duration patience) {
+  const auto has_news = [this] { return result_ || unread_.out.total() + unread_.err.total() > 0; };
+  co_await within(patience, changed_.until(has_news));
+  Output output = std::exchange(unread_, no_output());
+  output.has_ended = result_.has_value();
+  last_read_ = Clock::now();
+  changed_.notify();
+  co_return output;
+}
+
+Task<> BackgroundCommand::write(std::string_view bytes, bool then_close) {
+  bool is_taken = !command_.has_input;
+  if (is_taken) {
+    co_await changed_.until([this] { return !is_writing_; });
+    is_writing_ = true;
+    const ScopeExit leave([&] {
+      is_writing_ = false;
+      changed_.notify();
+    });
+    is_taken = co_await job_.write(bytes);
+    if (then_close) job_.finish_input();
+  }
+  if (is_taken || bytes.empty()) co_return;
+  throw Error(Fault::FileError, "the command's stdin is closed; start it again, without `stdin`", 0,
+              EPIPE);
+}
+
+void BackgroundCommand::kill(uint8_t signal) {
+  if (!result_) job_.stop(signal);
+}
+
+}  // namespace cloche

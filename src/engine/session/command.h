@@ -1,0 +1,53 @@
+// A command in a session, from the side of whoever is not waiting for it.
+#pragma once
+
+#include "engine/result.h"
+#include "engine/session/requests.h"
+#include "engine/streams.h"
+#include "wire/link.h"
+
+namespace cloche {
+
+// Output that nobody reads keeps its head and its tail, so it holds nothing up. While somebody does
+// read, the command waits for them instead.
+class BackgroundCommand : public Streams {
+ public:
+  struct Output {
+    Capture out, err;
+    bool has_ended = false;
+  };
+
+  BackgroundCommand(wire::Link& link, CommandRequest command);
+
+  // For the session, which sees the job through.
+  wire::Job& job() { return job_; }
+  void finish(Result result);
+
+  // What has come since the last call, once there is any, or `patience` has run out.
+  Task<Output> read(Duration patience);
+  // Throws FileError if the command has closed its input.
+  Task<> write(std::string_view bytes, bool then_close);
+  void kill(uint8_t signal);
+  Task<> until_ended() {
+    return changed_.until([this] { return result_.has_value(); });
+  }
+
+  [[nodiscard]] const Request& request() const { return command_.request; }
+  [[nodiscard]] const std::optional<Result>& result() const { return result_; }
+
+ private:
+  Task<std::string> read_input() override;
+  Task<> write_output(wire::Stdio stdio, std::string_view bytes) override;
+
+  CommandRequest command_;
+  wire::Job job_;
+  Output unread_;
+  Clock::time_point last_read_;
+  bool is_writing_ = false;
+  std::optional<Result> result_;
+  Condition changed_;
+};
+
+wire::Spawn order_for(const CommandRequest& command);
+
+}  // namespace cloche

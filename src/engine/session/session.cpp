@@ -1,0 +1,295 @@
+#include "engine/session/session.h"
+
+#include "base/scope_exit.h"
+#include "engine/advice.h"
+#include "engine/execution.h"
+
+namespace cloche {
+namespace {
+
+constexpr size_t kMostCommands = 64;  // That run; and so many that have ended are remembered.
+constexpr Duration kStepOvertime = wire::kCellOvertimeSeconds * 1s;
+constexpr Duration kStopTime = kStepOvertime + wire::kStartAllowanceSeconds * 1s;
+constexpr double kDescribeSeconds = 30;
+
+Duration duration_of(double seconds) { return std::chrono::microseconds(microseconds(seconds)); }
+
+[[noreturn]] void overran() {
+  fail(Fault::GuestFailure, "the sandbox did not stop when it was told to, so it was destroyed");
+}
+
+Task<> pass_on_stop(wire::Job& job, Latch& stop) {
+  co_await stop.wait();
+  job.stop();
+  co_await sleep_for(kStopTime);
+  overran();
+}
+
+Task<> until_overdue(const Request& request, Latch& started) {
+  co_await started.wait();
+  co_await sleep_for(duration_of(request.timeout) + 100ms);
+}
+
+}  // namespace
+
+Error ended_error(std::string_view cause) {
+  return {Fault::SessionEnded, cat("the session has ended: ", cause, "; make a new one")};
+}
+
+Session::Session(std::string id, Tenant owner, SessionRequest request, Dispatcher& dispatcher,
+                 Dispatcher::Loan loan, Result blank)
+    : id_(std::move(id)),
+      owner_(std::move(owner)),
+      request_(std::move(request)),
+      dispatcher_(dispatcher),
+      loan_(std::move(loan)),
+      blank_(std::move(blank)),
+      tool_calls_(link(), request_.tools) {}
+
+Task<> Session::live() {
+  try {
+    auto chores = either(background_.run(), tool_calls_.serve());
+    auto life = either(either(ended_.wait(), keep_time()), std::move(chores));
+    co_await loan_.sandbox->converse(std::move(life), Fault::GuestFailure);
+  } catch (const std::exception& failure) {
+    if (is_cancellation(failure)) throw;
+    end(as_error(failure).what());
+  }
+  co_await loan_.sandbox->end();
+  loan_.ticket.reset();
+  gone_.set();
+}
+
+void Session::end(std::string cause) {
+  if (!ended_.is_set()) ending_ = std::move(cause);
+  ended_.set();
+}
+
+// The idle time can end no sooner than a whole timeout from now, so no use has to wake this.
+Task<> Session::keep_time() {
+  const Duration idle_timeout = duration_of(request_.idle_timeout);
+  const Duration lifetime = duration_of(request_.max_lifetime);
+  while (age() < lifetime && idle_time() < idle_timeout) {
+    co_await sleep_for(std::min(lifetime - age(), idle_timeout - idle_time()));
+  }
+  end(age() >= lifetime
+          ? cat("it expired at the age of ", request_.max_lifetime, " s (max_lifetime)")
+          : cat("it expired after ", request_.idle_timeout, " s without use (idle_timeout)"));
+}
+
+Task<> Session::use(Task<> work) {
+  ++users_;
+  const ScopeExit leave([&] {
+    --users_;
+    last_use_ = Clock::now();
+  });
+  bool is_done = false;
+  try {
+    if (!ended_.is_set()) is_done = co_await race(std::move(work), ended_.wait());
+  } catch (const Error& error) {
+    if (error.fault() == Fault::GuestFailure) end(error.what());
+    throw;
+  }
+  if (!is_done) throw ended_error(ending_);
+}
+
+// A place in the line for the interpreters.
+class Session::Place {
+ public:
+  explicit Place(Session& session) : session_(session) { session_.line_.push_back(this); }
+  Place(const Place&) = delete;
+  ~Place() {
+    session_.line_.remove(this);
+    session_.changed_.notify();
+  }
+
+  [[nodiscard]] Task<> until_first() const {
+    return session_.changed_.until([this] { return session_.line_.front() == this; });
+  }
+
+ private:
+  Session& session_;
+};
+
+// Steps that overlap share one turn, as they do one machine.
+Task<> Session::take_turn(const Request& request, Turn& turn) {
+  turn = turn_.lock();
+  if (turn) co_return;
+  auto ticket = co_await dispatcher_.take_turn(request, owner_);
+  turn_ = turn = std::make_shared<Turn::element_type>(std::move(ticket));
+}
+
+Result Session::result_for(const Request& request) const {
+  Result result = blank_;
+  result.id = request.id;
+  result.out = Capture(request.max_stdout());
+  result.err = Capture(request.max_stderr());
+  return result;
+}
+
+Task<> Session::oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
+                        Latch& started, Result& result) {
+  const Duration cpu_before = loan_.sandbox->usage().cpu;
+  const Oversight oversight{.overtime = kStepOvertime, .started = &started};
+  bool in_time = false;
+  co_await either(assign(in_time, attend(job, request, streams, result, oversight)),
+                  pass_on_stop(job, stop));
+  if (!in_time) overran();
+  result.host = loan_.sandbox->usage();
+  result.host.cpu -= std::min(result.host.cpu, cpu_before);
+}
+
+Task<Result> Session::run_cell(const Submission& cell, Streams& streams, Latch& stop) {
+  Result result = result_for(cell.request);
+  result.state = State::Kept;
+  co_await use(cell_step(cell, streams, stop, result));
+  co_return result;
+}
+
+Task<> Session::cell_step(const Submission& cell, Streams& streams, Latch& stop, Result& result) {
+  const Request& request = cell.request;
+  const auto arrival = Clock::now();
+  const Place place(*this);
+  co_await either(place.until_first(), stop.wait());
+  const auto entry = stops_.insert(stops_.end(), &stop);
+  const ScopeExit leave([&] { stops_.erase(entry); });
+  Turn turn;
+  if (!stop.is_set()) co_await either(take_turn(request, turn), stop.wait());
+  result.timing.total = result.timing.queue = Clock::now() - arrival;
+  if (stop.is_set()) co_return result.cancel();
+
+  languages_.insert(request.language);
+  wire::Cell order{.language = request.language,
+                   .number = history_.count() + 1,
+                   .code = code_to_run(request),
+                   .input = cell.input};
+  wire::Job job(link(), with_limits(std::move(order), request));
+  Latch started;
+  auto work = oversee(job, request, streams, stop, started, result);
+  if (!request_.tools.empty())
+    work = either(std::move(work), relay_calls(request, streams, stop, started, turn));
+  co_await std::move(work);
+
+  std::ranges::move(advice_on(request.code, request.language), std::back_inserter(result.warnings));
+  result.timing.total = Clock::now() - arrival;
+  history_.add(request, result);
+}
+
+// Calls fail once the cell has to end, since Node.js cannot be interrupted while it waits for one.
+// A tool may itself need a sandbox, so a cell that calls one gives up its CPUs.
+Task<> Session::relay_calls(const Request& request, Streams& streams, Latch& stop, Latch& started,
+                            Turn& turn) {
+  co_await either(tool_calls_.relay(streams, [&] { turn.reset(); }),
+                  either(stop.wait(), until_overdue(request, started)));
+  co_await forever();
+}
+
+Task<Result> Session::run_command(const CommandRequest& command, Streams& streams, Latch& stop) {
+  Result result = result_for(command.request);
+  co_await use(command_step(command, streams, stop, result));
+  co_return result;
+}
+
+Task<> Session::command_step(const CommandRequest& command, Streams& streams, Latch& stop,
+                             Result& result) {
+  const auto arrival = Clock::now();
+  check_room_for_command();
+  const auto entry = stops_.insert(stops_.end(), &stop);
+  const ScopeExit leave([&] { stops_.erase(entry); });
+  Turn turn;
+  co_await either(take_turn(command.request, turn), stop.wait());
+  result.timing.total = result.timing.queue = Clock::now() - arrival;
+  if (stop.is_set()) co_return result.cancel();
+
+  wire::Job job(link(), order_for(command));
+  Latch started;
+  co_await oversee(job, command.request, streams, stop, started, result);
+  result.timing.total = Clock::now() - arrival;
+}
+
+void Session::check_room_for_command() const {
+  if (background_.size() + stops_.size() < kMostCommands) return;
+  throw Error(Fault::Busy, cat("the session has ", kMostCommands, " commands running; end some"),
+              1);
+}
+
+uint64_t Session::start_command(CommandRequest command, OnEnd on_end) {
+  if (ended_.is_set()) throw ended_error(ending_);
+  check_room_for_command();
+  last_use_ = Clock::now();
+  if (commands_.size() - background_.size() >= kMostCommands) {
+    const auto oldest = std::ranges::find_if(
+        commands_, [](const auto& entry) { return entry.second->result().has_value(); });
+    if (oldest != commands_.end()) commands_.erase(oldest);
+  }
+  auto started = std::make_shared<BackgroundCommand>(link(), std::move(command));
+  background_.start(background_step(started, std::move(on_end)));
+  commands_[++last_command_] = std::move(started);
+  return last_command_;
+}
+
+Task<> Session::background_step(std::shared_ptr<BackgroundCommand> command, OnEnd on_end) {
+  const auto arrival = Clock::now();
+  Result result = result_for(command->request());
+  result.cancel();  // Unless it ends before the session does.
+  const ScopeExit leave([&] { on_end(command->request(), result); });
+  Latch never, started;
+  co_await oversee(command->job(), command->request(), *command, never, started, result);
+  result.timing.total = Clock::now() - arrival;
+  command->finish(result);
+}
+
+std::shared_ptr<BackgroundCommand> Session::command(uint64_t number) const {
+  const auto found = commands_.find(number);
+  if (found != commands_.end()) return found->second;
+  fail(Fault::NotFound, "the session has no command ", number,
+       "; of those that have ended, it keeps the last ", kMostCommands);
+}
+
+bool Session::interrupt() {
+  last_use_ = Clock::now();
+  for (Latch* stop : stops_) stop->set();
+  return !stops_.empty();
+}
+
+Task<> Session::reset(std::optional<Language> language) {
+  const Place place(*this);
+  co_await use(place.until_first());
+  for (const Language each :
+       {Language::Python, Language::JavaScript, Language::TypeScript, Language::Shell}) {
+    if (language.value_or(each) != each) continue;
+    link().send(wire::Reset{each});
+    languages_.erase(each);
+  }
+}
+
+Task<std::string> Session::summary(size_t max_chars) {
+  VariablesByLanguage variables;
+  co_await use(describe(variables));
+  co_return summarize(history_, variables, request_.tools, max_chars);
+}
+
+// It must not be cancelled half way, or the next cell would meet an interpreter that is busy.
+Task<> Session::describe(VariablesByLanguage& variables) {
+  const Place place(*this);
+  co_await place.until_first();
+  for (const Language language : languages_) {
+    const Request request{.language = language, .timeout = kDescribeSeconds};
+    wire::Job job(link(), with_limits(wire::Cell{.language = language}, request));
+    Streams silence;
+    Latch never, started;
+    Result result;
+    co_await oversee(job, request, silence, never, started, result);
+    if (!result.variables.empty()) variables[language] = std::move(result.variables);
+  }
+}
+
+Task<wire::Backlog> Session::take_background_output() {
+  wire::Job job(link(), wire::Collect());
+  std::optional<wire::Backlog> backlog;
+  co_await use(assign(backlog, within(kStopTime, job.expect<wire::Backlog>())));
+  if (!backlog) fail(Fault::GuestFailure, "the sandbox did not answer; close the session");
+  co_return std::move(*backlog);
+}
+
+}  // namespace cloche

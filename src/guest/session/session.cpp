@@ -1,0 +1,78 @@
+#include "guest/session/session.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "guest/session/tool_call.h"
+
+namespace cloche::guest {
+
+Session::Session(const wire::Open& order, std::optional<Interpreter> prepared, const Cage& cage)
+    : cage_(cage), env_(order.env), last_pid_(open_file("/proc/sys/kernel/ns_last_pid", O_RDONLY)) {
+  const rlimit descriptors{16'384, 16'384};
+  check(setrlimit(RLIMIT_NOFILE, &descriptors), "allow more descriptors");
+  Cage::kill_singly();
+  const fs::path folder = kSessionFolder;
+  fs::create_directory(folder);
+  write_file(folder / "tools", order.tools);
+  tool_socket_ = listen_for_calls(folder / "calls");
+
+  discard_unless_suited(prepared, Resident::order_for(order.language, env_));
+  auto& first = residents_[order.language];
+  first = std::make_shared<Resident>(order.language, env_, std::move(prepared), cage_, background_);
+  first->wait_until_ready();
+}
+
+void Session::advance(Poller& poller) {
+  for (const auto& [language, resident] : residents_) {
+    if (!resident->is_busy) resident->advance_idle(poller);
+  }
+  background_.advance(poller);
+  watcher_.advance(poller);
+}
+
+void Session::ended(const Death& death) {
+  for (const auto& [language, resident] : residents_) {
+    if (resident->pid() == death.pid && !resident->death()) resident->ended(death);
+  }
+}
+
+std::shared_ptr<Resident> Session::find(wire::Language language) const {
+  const auto found = residents_.find(language);
+  return found == residents_.end() || found->second->death() ? nullptr : found->second;
+}
+
+std::shared_ptr<Resident> Session::obtain(wire::Language language, wire::Loss& loss) {
+  if (auto alive = find(language)) return alive;
+  auto& resident = residents_[language];
+  if (resident && resident->is_ready()) loss = wire::Loss::BeforeCell;
+  resident = std::make_shared<Resident>(language, env_, std::nullopt, cage_, background_);
+  return resident;
+}
+
+void Session::forget(const Resident& resident) {
+  std::erase_if(residents_, [&](const auto& entry) { return entry.second.get() == &resident; });
+}
+
+// The group outlives its interpreters, and so holds what earlier ones have left too.
+void Session::reset(wire::Language language) {
+  if (const auto resident = find(language)) kill(resident->pid(), SIGKILL);
+  Resident::group_for(language).kill();
+  residents_.erase(language);
+}
+
+std::shared_ptr<Group> Session::new_group() {
+  std::erase_if(groups_, [](const auto& group) {
+    const bool is_spent = group.use_count() == 1 && group->is_empty();
+    if (is_spent) group->remove();
+    return is_spent;
+  });
+  return groups_.emplace_back(std::make_shared<Group>(cat("code/command-", ++groups_made_)));
+}
+
+pid_t Session::last_pid() const {
+  return static_cast<pid_t>(numeric_field(read_at(last_pid_.get(), 0, 15), ""));
+}
+
+}  // namespace cloche::guest

@@ -1,0 +1,70 @@
+#include "guest/session/step.h"
+
+#include <csignal>
+
+namespace cloche::guest {
+namespace {
+
+constexpr auto kStepSampleInterval = 100ms;
+
+}  // namespace
+
+void Step::start_clock(const Group& group) {
+  group_ = &group;
+  changes_.emplace(session_.watcher());
+  cpu_at_start_us_ = group.cpu_us();
+  kills_at_start_ = session_.cage().oom_kills();
+  const auto now = Clock::now();
+  deadline_ = now + timeout_;
+  next_sample_ = now + kStepSampleInterval;
+  tell(wire::Started{});
+}
+
+void Step::keep_time(Poller& poller) {
+  if (group_ == nullptr || cause_ || is_concluded_) return;
+  const auto now = Clock::now();
+  if (now >= deadline_) return halt_for(wire::Ending::Timeout);
+  if (now >= next_sample_) {
+    next_sample_ = now + kStepSampleInterval;
+    memory_peak_kb_ = std::max(memory_peak_kb_, session_.cage().memory_kb());
+    if (cpu_limit_us_ != 0 && group_->cpu_us() - cpu_at_start_us_ >= cpu_limit_us_) {
+      return halt_for(wire::Ending::CpuLimit);
+    }
+  }
+  poller.wake_at(std::min(deadline_, next_sample_));
+}
+
+void Step::stop(int /*signal*/) { halt_for(wire::Ending::Cancelled); }
+
+void Step::halt_for(wire::Ending cause) {
+  if (cause_ || is_concluded_) return;
+  cause_ = cause;
+  halt();
+}
+
+void Step::conclude(wire::Exited exited, wire::Loss loss) {
+  wire::Report report{.loss = loss};
+  if (group_ == nullptr) {
+    tell(wire::Started{});
+  } else {
+    exited.cpu_us = group_->cpu_us() - cpu_at_start_us_;
+    exited.memory_peak_kb = std::max(exited.memory_peak_kb, memory_peak_kb_);
+    report.others_killed = session_.cage().oom_kills() > kills_at_start_;
+  }
+  // A shell reports its child's death by SIGKILL in this way.
+  const int killed = exited.ending == wire::Ending::Signaled ? SIGKILL : 128 + SIGKILL;
+  if (report.others_killed && exited.code == killed && !cause_) {
+    cause_ = wire::Ending::OutOfMemory;
+    report.others_killed = false;
+    exited.memory_peak_kb = session_.cage().limits().memory_mb * kKiB;
+  }
+  exited.ending = cause_.value_or(exited.ending);
+  tell(exited);
+  cut_off_outlets();
+  if (changes_) changes_->report(report);
+  changes_.reset();
+  tell(report);
+  is_concluded_ = true;
+}
+
+}  // namespace cloche::guest

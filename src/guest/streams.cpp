@@ -1,0 +1,65 @@
+#include "guest/streams.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+namespace cloche::guest {
+namespace {
+
+// After a small read, lines gather for this long. A frame for each line would be far slower.
+constexpr auto kGatherTime = 4ms;
+constexpr size_t kSmallRead = 4 * kKiB;
+
+}  // namespace
+
+void Inlet::advance(int fd, Poller& poller) {
+  if (is_closed_) return;
+  if (const auto bytes = mux_.peek(id_); !bytes.empty()) {
+    const ssize_t size = write(fd, bytes.data(), bytes.size());
+    if (size < 0 && errno != EAGAIN) return close();
+    if (size > 0) mux_.consume(id_, size);
+  }
+  if (mux_.drained(id_)) return close();
+  if (!mux_.peek(id_).empty()) poller.watch(fd, POLLOUT, [] {});
+}
+
+void Inlet::close() {
+  if (!std::exchange(is_closed_, true)) mux_.close(id_);
+}
+
+void Outlet::cut_off() {
+  int waiting = 0;
+  if (fd_ >= 0 && !is_finished_) ioctl(fd_, FIONREAD, &waiting);
+  end_ = total_ + std::max(waiting, 0);
+  while (pass_on()) continue;
+}
+
+void Outlet::advance(Poller& poller, bool gathers) {
+  if (!is_finished_ && mux_.unwanted(id_)) finish();
+  if (is_finished_ || fd_ < 0 || is_held_back()) return;
+  if (gathers && Clock::now() < quiet_until_) return poller.wake_at(quiet_until_);
+  poller.watch(fd_, POLLIN, [this] {
+    if (pass_on()) pass_on();  // The end may be right behind, and can share the write.
+  });
+}
+
+// True if there may be more.
+bool Outlet::pass_on() {
+  if (total_ == end_) finish();
+  if (is_finished_ || is_held_back()) return false;
+  const auto bytes = read_some(fd_, std::min<uint64_t>(mux_.room(id_), end_ - total_));
+  // The code can read its own pipes, and so take bytes that were counted on.
+  if (bytes == "" || (!bytes && end_ != UINT64_MAX)) finish();
+  if (is_finished_ || !bytes) return false;
+  mux_.send(id_, *bytes);
+  total_ += bytes->size();
+  if (bytes->size() < kSmallRead) quiet_until_ = Clock::now() + kGatherTime;
+  if (total_ == end_) finish();
+  return !is_finished_;
+}
+
+void Outlet::finish() {
+  if (!std::exchange(is_finished_, true)) mux_.finish(id_);
+}
+
+}  // namespace cloche::guest

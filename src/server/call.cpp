@@ -1,0 +1,182 @@
+#include "server/call.h"
+
+#include "engine/request_json.h"
+
+namespace cloche::server {
+
+namespace json = boost::json;
+
+Task<> sized(uint64_t bytes, std::function<void()> work) {
+  if (bytes < kMiB) co_return work();
+  co_await off_thread(std::move(work));
+}
+
+Task<std::string> text_of(const Result& result, DownloadCollector* downloads) {
+  uint64_t size =
+      result.out.total() + result.err.total() + (downloads != nullptr ? downloads->size() : 0);
+  for (const auto& display : result.displays) size += display.size();
+  std::string text;
+  co_await sized(size, [&] {
+    json::object report = to_json(result);
+    report["downloads"] = downloads != nullptr ? downloads->take() : json::object();
+    text = to_text(std::move(report));
+  });
+  co_return text;
+}
+
+Call::Call(Service& service, Exchange& exchange, const Caller& caller,
+           const std::vector<std::string_view>& parameters)
+    : service(service),
+      exchange(exchange),
+      caller(caller),
+      query(exchange.head().target, parameters),
+      is_streamed_(lowercase(exchange.head().field("accept")).find(http::kJsonLines) !=
+                   std::string::npos),
+      wants_output_(query.flag("output", true)) {
+  ++service.executions;
+}
+
+void Call::let_drain_pass() {
+  if (!std::exchange(holds_up_drain_, false)) return;
+  --service.executions;
+  service.execution_ended.notify();
+}
+
+Task<std::string> Call::read_text() {
+  std::string text;
+  while (true) {
+    const std::string bytes = co_await exchange.read_body();
+    if (bytes.empty()) co_return text;
+    text += bytes;
+  }
+}
+
+Task<> Call::read_json(std::function<void(const json::object&)> use) {
+  const std::string text = co_await read_text();
+  co_await sized(text.size(), [&] { use(text.empty() ? json::object() : parse_object(text)); });
+}
+
+Task<> Call::read_fields(const FieldReaders& readers) {
+  return read_json([&](const json::object& body) { cloche::read_fields(body, readers); });
+}
+
+uint64_t Call::fit_output(Request& request) const {
+  const uint64_t largest = service.config.service.max_response_mb * kMiB;
+  const uint64_t output = request.max_stdout() + request.max_stderr();
+  // As JSON, output can take seven times its size.
+  if (const uint64_t most = std::max<uint64_t>(largest / 8, 2 * kMiB); output > most) {
+    refuse("max_stdout and max_stderr add up to ", output, " bytes, and the limit is ", most,
+           " (an eighth of max_response_mb); lower them, or stream the output");
+  }
+  request.max_display_bytes = std::min(request.max_display_bytes, largest / 4);
+  return largest - output;
+}
+
+void Call::resolve_image(Request& request) const {
+  std::string& name = request.image;
+  std::vector<std::string> names = {"default"};
+  if (name == "default") return;
+  for (const auto& path : service.config.service.images) {
+    if (names.emplace_back(fs::path(path).stem()) != name) continue;
+    name = path;
+    return;
+  }
+  if (caller.is_owner && name.starts_with('/') && name.find('\0') == std::string::npos) return;
+  refuse("this server has no image named ", quote(name), "; choose ", join(names, " or "));
+}
+
+Task<> Call::respond(Task<std::string> work) {
+  if (is_streamed_) co_return co_await both(stream(std::move(work)), events.pump());
+  std::string text;
+  co_await watching(assign(text, std::move(work)));
+  co_await exchange.reply(200, http::kJson, std::move(text += '\n'));
+}
+
+Task<> Call::respond_with(json::object object) {
+  constexpr auto kAtOnce = [](std::string text) -> Task<std::string> { co_return text; };
+  return respond(kAtOnce(to_text(std::move(object))));
+}
+
+Task<> Call::stream(Task<std::string> work) {
+  try {
+    std::string text;
+    co_await watching(assign(text, std::move(work)));
+    events.close("result", text);
+  } catch (const std::exception& failure) {
+    if (is_cancellation(failure) || !events.has_begun()) throw;
+    const Error error = as_error(failure);
+    service.metrics.count(error);
+    events.close("error", to_text(to_json(error)));
+  }
+}
+
+Task<> Call::watching(Task<> task) { return either(std::move(task), watch()); }
+
+Task<> Call::watch() {
+  co_await either(exchange.socket().until_hung_up(), service.cancel_all.wait());
+  stop.set();
+  co_await forever();
+}
+
+Task<> Call::respond_unless_stopped(Task<json::object> work) {
+  return respond(serialize_unless_stopped(std::move(work)));
+}
+
+Task<std::string> Call::serialize_unless_stopped(Task<json::object> work) {
+  json::object object;
+  co_await unless_stopped(assign(object, std::move(work)));
+  co_return to_text(std::move(object));
+}
+
+Task<> Call::unless_stopped(Task<> task) {
+  const bool is_done = co_await race(std::move(task), stop.wait());
+  if (is_done) co_return;
+  if (!service.cancel_all.is_set()) fail(Fault::ConnectionLost, "the client hung up");
+  fail(Fault::SessionEnded, "the server is shutting down, which ends its sessions; make a new one");
+}
+
+Audit::Subject Call::subject(const Request& request) const {
+  return {caller.tenant.name, exchange.socket().peer_address(), request};
+}
+
+Task<std::string> Call::report(Audit::Subject subject, Task<Result> run,
+                               DownloadCollector* downloads) {
+  Result result;
+  try {
+    result = co_await std::move(run);
+  } catch (const std::exception& failure) {
+    const Error error = as_error(failure);
+    const bool was_turned_away =
+        error.retry_after() > 0 || error.fault() == Fault::IsolationUnavailable;
+    if (!was_turned_away) service.audit.record(subject, error);
+    throw;
+  }
+  service.record(subject, result);
+  co_return co_await text_of(result, downloads);
+}
+
+void Call::set_input(std::string bytes) {
+  input_ = std::move(bytes);
+  input_offset_ = 0;
+}
+
+Task<std::string> Call::read_input() {
+  std::string bytes = input_.substr(input_offset_, kChunk);
+  input_offset_ += bytes.size();
+  co_return bytes;
+}
+
+Task<> Call::write_output(wire::Stdio stdio, std::string_view bytes) {
+  if (is_streamed_ && wants_output_) events.push_output(stdio, bytes);
+  return events.until_room();
+}
+
+Task<bool> Call::call_tool(const ToolCall& call) {
+  if (!is_streamed_) co_return false;
+  events.push("tool_call",
+              {{"call", call.id}, {"name", call.name}, {"arguments", to_utf8(call.arguments)}});
+  co_await events.until_room();
+  co_return true;
+}
+
+}  // namespace cloche::server
