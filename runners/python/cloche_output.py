@@ -48,6 +48,7 @@ def _line_buffer_c() -> Callable[[], object]:
 class Output:
     def __init__(self) -> None:
         self._streams = {move_up(1): sys.stdout, move_up(2): sys.stderr}
+        self._originals: tuple[Any, ...] = sys.stdout, sys.stderr
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         self._flush_c = _line_buffer_c()
         self._cell = 0
@@ -57,12 +58,17 @@ class Output:
 
     def begin(self, cell: int, has_loop: bool) -> None:
         self._cell = cell
+        if not (has_loop or self._is_routing or _thread._count()):
+            return
         threading = sys.modules.get("threading") if _thread._count() else None
         self._old_threads = set(filter(_is_on_its_own, threading.enumerate() if threading else ()))
         self._route(has_loop or bool(self._old_threads))
 
     def flush(self) -> None:
-        for stream in {*self._streams.values(), sys.stdout, sys.stderr}:
+        streams = self._originals
+        if sys.stdout is not streams[0] or sys.stderr is not streams[1]:
+            streams += sys.stdout, sys.stderr
+        for stream in streams:
             try:
                 stream.flush()
             except Exception:  # The code has closed or replaced it.

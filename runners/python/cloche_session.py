@@ -1,4 +1,7 @@
-"""Runs a session's cells in one `__main__`. src/guest/session/resident.h has the protocol."""
+"""Runs a session's cells in one `__main__`. src/guest/session/resident.h has the protocol.
+
+Under emulation each line on a cell's path costs tens of microseconds, so rare work is behind a test.
+"""
 
 import _ast
 import _signal  # type: ignore[import-not-found]
@@ -7,9 +10,9 @@ import linecache
 import site
 import sys
 from _frozen_importlib_external import PathFinder
-from io import BufferedReader
+from io import StringIO
 from opcode import opmap
-from os import O_RDONLY, O_WRONLY, _exit, close, environb, getpid, path, write
+from os import O_RDONLY, O_WRONLY, _exit, close, environb, getpid, path, read, write
 from os import open as open_file
 from types import CodeType
 from typing import Any
@@ -28,20 +31,22 @@ PLAIN = frozenset((str, bytes, int, float, bool, list, tuple, dict, set))
 
 
 class Cell:
-    def __init__(self, source: BufferedReader) -> None:
-        fields: list[bytes] = []
-        rest = b""
-        while len(fields) < 4 or len(fields) < 4 + int(fields[2]):
-            name, mark, after = rest.partition(b"\0")
-            if mark:
-                fields.append(name)
-                rest = after
-            else:
-                rest += source.read1() or _exit(0)
-        self.number, self.flags = int(fields[0]), fields[1]
-        self.env = dict(entry.split(b"=", 1) for entry in fields[3:-1])
-        self.code = rest + source.read(int(fields[-1]) - len(rest))
+    def __init__(self, down: int) -> None:
+        message = read(down, 400)  # Python has a quicker allocator for so little.
+        while not self._parse(message):
+            message += read(down, 2**16) or _exit(0)
+
+    def _parse(self, message: bytes) -> bool:
+        """False if it has not all come yet."""
+        try:
+            number, self.flags, count, rest = message.split(b"\0", 3)
+            fields = rest.split(b"\0", int(count) + 1)
+            self.code = fields[int(count) + 1]
+        except (ValueError, IndexError):
+            return False
+        self.number, self.env = int(number), fields[:-2]
         self.name = f"<cell {self.number}>"
+        return len(self.code) == int(fields[-2])
 
 
 class Resident:
@@ -49,7 +54,7 @@ class Resident:
         self.names = vars(sys.modules["__main__"])
         self.process = getpid()
         self.output = cloche_output.Output()
-        self.down = open(self._channel("down", O_RDONLY), "rb")  # noqa: SIM115
+        self.down = self._channel("down", O_RDONLY)
         self.up = self._channel("up", O_WRONLY)
         self.flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.loop: Any = None
@@ -103,9 +108,8 @@ class Resident:
 
     def _run(self, cell: Cell) -> int:
         # Addresses, because references would keep alive what the cell lets go of.
-        before = dict(zip(self.names, map(id, self.names.values()), strict=False))
-        env_before = {name: environb.get(name) for name in cell.env}
-        environb.update(cell.env) if cell.env else None
+        names, addresses = list(self.names), list(map(id, self.names.values()))
+        env_before = _set_variables(cell.env) if cell.env else None
         if b"i" in cell.flags:
             _switch_input(f"{FOLDER}/in")
         self.output.begin(cell.number, self.loop is not None)
@@ -121,13 +125,16 @@ class Resident:
         self.output.flush()
         if b"i" in cell.flags:
             _switch_input("/dev/null")
-        for name, value in env_before.items():
-            environb.pop(name, None) if value is None else environb.update({name: value})
-        changed = [
-            v for v in list(self.names.items()) if id(v[1]) != before.get(v[0]) or v[0] in stored
-        ]
-        if changed:
-            cloche_variables.note_variables(changed)
+        if env_before:
+            for name, value in env_before.items():
+                environb.pop(name, None) if value is None else environb.update({name: value})
+        if stored or addresses != list(map(id, self.names.values())):
+            before = dict(zip(names, addresses, strict=False))
+            cloche_variables.note_variables(
+                (name, value)
+                for name, value in list(self.names.items())
+                if id(value) != before.get(name) or name in stored
+            )
         return exit_code
 
     def _finish_figures(self, exit_code: int) -> int:
@@ -163,36 +170,47 @@ class Resident:
 
     def _execute(self, cell: Cell, stored: set[str]) -> None:
         source = cell.code.decode(errors="replace")
-        lines = source.replace("\r\n", "\n").split("\n")
-        linecache.cache[cell.name] = len(source), None, [line + "\n" for line in lines], cell.name
+        lines = StringIO(source + "\n", None).readlines() if "\n" in source else [source + "\n"]
+        linecache.cache[cell.name] = len(source), None, lines, cell.name
+        parts = self._compile(cell, lines)
+        value = None
+        needs_a_loop = defines_code = False
+        for part in parts:
+            needs_a_loop |= _needs_a_loop(part)
+            defines_code |= CodeType in map(type, part.co_consts)
+        if needs_a_loop:
+            value = self._run_in_the_loop(parts, cell.number)
+        else:
+            for part in parts:
+                value = eval(part, self.names)
+        if parts and (STORES[0] in parts[0].co_code or STORES[1] in parts[0].co_code):
+            stored.update(_names_stored_by(parts[0]))
+        # Only the lines of a cell that defines something can be in a later traceback.
+        if not defines_code:
+            linecache.cache.pop(cell.name, None)
+        if value is not None and getpid() == self.process:
+            _present(value)
+
+    def _compile(self, cell: Cell, lines: list[str]) -> list[CodeType]:
+        """Its statements, and apart from them its last expression."""
+        # Many cells are one expression, and a syntax tree would cost them more than all else.
+        if len(lines) == 1:
+            try:
+                return [compile(cell.code, cell.name, "eval", self.flags, True)]
+            except SyntaxError:
+                pass
         tree: Any = compile(cell.code, cell.name, "exec", self.flags | _ast.PyCF_ONLY_AST, True)
-        last = None
+        last, parts = None, []
         if (
             tree.body
             and type(tree.body[-1]) is _ast.Expr
             and not _is_silenced(tree.body[-1], lines)
         ):
             last = _ast.Expression(tree.body.pop().value)
-
-        parts = [compile(tree, cell.name, "exec", self.flags, True)] if tree.body else []
-        if parts:
-            self.flags |= parts[0].co_flags & FUTURE_FLAGS
-        if last:
-            parts.append(compile(last, cell.name, "eval", self.flags, True))
-
-        value = None
-        if any(map(_needs_a_loop, parts)):
-            value = self._run_in_the_loop(parts, cell.number)
-        else:
-            for part in parts:
-                value = eval(part, self.names)
         if tree.body:
-            stored.update(_names_stored_by(parts[0]))
-        # Only the lines of a cell that defines something can be in a later traceback.
-        if not any(CodeType in map(type, part.co_consts) for part in parts):
-            linecache.cache.pop(cell.name, None)
-        if last and value is not None and getpid() == self.process:
-            _present(value)
+            parts.append(compile(tree, cell.name, "exec", self.flags, True))
+            self.flags |= parts[0].co_flags & FUTURE_FLAGS
+        return [*parts, compile(last, cell.name, "eval", self.flags, True)] if last else parts
 
     def _run_in_the_loop(self, parts: list[CodeType], number: int) -> object:
         import asyncio
@@ -244,9 +262,10 @@ def _is_silenced(last: Any, lines: list[str]) -> bool:
 def _needs_a_loop(code: CodeType) -> bool:
     """A cell that starts a task gets one too, unless it brings its own."""
     names = code.co_names
+    if code.co_flags & IS_COROUTINE:
+        return True
     starts_task = "asyncio" in names and ("create_task" in names or "ensure_future" in names)
-    has_its_own = starts_task and any(name.startswith("run") for name in names)
-    return bool(code.co_flags & IS_COROUTINE) or (starts_task and not has_its_own)
+    return starts_task and not any(name.startswith("run") for name in names)
 
 
 def _names_stored_by(code: CodeType) -> set[str]:
@@ -268,6 +287,14 @@ def _present(value: object) -> None:
         import cloche_display
 
         cloche_display.display_if_rich(value, text)
+
+
+def _set_variables(entries: list[bytes]) -> dict[bytes, bytes | None]:
+    """Returns what they were."""
+    given = dict(entry.split(b"=", 1) for entry in entries)
+    before = {name: environb.get(name) for name in given}
+    environb.update(given)
+    return before
 
 
 def _switch_input(name: str) -> None:

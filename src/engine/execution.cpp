@@ -123,6 +123,7 @@ class Execution {
     }
     if (oversight_.started != nullptr) oversight_.started->set();
     const auto exited = co_await await_exit();
+    result_.timing.execute += std::min<uint64_t>(started->ago_us, 1'000'000) * 1us;
     conclude(exited.value_or(wire::Exited{.ending = wire::Ending::Timeout}), request_, result_);
     if (!exited) co_return;
     exited_.set();

@@ -1,6 +1,7 @@
 #include "guest/agent.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -34,7 +35,9 @@ Agent::Agent(Fd channel) : channel_(std::move(channel)), child_signals_(watch_ch
   // The agent waits for the end of the code's time slice instead of interrupting it at each line of
   // output. Under emulation, every switch between processes empties the emulator's caches.
   const sched_param batch{};
-  check(sched_setscheduler(0, SCHED_BATCH, &batch), "set the scheduling");
+  check(sched_setscheduler(0, SCHED_BATCH | SCHED_RESET_ON_FORK, &batch), "set the scheduling");
+  // Nor does code that the agent wakes interrupt it.
+  check(setpriority(PRIO_PROCESS, 0, PRIO_MIN), "set the scheduling");
 }
 
 void Agent::serve() {

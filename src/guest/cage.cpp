@@ -14,7 +14,8 @@ fs::path control(const char* name) { return fs::path("/sys/fs/cgroup/code") / na
 
 std::string or_max(uint64_t limit) { return limit == 0 ? "max" : cat(limit); }
 
-std::string current(const Fd& file) { return read_at(file.get(), 0, 4 * kKiB); }
+// The fields that are wanted come first.
+std::string current(const Fd& file) { return read_at(file.get(), 0, 512); }
 
 }  // namespace
 

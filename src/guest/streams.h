@@ -28,6 +28,7 @@ class Outlet {
   Outlet(wire::Mux& mux, wire::StreamId id) : mux_(mux), id_(id) { mux_.open_sender(id_); }
 
   void attach(int fd) { fd_ = fd; }
+  void gather_until(Clock::time_point time) { quiet_until_ = time; }
   // It will finish after the bytes that are waiting now, whoever goes on writing.
   void cut_off();
   // While `gathers`, small pieces wait for others.

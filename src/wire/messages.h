@@ -166,7 +166,9 @@ struct Failed {
 };
 
 // The code's time counts from here.
-struct Started {};
+struct Started {
+  uint64_t ago_us = 0;
+};
 
 enum class Ending : uint8_t { Exited, Signaled, Timeout, CpuLimit, OutOfMemory, Cancelled, Count };
 

@@ -96,11 +96,14 @@ void Mux::close(StreamId id) {
   Receiver& stream = receivers_.at(id);
   stream.closed = true;
   stream.buffer.clear();
-  if (stream.ended) receivers_.erase(id);
-  put(FrameKind::Close, id, {});
+  if (!stream.ended) return put(FrameKind::Close, id, {});
+  // It only lets the peer forget the stream, which is not worth a wake-up of its own.
+  receivers_.erase(id);
+  postponed_ += encode(FrameHeader{0, id, FrameKind::Close});
 }
 
 void Mux::put(FrameKind kind, StreamId id, std::string_view payload) {
+  output_ += std::exchange(postponed_, {});
   output_ += encode(FrameHeader{static_cast<uint32_t>(payload.size()), id, kind});
   output_ += payload;
 }

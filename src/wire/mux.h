@@ -93,6 +93,7 @@ class Mux {
   std::string input_;
   size_t parsed_ = 0;
   std::string output_;
+  std::string postponed_;  // Frames that go with the next.
   std::map<StreamId, Sender> senders_;
   std::map<StreamId, Receiver> receivers_;
 };

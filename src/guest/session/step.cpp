@@ -6,6 +6,8 @@ namespace cloche::guest {
 namespace {
 
 constexpr auto kStepSampleInterval = 100ms;
+// A step that ends within this time costs one write to the host, and no wake-up before its end.
+constexpr auto kHushTime = 20ms;
 
 }  // namespace
 
@@ -14,16 +16,27 @@ void Step::start_clock(const Group& group) {
   changes_.emplace(session_.watcher());
   cpu_at_start_us_ = group.cpu_us();
   kills_at_start_ = session_.cage().oom_kills();
-  const auto now = Clock::now();
-  deadline_ = now + timeout_;
-  next_sample_ = now + kStepSampleInterval;
-  tell(wire::Started{});
+  began_ = Clock::now();
+  next_sample_ = began_ + kStepSampleInterval;
+  for (const auto stdio : {wire::Stdio::Out, wire::Stdio::Err}) {
+    outlet(stdio).gather_until(began_ + kHushTime);
+  }
+}
+
+void Step::announce() {
+  if (std::exchange(is_announced_, true)) return;
+  const Duration ago = group_ == nullptr ? 0s : Clock::now() - began_;
+  tell(wire::Started{static_cast<uint64_t>(ago / 1us)});
 }
 
 void Step::keep_time(Poller& poller) {
   if (group_ == nullptr || cause_ || is_concluded_) return;
   const auto now = Clock::now();
-  if (now >= deadline_) return halt_for(wire::Ending::Timeout);
+  const auto deadline = began_ + timeout_;
+  const auto hush_end = std::min(deadline, began_ + kHushTime);
+  if (now < hush_end) return poller.wake_at(hush_end);
+  announce();
+  if (now >= deadline) return halt_for(wire::Ending::Timeout);
   if (now >= next_sample_) {
     next_sample_ = now + kStepSampleInterval;
     memory_peak_kb_ = std::max(memory_peak_kb_, session_.cage().memory_kb());
@@ -31,7 +44,7 @@ void Step::keep_time(Poller& poller) {
       return halt_for(wire::Ending::CpuLimit);
     }
   }
-  poller.wake_at(std::min(deadline_, next_sample_));
+  poller.wake_at(std::min(deadline, next_sample_));
 }
 
 void Step::stop(int /*signal*/) { halt_for(wire::Ending::Cancelled); }
@@ -44,9 +57,8 @@ void Step::halt_for(wire::Ending cause) {
 
 void Step::conclude(wire::Exited exited, wire::Loss loss) {
   wire::Report report{.loss = loss};
-  if (group_ == nullptr) {
-    tell(wire::Started{});
-  } else {
+  announce();
+  if (group_ != nullptr) {
     exited.cpu_us = group_->cpu_us() - cpu_at_start_us_;
     exited.memory_peak_kb = std::max(exited.memory_peak_kb, memory_peak_kb_);
     report.others_killed = session_.cage().oom_kills() > kills_at_start_;

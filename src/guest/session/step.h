@@ -32,16 +32,19 @@ class Step : public Job {
   [[nodiscard]] bool is_concluded() const { return is_concluded_; }
 
  private:
+  void announce();
+
   Session& session_;
   Duration timeout_;
   uint64_t cpu_limit_us_;
   const Group* group_ = nullptr;
   std::optional<Watcher::Log> changes_;
-  Clock::time_point deadline_, next_sample_;
+  Clock::time_point began_, next_sample_;
   uint64_t cpu_at_start_us_ = 0;
   uint64_t kills_at_start_ = 0;
   uint64_t memory_peak_kb_ = 0;
   std::optional<wire::Ending> cause_;  // The first one wins.
+  bool is_announced_ = false;
   bool is_concluded_ = false;
 };
 
