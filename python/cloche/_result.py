@@ -108,13 +108,18 @@ class ExecResult:
         parts["files"] = "\n".join(f"{f.path} ({f.size} bytes)" for f in self.changed_files)
         # Advice on the code's text would only tell a model what it has just written.
         parts["warnings"] = "\n".join(w for w in self.warnings if not w.startswith("line "))
-        parts = {f"\n[{name}]\n": text.removesuffix("\n") for name, text in parts.items() if text}
+        sizes = {name: f", cut from {size} bytes" for name, size in self.truncated.items()}
+        parts = {
+            f"\n[{name}{sizes.get(name, '')}]\n": text.removesuffix("\n")
+            for name, text in parts.items()
+            if text
+        }
         if not parts and self.state != "lost":
             verdict += ", no output"
 
         room = max_chars - len(verdict) - sum(map(len, parts))
         for done, heading in enumerate(sorted(parts, key=lambda name: len(parts[name]))):
-            parts[heading] = _shorten(parts[heading], max(room, 0) // (len(parts) - done))
+            parts[heading] = shorten(parts[heading], max(room, 0) // (len(parts) - done))
             room -= len(parts[heading])
         return (verdict + "".join(map("".join, parts.items())))[:max_chars]
 
@@ -127,7 +132,7 @@ def _decoded(text: object) -> bytes:
         return b""
 
 
-def _shorten(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     marker = "\n[... {} characters cut ...]\n"

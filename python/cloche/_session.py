@@ -128,6 +128,8 @@ class Session:
     def upload(self, local: File, guest: File = "./") -> None:
         """Copies a file or a folder in. A `guest` that ends in / is the folder to put it in."""
         name = os.fspath(guest)
+        if name in (".", "~") and not os.path.isdir(local):
+            name += "/"
         if name.endswith("/"):
             name += os.path.basename(os.path.abspath(local))
         lines = _transfer.upload_lines(name, Path(local), _transfer.status_of(Path(local)))

@@ -17,7 +17,7 @@ from ._errors import InvalidRequestError
 from ._values import LARGEST_MESSAGE, pack, unpack
 
 Function = Callable[..., object]
-Tools = Iterable[Function] | Mapping[str, Function]
+Tools = Iterable[Function] | Mapping[str, Function] | None
 
 answering: ContextVar[tuple[str, ...]] = ContextVar("answering", default=())
 """The sessions whose cells are waiting for the code that reads this."""
@@ -79,7 +79,9 @@ class Toolbox:
         if isinstance(tools, Mapping):
             named = list(tools.items())
         else:
-            named = [(getattr(_innermost(each), "__name__", repr(each)), each) for each in tools]
+            named = [
+                (getattr(_innermost(each), "__name__", repr(each)), each) for each in tools or ()
+            ]
         self._tools: dict[str, Tool] = {}
         for name, function in named:
             if not callable(function):

@@ -68,7 +68,7 @@ class Rewrite {
       const end = this.source[node.end - 1] === ";" ? node.end - 1 : node.end;
       this.edits.push([node.start, node.start, ";return ("], [end, end, ")"]);
     } else {
-      this.nestedVariables(node);
+      this.nested(node);
     }
   }
 
@@ -86,14 +86,23 @@ class Rewrite {
     if (!isInLoopHead) this.edits.push([end, end, end === node.end ? ");" : ")"]);
   }
 
-  /** A `var` in a block belongs to the whole cell. @param {Syntax} node */
-  nestedVariables(node) {
+  /**
+   * A `var` in a block belongs to the whole cell. The cell waits for a promise that a statement
+   * drops, as in `if (require.main === module) main()`, since a program would.
+   * @param {Syntax} node
+   */
+  nested(node) {
+    const call = node.type === "ExpressionStatement" ? node.expression : undefined;
+    if (call?.type === "CallExpression" && call.callee.object?.name !== "console") {
+      const end = this.source[node.end - 1] === ";" ? node.end - 1 : node.end;
+      this.edits.push([node.start, node.start, "_keep("], [end, end, ")"]);
+    }
     for (const child of Object.values(node).flat()) {
       if (typeof child?.type !== "string" || /Function|Class|Expression$/.test(child.type))
         continue;
       if (child.kind === "var")
         this.declaration(child, node.type.startsWith("For") && child !== node.body);
-      else this.nestedVariables(child);
+      else this.nested(child);
     }
   }
 
@@ -131,12 +140,27 @@ class Rewrite {
   }
 }
 
+/** A script has none, so a global of the same length stands in. @param {string} source */
+function withoutImportMeta(source) {
+  if (!source.includes("import.meta")) return source;
+  /** @type {{ type: { keyword?: string }, start: number }[]} */
+  const tokens = [];
+  acorn.parse(source, { ...PARSING, onToken: tokens });
+  const starts = tokens
+    .filter((token) => token.type.keyword === "import")
+    .map((token) => token.start);
+  return source.replaceAll("import.meta", (text, at) =>
+    starts.includes(at) ? "_importMeta" : text,
+  );
+}
+
 /**
- * The script's value is a promise of that of the cell's last expression.
+ * The script's value is a promise of that of the cell's last expression. It needs the globals
+ * `_keep` and `_importMeta`.
  * @param {string} source
  */
 function rewrite(source) {
-  const plain = source.replace(/^#!/, "//");
+  const plain = withoutImportMeta(source.replace(/^#!/, "//"));
   /** @type {Syntax[]} */
   const statements = acorn.parse(plain, PARSING).body;
   const cell = new Rewrite(plain);

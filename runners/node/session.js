@@ -8,7 +8,7 @@ const fs = require("node:fs");
 const { createRequire } = require("node:module");
 const net = require("node:net");
 const process = require("node:process");
-const { setImmediate } = require("node:timers");
+const { setImmediate, setTimeout } = require("node:timers");
 const { inspect, types } = require("node:util");
 const vm = require("node:vm");
 
@@ -19,6 +19,7 @@ const { stripTypes } = require("./typescript.js");
 
 /** @type {{ dup2(from: number, to: number): void }} */
 const native = createRequire(__filename)("./native.node");
+const [NativeMap, NativeSet] = [Map, Set];
 const HOME = "/home/user";
 const MOST_VARIABLES = 200;
 const BRIEF = {
@@ -37,6 +38,7 @@ const globals = globalThis;
  * @property {string} flags
  * @property {string[]} env
  * @property {string} code
+ * @property {Promise<unknown>[]} dropped
  * @property {(exitCode: number, notes?: string) => void} end
  */
 
@@ -173,11 +175,19 @@ async function execute(cell, isTypeScript, bound) {
   if (functions) evaluate(functions, file);
   const value = await evaluate(script, file);
   const notes = value === undefined ? "" : note("value", inspect(value));
-  // A promise that was rejected just now is reported before this.
-  setImmediate(() => cell.end(Number(process.exitCode ?? 0), notes));
+  for (const promise of cell.dropped.splice(0)) await promise;
+  const settle = () => {
+    if (cell !== current) return;
+    const usesFiles = process
+      .getActiveResourcesInfo()
+      .some((kind) => /^(FSReq|CloseReq)/.test(kind));
+    if (usesFiles) setTimeout(() => setImmediate(settle), 1);
+    else cell.end(Number(process.exitCode ?? 0), notes);
+  };
+  setImmediate(settle); // A promise that was rejected just now is reported before this.
 }
 
-/** @param {Omit<Cell, "end">} order @param {boolean} isTypeScript @param {(exitCode: number, notes: string) => void} report */
+/** @param {Omit<Cell, "end" | "dropped">} order @param {boolean} isTypeScript @param {(exitCode: number, notes: string) => void} report */
 function run(order, isTypeScript, report) {
   if (order.flags.includes("o")) {
     reopen(`${folder}/out`, "w", 1);
@@ -195,13 +205,14 @@ function run(order, isTypeScript, report) {
   });
   /** @param {string} name */
   const peek = (name) => Object.getOwnPropertyDescriptor(globals, name)?.value;
-  const before = new Map(Object.keys(globals).map((name) => [name, peek(name)]));
+  const before = new NativeMap(Object.keys(globals).map((name) => [name, peek(name)]));
   /** @type {Set<string>} */
-  const bound = new Set();
+  const bound = new NativeSet();
 
   /** @type {Cell} */
   const cell = {
     ...order,
+    dropped: [],
     end(exitCode, notes = "") {
       if (current !== cell) return;
       current = process.exitCode = undefined;
@@ -249,6 +260,9 @@ function furnish() {
     require,
     module: script,
     exports: script.exports,
+    _keep: (/** @type {unknown} */ value) =>
+      typeof value === "object" && types.isPromise(value) && origin.getStore()?.dropped.push(value),
+    _importMeta: { url: `file://${HOME}/cell.js`, dirname: HOME, filename: `${HOME}/cell.js` },
     __dirname: HOME,
     __filename: `${HOME}/cell.js`,
   };

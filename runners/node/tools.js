@@ -6,6 +6,7 @@
 const { Buffer } = require("node:buffer");
 const fs = require("node:fs");
 const { createRequire } = require("node:module");
+const { types } = require("node:util");
 
 /** @type {{ connectToHost(): number }} */
 const native = createRequire(__filename)("./native.node");
@@ -18,7 +19,7 @@ function pack(value) {
   if (value instanceof Uint8Array) return { $bytes: Buffer.from(value).toString("base64") };
   if (Array.isArray(value)) return value.map(pack);
   if (typeof value?.toJSON === "function") return pack(value.toJSON());
-  const isOpaque = value instanceof Map || value instanceof Set || value instanceof Promise;
+  const isOpaque = types.isMap(value) || types.isSet(value) || types.isPromise(value);
   if (isOpaque || ["function", "symbol", "bigint"].includes(typeof value)) {
     throw new TypeError(
       `a tool takes JSON values and bytes, not ${value.constructor.name}; convert it`,

@@ -5,8 +5,10 @@ cells have any, `write` asks who is calling.
 """
 
 import _thread
+import contextlib
 import contextvars
 import fcntl
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -47,8 +49,9 @@ def _line_buffer_c() -> Callable[[], object]:
 
 class Output:
     def __init__(self) -> None:
-        self._streams = {move_up(1): sys.stdout, move_up(2): sys.stderr}
-        self._originals: tuple[Any, ...] = sys.stdout, sys.stderr
+        self._backgrounds = move_up(1), move_up(2)
+        self._streams: list[Any] = [sys.stdout, sys.stderr]
+        self._wrappers: list[object] = []
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         self._flush_c = _line_buffer_c()
         self._cell = 0
@@ -64,22 +67,42 @@ class Output:
         self._old_threads = set(filter(_is_on_its_own, threading.enumerate() if threading else ()))
         self._route(has_loop or bool(self._old_threads))
 
-    def flush(self) -> None:
-        streams = self._originals
-        if sys.stdout is not streams[0] or sys.stderr is not streams[1]:
-            streams += sys.stdout, sys.stderr
-        for stream in streams:
+    def flush(self) -> bool:
+        """False if the code has closed or replaced a stream."""
+        streams = self._streams
+        is_whole = sys.stdout is streams[0] and sys.stderr is streams[1]
+        for stream in streams if is_whole else (sys.stdout, sys.stderr, *streams):
             try:
                 stream.flush()
-            except Exception:  # The code has closed or replaced it.
-                continue
+            except Exception:
+                is_whole = False
         self._flush_c()
+        return is_whole
+
+    def end(self) -> None:
+        """Whatever this cell did to the streams, the next one's output is seen."""
+        if self.flush():
+            return
+        was_routing = self._is_routing
+        self._route(False)
+        for index, name in enumerate(("stdout", "stderr")):
+            # One that wraps our buffer would close it as it goes.
+            if isinstance(left := getattr(sys, name), io.TextIOWrapper):
+                self._wrappers.append(left)
+            try:
+                self._streams[index].flush()
+            except (ValueError, OSError):
+                errors = self._streams[index].errors
+                with contextlib.suppress(OSError):
+                    self._streams[index] = open(index + 1, "w", 1, errors=errors, closefd=False)  # noqa: SIM115
+            vars(sys)[name] = vars(sys)[f"__{name}__"] = self._streams[index]
+        self._route(was_routing)
 
     def _route(self, is_needed: bool) -> None:
         if is_needed == self._is_routing:
             return
         self._is_routing = is_needed
-        for background, stream in self._streams.items():
+        for background, stream in zip(self._backgrounds, self._streams, strict=True):
             if is_needed:
                 vars(stream)["write"] = self._router(stream, background)
             else:

@@ -1,6 +1,6 @@
 """Runs a session's cells in one `__main__`. src/guest/session/resident.h has the protocol.
 
-Under emulation each line on a cell's path costs tens of microseconds, so rare work is behind a test.
+Under emulation, each line on a cell's path costs tens of microseconds. So rare work has a guard.
 """
 
 import _ast
@@ -12,7 +12,7 @@ import sys
 from _frozen_importlib_external import PathFinder
 from io import StringIO
 from opcode import opmap
-from os import O_RDONLY, O_WRONLY, _exit, close, environb, getpid, path, read, write
+from os import O_RDONLY, O_WRONLY, _exit, close, environb, fstat, getpid, lseek, path, read, write
 from os import open as open_file
 from types import CodeType
 from typing import Any
@@ -27,6 +27,7 @@ IS_COROUTINE = 0x80
 FUTURE_FLAGS = 0x1FE0000
 STORES = opmap["STORE_NAME"], opmap["STORE_GLOBAL"]
 EXTENDED_ARG = opmap["EXTENDED_ARG"]
+LOOP_RUNNERS = frozenset(("run", "run_until_complete", "run_forever"))
 PLAIN = frozenset((str, bytes, int, float, bool, list, tuple, dict, set))
 
 
@@ -86,9 +87,14 @@ class Resident:
         _signal.signal(_signal.SIGINT, interrupt)
         write(self.up, b"ready\n")
         while True:
-            if self.loop:
-                self._run_tasks_until_the_next_cell()
-            cell = Cell(self.down)
+            try:
+                if self.loop:
+                    self._run_tasks_until_the_next_cell()
+                cell = Cell(self.down)
+            except BaseException as error:  # From a signal handler of the code's.
+                fstat(self.down)  # Unless the code has closed this, which is final.
+                _complain(_traceback_of(error))
+                continue
             if _signal.getsignal(_signal.SIGINT) is not interrupt:
                 _signal.signal(_signal.SIGINT, interrupt)
             if b"o" in cell.flags:
@@ -98,7 +104,8 @@ class Resident:
             write(self.up, b"%d\n" % exit_code)
 
     def _interrupt(self, _number: int, _frame: object) -> None:
-        if self.is_interruptible:
+        # The agent repeats itself, which must not cut a `finally` short.
+        if self.is_interruptible and not isinstance(sys.exc_info()[1], KeyboardInterrupt):
             raise KeyboardInterrupt
 
     def _describe(self) -> int:
@@ -122,8 +129,8 @@ class Resident:
         if "cloche_display" in sys.modules:
             exit_code = self._finish_figures(exit_code)
 
-        self.output.flush()
-        if b"i" in cell.flags:
+        self.output.end()
+        if b"i" in cell.flags or not _is_input_open():
             _switch_input("/dev/null")
         if env_before:
             for name, value in env_before.items():
@@ -265,7 +272,7 @@ def _needs_a_loop(code: CodeType) -> bool:
     if code.co_flags & IS_COROUTINE:
         return True
     starts_task = "asyncio" in names and ("create_task" in names or "ensure_future" in names)
-    return starts_task and not any(name.startswith("run") for name in names)
+    return starts_task and LOOP_RUNNERS.isdisjoint(names)
 
 
 def _names_stored_by(code: CodeType) -> set[str]:
@@ -295,6 +302,14 @@ def _set_variables(entries: list[bytes]) -> dict[bytes, bytes | None]:
     before = {name: environb.get(name) for name in given}
     environb.update(given)
     return before
+
+
+def _is_input_open() -> bool:
+    """`exit()` closes the stream, and `open(0).read()` its descriptor."""
+    try:
+        return lseek(sys.stdin.fileno(), 0, 1) >= 0
+    except Exception:
+        return False
 
 
 def _switch_input(name: str) -> None:

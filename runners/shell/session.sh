@@ -1,8 +1,14 @@
-# Runs a session's cells in one bash. src/guest/session/resident.h has the protocol.
+# Lets main.sh run a session's cells in one bash. src/guest/session/resident.h has the protocol.
 #
 # Nothing can stop a bash that has begun to exit. So after `exit`, an error under `set -e` or an
 # interrupt, it writes its state to a file, and becomes a new bash that reads it.
 # shellcheck shell=bash
+
+_cloche_become_main() {
+  builtin cd /run/cloche/shell && exec "$@" -a bash "$BASH" main.sh
+}
+
+[[ ${BASH_SOURCE[1]} == main.sh && $PWD == /run/cloche/shell ]] || _cloche_become_main
 
 _cloche=/run/cloche/session/shell
 _cloche_hidden='@(_|_cloche*|BASH*|COMP_*|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|HOSTNAME'
@@ -69,13 +75,10 @@ _cloche_end_cell() {
   if [[ $_cloche_at_exit ]]; then
     local _cloche_action=$_cloche_at_exit
     _cloche_at_exit=''
-    # In a subshell, since it may well exit again.
-    (
+    {
       (exit "$_cloche_status")
-      eval "$_cloche_action"
-      exit "$_cloche_status"
-    ) < /dev/null > "$_cloche/out" 2> "$_cloche/err"
-    _cloche_status=$?
+      eval -- "$_cloche_action"
+    } < /dev/null > "$_cloche/out" 2> "$_cloche/err"
   fi
   eval "$_cloche_restore"
   _cloche_note_variables changed >> "$_cloche/notes"
@@ -110,43 +113,51 @@ _cloche_turn() {
     builtin echo 0 > "$_cloche/up"
   done
   builtin trap '{ [[ $_cloche_state != running ]] || exit 130; } 2> /dev/null' INT
-  _cloche_state=running
+  IFS= builtin read -r -d '' _cloche_code < "$_cloche/cell"
+  _cloche_state=running OPTIND=1
 }
+
+# After an `exit` in a function, its locals still hide the globals.
+_cloche_uncover_globals() (
+  for _cloche_name in "${_cloche_names[@]}"; do
+    while unset -v "$_cloche_name" && declare -p "$_cloche_name"; do :; done
+  done
+)
 
 _cloche_start_over() {
   builtin echo stopped > "$_cloche/up"
+  # A second one, from the cell's EXIT trap, would be final.
+  # shellcheck disable=SC2317
+  exit() {
+    [[ $BASHPID == "$$" ]] || builtin exit "$@"
+    _cloche_start_over "${1:-$_cloche_status}" > /dev/null 2>&1
+  }
   _cloche_end_cell "$1"
+  unset -f exit
   {
     declare -p "${_cloche_names[@]}" _cloche_seen _cloche_status
+    _cloche_uncover_globals
     shopt -p
     set +o
     declare -f
     declare -F
     alias -p
     umask -p
+    echo "builtin cd -- ${PWD@Q} || builtin cd; OLDPWD=${OLDPWD@Q}"
   } >| "$_cloche/scratch"
-  exec -c -a bash "$BASH" /run/cloche/shell/session.sh again
+  _cloche_become_main -c
 }
 
 exec < /dev/null > /dev/null 2>&1
 builtin trap : INT
 builtin trap '{ _cloche_start_over $?; } > /dev/null 2>&1' EXIT
-BASH_ARGV0=bash
-if [[ $1 == again ]]; then
-  set --
+if [[ -s $_cloche/scratch ]]; then
   # shellcheck source=/dev/null
   source "$_cloche/scratch"
   builtin echo "$_cloche_status" > "$_cloche/up"
 else
+  builtin cd /home/user && unset OLDPWD
   shopt -s expand_aliases
   _cloche_note_variables changed =
   echo ready > "$_cloche/up"
 fi
-
-# The outer loop is for a cell's stray `break`.
-while :; do
-  while _cloche_turn $?; do
-    # shellcheck source=/dev/null
-    builtin source "$_cloche/cell" < "$_cloche_input" > "$_cloche/out" 2> "$_cloche/err"
-  done
-done

@@ -73,18 +73,7 @@ std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Reso
   demand.millicpus = std::min(demand.millicpus, limits_.capacity.millicpus);
   Account& account = accounts_[tenant.name];
   const Quota& quota = account.quota = tenant.quota;
-
-  // A minute's runs may come at once.
-  const auto now = Clock::now();
-  const Duration price = quota.runs_per_minute > 0 ? Duration(1min) / quota.runs_per_minute : 0s;
-  const auto paid_until = std::max(account.paid_until, now) + price;
-  if (paid_until > now + 1min) {
-    const int64_t wait = std::chrono::ceil<std::chrono::seconds>(paid_until - now - 1min).count();
-    throw Error(Fault::QuotaExceeded,
-                cat("the key ", quote(tenant.name), " has had its ", quota.runs_per_minute,
-                    " runs a minute (runs_per_minute); try again in ", wait, " s"),
-                wait);
-  }
+  const auto paid_until = price_of_run(tenant);
 
   auto ticket = std::make_unique<Ticket>(*this, account, demand);
   account.queue.push_back(ticket.get());
@@ -97,6 +86,22 @@ std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Reso
   if (queued_ > limits_.max_queue) make_room(account);
   account.paid_until = paid_until;
   return ticket;
+}
+
+// A minute's runs may come at once.
+Clock::time_point Admission::price_of_run(const Tenant& tenant) {
+  const Quota& quota = tenant.quota;
+  const auto now = Clock::now();
+  const Duration price = quota.runs_per_minute > 0 ? Duration(1min) / quota.runs_per_minute : 0s;
+  const auto paid_until = std::max(accounts_[tenant.name].paid_until, now) + price;
+  if (paid_until > now + 1min) {
+    const int64_t wait = std::chrono::ceil<std::chrono::seconds>(paid_until - now - 1min).count();
+    throw Error(Fault::QuotaExceeded,
+                cat("the key ", quote(tenant.name), " has had its ", quota.runs_per_minute,
+                    " runs a minute (runs_per_minute); try again in ", wait, " s"),
+                wait);
+  }
+  return paid_until;
 }
 
 // The longest queue loses its last run, so that no tenant can shut the others out.

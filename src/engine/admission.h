@@ -71,6 +71,8 @@ class Admission {
   // Throws Busy or QuotaExceeded, or InvalidRequest if the run could never fit. A run that wants
   // more CPUs than there are gets them all.
   std::unique_ptr<Ticket> enqueue(const Tenant& tenant, Resources demand);
+  // For work that needs no ticket of its own. Throws QuotaExceeded.
+  void charge(const Tenant& tenant) { accounts_[tenant.name].paid_until = price_of_run(tenant); }
 
   [[nodiscard]] const Limits& limits() const { return limits_; }
   [[nodiscard]] int64_t idle_millicpus() const {
@@ -90,6 +92,8 @@ class Admission {
     Clock::time_point paid_until;
   };
 
+  // The account's next `paid_until`.
+  Clock::time_point price_of_run(const Tenant& tenant);
   void admit();
   [[nodiscard]] Ticket* next_to_run() const;
   [[nodiscard]] Clock::time_point sure_to_fit(const Resources& demand) const;

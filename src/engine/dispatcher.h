@@ -35,6 +35,9 @@ class Dispatcher {
   [[nodiscard]] const Admission& admission() const { return admission_; }
   [[nodiscard]] const Pool& pool() const { return pool_; }
 
+  // Counts a step that shares another's turn against the rate. Throws QuotaExceeded.
+  void charge(const Tenant& tenant) { admission_.charge(tenant); }
+
  private:
   Task<> prove_host();
   void expect_more(const Request& request);

@@ -127,6 +127,7 @@ class Execution {
     conclude(exited.value_or(wire::Exited{.ending = wire::Ending::Timeout}), request_, result_);
     if (!exited) co_return;
     exited_.set();
+    if (oversight_.exited != nullptr) oversight_.exited->set();
 
     // Time that the front end spends on the output is not the guest's to answer for.
     constexpr Duration kTick = 100ms;

@@ -11,6 +11,7 @@ namespace cloche {
 struct Oversight {
   Duration overtime = 2s;  // For the agent to end the code at the deadline.
   Latch* started = nullptr;
+  Latch* exited = nullptr;
 };
 
 // These two fill in `result` as they go. False if the guest overran its deadline, and so is of no

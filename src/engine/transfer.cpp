@@ -169,9 +169,13 @@ Task<> receive_archive(wire::Link& link, const Request& request, wire::Selection
 
 Task<std::vector<wire::Entry>> list_folder(wire::Link& link, std::string path, bool recursive) {
   wire::Job job(link, wire::List{.path = std::move(path), .recursive = recursive});
-  const std::string bytes = co_await read_whole(job, Stdio::Out, wire::kLargestListing);
+  // A long walk is silent, and no fault of the sandbox's.
+  const auto bytes =
+      co_await within(kLongestStall - 5s, read_whole(job, Stdio::Out, wire::kLargestListing));
+  if (!bytes)
+    throw Error(Fault::FileError, "the listing took too long; list a smaller folder", 0, ETIMEDOUT);
   co_await check_outcome(job);
-  co_return decode<std::vector<wire::Entry>>(bytes);
+  co_return decode<std::vector<wire::Entry>>(*bytes);
 }
 
 wire::ArchiveWriter gather_uploads(const Request& request) {

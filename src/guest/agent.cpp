@@ -178,6 +178,7 @@ void Agent::obey(const wire::Stop& order) {
   for (const auto& job : jobs_) {
     if (job->id() == order.job) job->stop(order.signal);
   }
+  if (session_ && order.signal == SIGKILL) session_->kill_group(order.job);
 }
 
 void Agent::obey(const wire::Reset& order) { session().reset(order.language); }

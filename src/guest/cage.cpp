@@ -68,12 +68,16 @@ void Cage::set_limits(const wire::Limits& limits) {
   if (differs(&Limits::max_processes))
     write_file(control("pids.max"), or_max(limits.max_processes));
   if (differs(&Limits::disk_mb)) scratch_.limit_to(limits.disk_mb);
-  if (differs(&Limits::disk_read_mb_s) || differs(&Limits::disk_write_mb_s)) {
-    write_file(control("io.max"),
-               cat(scratch_.device(), " rbps=", or_max(limits.disk_read_mb_s * kMiB),
-                   " wbps=", or_max(limits.disk_write_mb_s * kMiB)));
-  }
+  const bool rates_differ = differs(&Limits::disk_read_mb_s) || differs(&Limits::disk_write_mb_s);
   limits_ = limits;
+  if (rates_differ) throttle_disk(true);
+}
+
+void Cage::throttle_disk(bool is_on) const {
+  const uint64_t unit = is_on ? kMiB : 0;
+  write_file(control("io.max"),
+             cat(scratch_.device(), " rbps=", or_max(limits_.disk_read_mb_s * unit),
+                 " wbps=", or_max(limits_.disk_write_mb_s * unit)));
 }
 
 void Cage::kill_singly() { write_file(control("memory.oom.group"), "0"); }

@@ -45,6 +45,8 @@ class Cage : public Group {
   // Lifts the limits on rates, under which code can take seconds to die.
   void unthrottle();
   void kill_all();
+  // Lifts or restores the limits on the disk's rates alone, and leaves `limits` as they are.
+  void throttle_disk(bool is_on) const;
 
   [[nodiscard]] bool has_one_task() const;
   // Memory that cannot be reclaimed. The page cache would only show how much was read or written.

@@ -87,6 +87,7 @@ Task<> Server::until_drained() {
   co_await within(settings_.drain_seconds * 1s, either(all_answered(), service_.cancel_all.wait()));
   service_.cancel_all.set();
   co_await within(kPartingTime, all_answered());
+  co_await within(kPartingTime, service_.sessions.end_all("the server has shut down"));
   co_await within(kPartingTime, service_.audit.until_written());
 }
 

@@ -35,7 +35,10 @@ json::object describe(const Session& session) {
 Task<json::object> open_and_hold(Call& call, SessionRequest request, bool holds) {
   const auto session = co_await call.service.sessions.open(std::move(request), call.caller.tenant);
   if (!holds) co_return describe(*session);
-  const ScopeExit leave([&] { session->end("the client that held it has gone"); });
+  const ScopeExit leave([&] {
+    // A drain cancels the cells first, so that they have results.
+    if (!call.service.cancel_all.is_set()) session->end("the client that held it has gone");
+  });
   call.events.push("session", describe(*session));
   call.let_drain_pass();
   co_await session->until_gone();

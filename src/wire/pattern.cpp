@@ -13,7 +13,7 @@ std::string in_guest(std::string_view path) {
   const std::string spelt =
       path == "~" || path.starts_with("~/") ? cat('.', path.substr(1)) : std::string(path);
   std::string normal = (fs::path(kHome) / spelt).lexically_normal();
-  if (normal.size() > 1 && normal.ends_with('/')) normal.pop_back();
+  while (normal.size() > 1 && normal.ends_with('/')) normal.pop_back();
   return normal;
 }
 

@@ -69,7 +69,7 @@ def test_llama_index_tools_keep_their_defaults_bindings_and_callbacks(environmen
         size: int
 
     def rows(size: int = Field(3, description="How many")):
-        return Row(size=size)
+        return [Row(size=size)]
 
     def fetch(path: str, token: str):
         return [path, token]
@@ -85,7 +85,7 @@ def test_llama_index_tools_keep_their_defaults_bindings_and_callbacks(environmen
 
     async def main():
         async with CodeExecutor(tools, client=client) as executor:
-            await executor.code_execute_fn("rows(), rows(4), fetch('a'), secret()")
+            await executor.code_execute_fn("*rows(), *rows(4), fetch('a'), secret()")
             assert executor.last_result.value == "({'size': 3}, {'size': 4}, ['a', 't'], 'hidden')"
             for code in ("fetch('a', token='mine')", "fetch('a', 'mine')"):
                 assert "TypeError" in await executor.code_execute_fn(code)
@@ -133,7 +133,10 @@ def test_the_mcp_client_gets_a_plot_and_works_with_files(launch, folder):
             assert (await call("list_files", path="d"))[0].text == "n.txt (5 bytes)"
             [text] = await call("read_file", path="given.txt")
             assert text.text == "é" * 10_000 + "\n[more follows at offset 20000]"
-            assert (await call("read_file", path="given.txt", offset=20_000))[0].text == "é"
+            assert (await call("read_file", path="~/given.txt", offset=20_000))[0].text == "é"
+            await call("run_code", code="(sleep 1; echo late; touch done) &", language="bash")
+            [text] = await call("run_command", argv=["sh", "-c", "until [ -e done ]; do :; done"])
+            assert text.text.endswith("[printed in the background]\nlate")
             assert "No such file" in (await call("read_file", True, path="absent"))[0].text
             assert "NameError" in (await call("run_code", True, code="absent"))[0].text
 

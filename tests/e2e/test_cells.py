@@ -297,6 +297,7 @@ def test_functions_of_cells_can_be_pickled_and_forked(session):
 def test_output_and_cpu_limits_hold_for_each_cell(session):
     cut = session.exec("print('x' * 99_999)", limits={"max_stdout": 100})
     assert (cut.truncated, len(cut.stdout) < 200) == ({"stdout": 100_000}, True)
+    assert "[stdout, cut from 100000 bytes]" in cut.to_text()
     spent = session.exec("while True: pass", limits={"cpu_seconds": 0.5})
     assert outcome(spent) == ("cpu_limit", 124, "kept")
     assert out(session, "print('x' * 99_999)") == "x" * 99_999 + "\n"

@@ -99,6 +99,8 @@ def test_errors_keep_their_kind(session, folder):
             method(path, *more)
         assert isinstance(caught.value, sdk.FileError)
         assert path.rstrip("*").partition("/g")[0] in str(caught.value)
+    with pytest.raises(sdk.InvalidRequestError):
+        session.download("///", folder)
     with pytest.raises(FileNotFoundError):
         session.upload(folder / "absent")
     assert (sh(session, "ls"), tree(folder)) == ("d\nf\npipe\nsecret\n", {})
@@ -234,6 +236,16 @@ def test_a_background_command_can_be_killed(session, number):
         "killed",
     )
     eventually(lambda: session.command(["pgrep", "-x", "sleep"]).exit_code == 1)
+
+
+def test_sigkill_reaches_what_an_ended_command_has_left(session):
+    command = session.command(["sh", "-c", "setsid sleep 999 &"], background=True)
+    assert command.wait().ok
+    eventually(lambda: session.command(["pgrep", "-x", "sleep"]).ok)
+    command.kill()
+    eventually(lambda: not session.command(["pgrep", "-x", "sleep"]).ok)
+    with pytest.raises(sdk.InvalidRequestError, match="write to the command"):
+        session.command(["cat"], background=True, stdin=bytes(2**20 + 1))
 
 
 def test_a_background_command_that_ends_well_says_so(session):

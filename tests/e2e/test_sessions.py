@@ -177,6 +177,26 @@ def test_a_drain_finishes_the_cell_and_waits_for_no_idle_session(cloche):
         eventually(lambda: server.process.poll() == 0)
 
 
+def test_a_drain_that_runs_out_of_time_cancels_and_audits_every_step(cloche):
+    with Server(cloche, drain_seconds=1) as server:
+        session = sdk.Client(server.url, api_key=KEY).session(language="shell", timeout=200)
+        session.command(["sleep", "999"], background=True)
+        result = session.exec("echo up; sleep 999", on_stdout=lambda _: server.process.terminate())
+        assert result.status == "cancelled"
+        assert [line["status"] for line in server.audit(2)] == ["cancelled"] * 2
+
+
+def test_steps_that_share_a_turn_count_against_the_rate(cloche):
+    def beside(_):
+        for _ in range(50):
+            session.command(["true"])
+
+    with Server(cloche, runs_per_minute=3) as server:
+        session = sdk.Client(server.url, api_key=KEY).session(language="shell", timeout=200)
+        with pytest.raises(sdk.QuotaExceededError, match="runs_per_minute"):
+            session.exec("echo up; sleep 999", on_stdout=beside)
+
+
 def test_a_session_starts_from_the_pool(cloche):
     with Server(cloche, pool=1) as server:
         server.wait_for_pool()

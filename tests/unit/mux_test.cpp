@@ -95,6 +95,8 @@ TEST(Mux, ForgetsAStreamWhicheverSideEndsItFirst) {
   EXPECT_TRUE(ends.receiver.drained(kOne));
   EXPECT_TRUE(ends.sender.unwanted(kTwo));
   ends.receiver.close(kOne);
+  EXPECT_EQ(ends.receiver.output(), "");  // That waits for the next frame.
+  ends.receiver.send_message("");
   ends.sender.finish(kTwo);
   ends.exchange();
   EXPECT_EQ(ends.sender.open_streams() + ends.receiver.open_streams(), 0);

@@ -7,16 +7,18 @@ async with CodeExecutor(tools) as executor:
 import functools
 import inspect
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import cloche
+from cloche._prompt import text_of_step
 from cloche._tools import Function
 from cloche._typing import Self, Unpack
 from cloche._values import pack
 
 try:
     from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput
-    from pydantic import BaseModel
+    from pydantic_core import to_jsonable_python
 except ModuleNotFoundError as missing:
     raise ImportError(f"{missing}; in a clone, run `pip install '.[llama-index]'`") from missing
 
@@ -50,7 +52,7 @@ class CodeExecutor:
     async def code_execute_fn(self, code: str) -> str:
         """Runs Python code, and keeps its variables for the next step."""
         self.last_result = await self.session.exec(code)
-        return self.last_result.to_text(self._max_chars)
+        return await text_of_step(self.session, self.last_result, self._max_chars)
 
     async def __aenter__(self) -> Self:
         self.session = await self._open()
@@ -92,10 +94,9 @@ def _value_of(output: ToolOutput) -> object:
     value = output.raw_output
     if output.blocks and output.content != str(value):
         return output.content
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    try:
+    with suppress(TypeError):
         pack(value)
-    except TypeError:
-        return output.content
-    return value
+        return value
+    with suppress(ValueError):
+        return to_jsonable_python(value)
+    return output.content

@@ -12,6 +12,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent, ToolAnnotations
 
 import cloche
+from cloche._prompt import text_of_step
 
 from ._workspace import Workspace
 
@@ -37,9 +38,10 @@ def _image(data: bytes) -> ImageContent | None:
     return ImageContent(data=base64.b64encode(data).decode(), mime_type=kinds[0])
 
 
-def _report(result: cloche.ExecResult) -> CallToolResult:
+async def _report(session: cloche.AsyncSession, result: cloche.ExecResult) -> CallToolResult:
     images = [image for image in map(_image, result.images) if image][:MOST_IMAGES]
-    content: list[ContentBlock] = [_text(result.to_text(MOST_CHARS)), *images]
+    text = await text_of_step(session, result, MOST_CHARS)
+    content: list[ContentBlock] = [_text(text), *images]
     if left_out := len(result.images) - len(images):
         content.append(
             _text(f"{left_out} images left out: show up to {MOST_IMAGES}, of 1 MiB each")
@@ -54,16 +56,17 @@ class Tools:
     async def run_code(
         self,
         code: str,
-        language: Literal["python", "javascript", "typescript", "shell"] = "python",
+        language: str = "python",
         timeout: float | None = None,
     ) -> CallToolResult:
         """Run code as a notebook cell. Each language keeps its variables, and all share the files.
 
         You get the output, the value of the last expression, and matplotlib figures as images.
-        `timeout` is in seconds.
+        `language` is python, javascript, typescript or shell. `timeout` is in seconds.
         """
         async with self._workspace.use() as session:
-            return _report(await session.exec(code, language=language, timeout=timeout))
+            result = await session.exec(code, language=language, timeout=timeout)
+            return await _report(session, result)
 
     async def run_command(
         self,
@@ -74,7 +77,8 @@ class Tools:
     ) -> CallToolResult:
         """Run a program, such as ["pytest", "-q"]. For pipes and globs, use run_code with shell."""
         async with self._workspace.use() as session:
-            return _report(await session.command(argv, cwd=cwd, stdin=stdin, timeout=timeout))
+            result = await session.command(argv, cwd=cwd, stdin=stdin, timeout=timeout)
+            return await _report(session, result)
 
     async def read_file(self, path: str, offset: int = 0) -> CallToolResult:
         """Read a text file, 20,000 bytes at a time from `offset`, or look at a PNG, JPEG or GIF."""
@@ -122,6 +126,7 @@ class Tools:
         """In the guest, so that the size of the file costs nothing here."""
         if offset < 0:
             raise ToolError("offset must not be negative")
+        path = path.removeprefix("~/")
         argv = ["dd", f"if={path}", f"skip={offset}", f"count={count}", "bs=64K", "status=none"]
         async with self._workspace.use() as session:
             result = await session.command(

@@ -1,5 +1,7 @@
 #include "engine/session/command.h"
 
+#include <csignal>
+
 #include "base/scope_exit.h"
 #include "engine/execution.h"
 
@@ -75,7 +77,7 @@ Task<> BackgroundCommand::write(std::string_view bytes, bool then_close) {
 }
 
 void BackgroundCommand::kill(uint8_t signal) {
-  if (!result_) job_.stop(signal);
+  if (!result_ || signal == SIGKILL) job_.stop(signal);
 }
 
 }  // namespace cloche

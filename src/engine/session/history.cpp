@@ -51,7 +51,9 @@ std::string summarize(const History& history, const VariablesByLanguage& variabl
 
   size_t languages_left = variables.size();
   for (const auto& [language, all] : variables) {
-    const std::string heading = cat("Variables in ", name_of(language), ":\n");
+    const std::string heading =
+        cat("Variables in ", name_of(language),
+            all.empty() ? ": unknown, as its interpreter is busy\n" : ":\n");
     const size_t room = (max_chars - std::min(max_chars, text.size())) / languages_left--;
     std::string lines;
     size_t shown = 0;

@@ -51,6 +51,11 @@ Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant ten
   co_return session;
 }
 
+Task<> Sessions::end_all(std::string cause) {
+  for (const auto& [id, session] : sessions_) session->end(cause);
+  co_await lives_.until_fewer_than(1);
+}
+
 Task<> Sessions::keep(std::shared_ptr<Session> session) {
   co_await session->live();
   sessions_.erase(session->id());

@@ -12,6 +12,8 @@ class Sessions {
   // The work in the background. It ends only by cancellation, and the sessions end with it.
   Task<> maintain() { return lives_.run(); }
 
+  Task<> end_all(std::string cause);
+
   // It throws as Dispatcher::run does.
   Task<std::shared_ptr<Session>> open(SessionRequest request, Tenant tenant);
   // Throws SessionEnded, or NotFound; the latter for another tenant's session too.

@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kMostTools = 256;
 constexpr size_t kMostToolBytes = kMiB;
-constexpr size_t kLargestCellInput = kMiB;
+constexpr size_t kLargestHeldInput = kMiB;
 
 // The readers of a run's request that have these names.
 FieldReaders some_readers(Submission& to, std::initializer_list<std::string_view> names) {
@@ -105,8 +105,8 @@ Submission cell_from(const boost::json::object& object, const SessionRequest& se
   if (const auto* code = object.if_contains("code"); code == nullptr || code->is_null()) {
     refuse(R"(the cell has no code; send an object such as {"code": "x = 1"})");
   }
-  if (cell.input.size() > kLargestCellInput) {
-    refuse("stdin is ", cell.input.size(), " bytes, and a cell's limit is ", kLargestCellInput,
+  if (cell.input.size() > kLargestHeldInput) {
+    refuse("stdin is ", cell.input.size(), " bytes, and a cell's limit is ", kLargestHeldInput,
            "; write a file, or use a command");
   }
   check_step(cell.request, session, ceilings);
@@ -134,6 +134,10 @@ CommandRequest command_from(const boost::json::object& object, const SessionRequ
     return object.contains(name) && !object.at(name).is_null();
   };
   command.has_input = has("stdin");
+  if (command.background && command.input.size() > kLargestHeldInput) {
+    refuse("stdin is ", command.input.size(), " bytes, and the limit in the background is ",
+           kLargestHeldInput, "; write to the command instead");
+  }
   if (command.background && !has("timeout")) request.timeout = session.max_lifetime;
   request.code = to_text(object.at("argv"));  // For the audit log.
   return command;

@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kMostCommands = 64;  // That run; and so many that have ended are remembered.
 constexpr Duration kStepOvertime = wire::kCellOvertimeSeconds * 1s;
 constexpr Duration kStopTime = kStepOvertime + wire::kStartAllowanceSeconds * 1s;
-constexpr double kDescribeSeconds = 30;
+constexpr double kDescribeSeconds = 10;
 
 Duration duration_of(double seconds) { return std::chrono::microseconds(microseconds(seconds)); }
 
@@ -18,11 +18,13 @@ Duration duration_of(double seconds) { return std::chrono::microseconds(microsec
   fail(Fault::GuestFailure, "the sandbox did not stop when it was told to, so it was destroyed");
 }
 
-Task<> pass_on_stop(wire::Job& job, Latch& stop) {
+// Once the code has ended, its output may take as long as its reader does.
+Task<> pass_on_stop(wire::Job& job, Latch& stop, Latch& exited) {
   co_await stop.wait();
   job.stop();
-  co_await sleep_for(kStopTime);
-  overran();
+  const bool has_obeyed = co_await within(kStopTime, exited.wait());
+  if (!has_obeyed) overran();
+  co_await forever();
 }
 
 Task<> until_overdue(const Request& request, Latch& started) {
@@ -111,10 +113,14 @@ class Session::Place {
   Session& session_;
 };
 
-// Steps that overlap share one turn, as they do one machine.
+// A step may share the turn of one that waited for it, as they do one machine. It cannot pass that
+// turn on, or overlapping steps would hold it for ever.
 Task<> Session::take_turn(const Request& request, Turn& turn) {
-  turn = turn_.lock();
-  if (turn) co_return;
+  if (const Turn first = turn_.lock()) {
+    dispatcher_.charge(owner_);
+    turn = std::make_shared<Turn::element_type>(*first);
+    co_return;
+  }
   auto ticket = co_await dispatcher_.take_turn(request, owner_);
   turn_ = turn = std::make_shared<Turn::element_type>(std::move(ticket));
 }
@@ -128,12 +134,13 @@ Result Session::result_for(const Request& request) const {
 }
 
 Task<> Session::oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
-                        Latch& started, Result& result) {
+                        Latch& started, Result& result) const {
   const Duration cpu_before = loan_.sandbox->usage().cpu;
-  const Oversight oversight{.overtime = kStepOvertime, .started = &started};
+  Latch exited;
+  const Oversight oversight{.overtime = kStepOvertime, .started = &started, .exited = &exited};
   bool in_time = false;
   co_await either(assign(in_time, attend(job, request, streams, result, oversight)),
-                  pass_on_stop(job, stop));
+                  pass_on_stop(job, stop, exited));
   if (!in_time) overran();
   result.host = loan_.sandbox->usage();
   result.host.cpu -= std::min(result.host.cpu, cpu_before);
@@ -233,7 +240,8 @@ Task<> Session::background_step(std::shared_ptr<BackgroundCommand> command, OnEn
   Result result = result_for(command->request());
   result.cancel();  // Unless it ends before the session does.
   const ScopeExit leave([&] { on_end(command->request(), result); });
-  Latch never, started;
+  Latch never;
+  Latch started;
   co_await oversee(command->job(), command->request(), *command, never, started, result);
   result.timing.total = Clock::now() - arrival;
   command->finish(result);
@@ -277,10 +285,12 @@ Task<> Session::describe(VariablesByLanguage& variables) {
     const Request request{.language = language, .timeout = kDescribeSeconds};
     wire::Job job(link(), with_limits(wire::Cell{.language = language}, request));
     Streams silence;
-    Latch never, started;
+    Latch never;
+    Latch started;
     Result result;
     co_await oversee(job, request, silence, never, started, result);
-    if (!result.variables.empty()) variables[language] = std::move(result.variables);
+    if (!result.variables.empty() || result.status == Status::Timeout)
+      variables[language] = std::move(result.variables);
   }
 }
 

@@ -29,7 +29,7 @@ class Session {
   // Runs work on the link, during which the session is not idle. It and the tasks below throw
   // SessionEnded.
   Task<> use(Task<> work);
-  wire::Link& link() { return loan_.sandbox->link(); }
+  [[nodiscard]] wire::Link& link() const { return loan_.sandbox->link(); }
 
   // Cells take turns. Setting `stop` interrupts one, and it then has a result like any other.
   Task<Result> run_cell(const Submission& cell, Streams& streams, Latch& stop);
@@ -59,7 +59,7 @@ class Session {
 
  private:
   class Place;
-  using Turn = std::shared_ptr<std::unique_ptr<Admission::Ticket>>;
+  using Turn = std::shared_ptr<std::shared_ptr<Admission::Ticket>>;
 
   Task<> keep_time();
   Task<> take_turn(const Request& request, Turn& turn);
@@ -69,7 +69,7 @@ class Session {
   Task<> relay_calls(const Request& request, Streams& streams, Latch& stop, Latch& started,
                      Turn& turn);
   Task<> oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
-                 Latch& started, Result& result);
+                 Latch& started, Result& result) const;
   Task<> describe(VariablesByLanguage& variables);
   [[nodiscard]] Result result_for(const Request& request) const;
   void check_room_for_command() const;

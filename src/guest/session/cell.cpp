@@ -67,6 +67,8 @@ void Cell::attach_outputs() {
 
 void Cell::halt() {
   if (!is_submitted_) return conclude({}, loss_);
+  // A question about the variables is no reason to disturb what an earlier cell left running.
+  if (order_.number == 0 && resident_->withdraw()) return conclude({});
   signal_offspring(SIGINT);
   due_ = Clock::now();
 }

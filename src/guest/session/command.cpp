@@ -7,7 +7,7 @@
 namespace cloche::guest {
 
 Command::Command(wire::Mux& mux, const wire::Spawn& order, Session& session)
-    : Step(mux, order, session), group_(session.new_group()) {
+    : Step(mux, order, session), group_(session.new_group(order.job)) {
   auto env = session.env();
   env.insert(env.end(), order.env.begin(), order.env.end());
   const auto body = [&] {

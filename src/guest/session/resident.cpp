@@ -116,7 +116,17 @@ void Resident::submit(const wire::Cell& order) {
   has_stopped_ = false;
   exit_code_.reset();
   // If the code has filled the FIFO, the cell times out.
-  [[maybe_unused]] const ssize_t sent = write(down_.get(), message.data(), message.size());
+  sent_size_ = std::max<ssize_t>(write(down_.get(), message.data(), message.size()), 0);
+}
+
+bool Resident::withdraw() {
+  const std::string unread = read_some(down_.get()).value_or("");
+  if (unread.size() < sent_size_) {
+    write_all(down_.get(), unread, "a cell");
+    return false;
+  }
+  has_new_outputs_ = true;  // It may not have heard.
+  return true;
 }
 
 void Resident::tidy(bool is_shared) {

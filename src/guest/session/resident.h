@@ -39,6 +39,8 @@ class Resident {
   void advance_idle(Poller& poller);
 
   void submit(const wire::Cell& order);
+  // Takes back a cell without code, unless the interpreter has begun to read it.
+  bool withdraw();
   // Follows a cell whose output has been passed on. `is_shared` if other processes hold its pipes.
   void tidy(bool is_shared);
 
@@ -78,6 +80,7 @@ class Resident {
   Fifo out_, err_;
   bool has_new_outputs_ = false;
   bool has_input_ = false;
+  size_t sent_size_ = 0;
 
   std::string heard_;
   bool is_ready_ = false;

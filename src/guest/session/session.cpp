@@ -62,13 +62,23 @@ void Session::reset(wire::Language language) {
   residents_.erase(language);
 }
 
-std::shared_ptr<Group> Session::new_group() {
-  std::erase_if(groups_, [](const auto& group) {
-    const bool is_spent = group.use_count() == 1 && group->is_empty();
-    if (is_spent) group->remove();
+std::shared_ptr<Group> Session::new_group(wire::JobId job) {
+  std::erase_if(groups_, [](const auto& entry) {
+    const bool is_spent = entry.second.use_count() == 1 && entry.second->is_empty();
+    if (is_spent) entry.second->remove();
     return is_spent;
   });
-  return groups_.emplace_back(std::make_shared<Group>(cat("code/command-", ++groups_made_)));
+  return groups_[job] = std::make_shared<Group>(cat("code/command-", job));
+}
+
+void Session::kill_group(wire::JobId job) const {
+  if (const auto found = groups_.find(job); found != groups_.end()) found->second->kill();
+}
+
+void Session::count_halting(int change) {
+  halting_ += change;
+  const wire::Limits& limits = cage_.limits();
+  if (limits.disk_read_mb_s != 0 || limits.disk_write_mb_s != 0) cage_.throttle_disk(halting_ == 0);
 }
 
 pid_t Session::last_pid() const {

@@ -26,7 +26,12 @@ class Session {
   void reset(wire::Language language);
 
   // It is removed once it is empty, and nobody else holds it.
-  std::shared_ptr<Group> new_group();
+  std::shared_ptr<Group> new_group(wire::JobId job);
+  // What a command has left, even after its end.
+  void kill_group(wire::JobId job) const;
+  // A process that waits for a throttled disk heeds no signal, so the disk is free while any step
+  // is being halted.
+  void count_halting(int change);
 
   [[nodiscard]] const Cage& cage() const { return cage_; }
   [[nodiscard]] const std::vector<std::string>& env() const { return env_; }
@@ -43,8 +48,8 @@ class Session {
   Watcher watcher_;
   Fd tool_socket_, last_pid_;
   std::map<wire::Language, std::shared_ptr<Resident>> residents_;
-  std::list<std::shared_ptr<Group>> groups_;
-  uint64_t groups_made_ = 0;
+  std::map<wire::JobId, std::shared_ptr<Group>> groups_;
+  int halting_ = 0;
 };
 
 }  // namespace cloche::guest

@@ -10,7 +10,8 @@ namespace cloche::guest {
 namespace {
 
 constexpr size_t kMostNames = 20'000;  // Many are of files that will be gone by the end.
-constexpr auto kRestTime = 50ms;       // In which the kernel merges a file's many writes.
+constexpr size_t kLeastShare = 1000;
+constexpr auto kRestTime = 50ms;  // In which the kernel merges a file's many writes.
 constexpr auto kSlice = 20ms;
 // A write through a mapping shows only as the file's closing.
 constexpr uint32_t kSureChanges = IN_CREATE | IN_MODIFY | IN_MOVED_TO | IN_ATTRIB;
@@ -112,8 +113,9 @@ void Watcher::explore(const std::string& folder, bool is_new) {
 
 void Watcher::note(const std::string& name, bool is_sure) {
   for (Log* log : logs_) {
-    log->is_full_ = log->is_full_ || log->names_.size() == kMostNames;
-    if (log->names_.size() < kMostNames) log->names_[name] |= is_sure;
+    const size_t share = std::max(kMostNames / logs_.size(), kLeastShare);
+    log->is_full_ = log->is_full_ || log->names_.size() >= share;
+    if (log->names_.size() < share) log->names_[name] |= is_sure;
   }
 }
 
