@@ -33,14 +33,16 @@ def _connect(endpoint: Endpoint, seconds: float) -> socket.socket:
                 raise
 
 
-def _send(line: socket.socket, request: Iterator[bytes]) -> None:
+def _send(line: socket.socket, request: Iterator[bytes]) -> OSError | None:
+    """A server that refuses a request need not read it all, so its reply comes before any error."""
     for data in request:
         piece = memoryview(data)
         try:
             for start in range(0, len(piece), PIECE):
                 line.sendall(piece[start : start + PIECE])
-        except OSError:  # A server that refuses a request need not read it all. Its reply says why.
-            return
+        except OSError as error:
+            return error
+    return None
 
 
 @contextmanager
@@ -55,12 +57,14 @@ def kept_open(
         raise exchange.unreachable(error) from error
     with line, lines.hold(line):
         line.settimeout(patience)
-        _send(line, exchange.request())
+        unsent = _send(line, exchange.request())
         while exchange.reply is None:
             try:
                 data = line.recv(PIECE)
             except OSError as error:
                 raise exchange.lost(error) from error
+            if unsent and not data:
+                raise exchange.lost(unsent) from unsent
             for callback, item in exchange.feed(data):
                 if inspect.iscoroutine(outcome := callback(item)):
                     outcome.close()

@@ -89,6 +89,8 @@ Task<> Server::until_drained() {
   co_await within(kPartingTime, all_answered());
   co_await within(kPartingTime, service_.sessions.end_all("the server has shut down"));
   co_await within(kPartingTime, service_.audit.until_written());
+  // A request that has just been read gets its refusal, by which its sender knows that nothing ran.
+  co_await within(200ms, connections_.until_fewer_than(1));
 }
 
 void Server::reload() {

@@ -346,7 +346,7 @@ def test_the_document_is_valid_and_complete(server):
 
 def test_schemathesis_finds_no_server_error(cloche):
     ceilings = {"max_timeout": 2, "max_memory_mb": 512, "max_disk_mb": 1024, "max_cpus": 1}
-    with Server(cloche, **ceilings) as server:
+    with Server(cloche, **ceilings, max_sessions=3, max_lifetime=20) as server:
         server.wait_for_pool()
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,"
         checks += "response_headers_conformance,response_schema_conformance,ignored_auth"
@@ -354,6 +354,7 @@ def test_schemathesis_finds_no_server_error(cloche):
         command += ["-H", f"Authorization: Bearer {KEY}", "--checks", checks, "--workers", "2"]
         command += ["--max-examples", "40", "--seed", "1", "--request-timeout", "200"]
         command += ["--suppress-health-check", "all"]
+        command += ["--exclude-operation-id", "upload"]  # It cannot write lines of JSON.
         env = cloche.environment() | {"NO_PROXY": "*"}
         run = subprocess.run(
             command, cwd=cloche.cwd, env=env, capture_output=True, text=True, check=False

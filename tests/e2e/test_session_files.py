@@ -119,11 +119,12 @@ def test_a_failed_upload_leaves_the_old_file(remote, folder):
 
 def test_an_upload_that_breaks_off_leaves_nothing(server, session):
     with server.connect() as line:
-        head = f"PUT /v1/sessions/{session.id}/files?path=/tmp/f HTTP/1.1\r\nHost: x\r\n"
+        head = f"PUT /v1/sessions/{session.id}/files?path=/tmp/d/f HTTP/1.1\r\nHost: x\r\n"
         head += f"Authorization: Bearer {KEY}\r\nContent-Length: 9999999\r\n\r\n"
         line.sendall(head.encode() + bytes(999_999))
-        eventually(lambda: session.list_files("/tmp"))
-    eventually(lambda: not session.list_files("/tmp"))
+        eventually(lambda: session.list_files("/tmp"))  # The folder is made first.
+    eventually(lambda: session.info().idle > 0)
+    assert session.list_files("/tmp/d") == []
 
 
 def test_a_download_that_breaks_off_leaves_the_old_file(session, folder, monkeypatch):
