@@ -15,6 +15,12 @@ import cloche
 from host import DEFAULT_BINARY, describe_host, timed
 
 CODE = {"python": "print(1)", "javascript": "console.log(1)", "shell": "echo 1"}
+# A new process would touch fresh pages of the guest's, which QEMU then keeps.
+READ_MEMORY = {
+    "python": "print(open('/proc/meminfo').read())",
+    "javascript": "console.log(require('fs').readFileSync('/proc/meminfo', 'utf8'))",
+    "shell": 'echo "$(< /proc/meminfo)"',
+}
 
 
 def megabytes(text: str, field: str) -> float:
@@ -30,7 +36,7 @@ def family(pid: int) -> list[int]:
 def memory(session: cloche.Session) -> str:
     statuses = [Path(f"/proc/{pid}/status").read_text() for pid in family(os.getpid())[1:]]
     server, vmm = statuses[0], next(text for text in statuses if text.startswith("Name:\tqemu"))
-    guest = session.command(["cat", "/proc/meminfo"]).stdout
+    guest = session.exec(READ_MEMORY[session.info().language]).stdout
     used = sum(megabytes(guest, field) for field in ("AnonPages", "Shmem", "SUnreclaim"))
     return (
         f"server {megabytes(server, 'RssAnon'):5.1f} MB, guest {used:5.1f} MB, "
