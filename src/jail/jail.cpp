@@ -87,8 +87,11 @@ void Inmate::set_frozen(bool frozen) const {
 
 bool Inmate::is_stricken() const {
   const std::string status = read_file_if_any(cat("/proc/", pid_, "/status"));
+  // On a busy host, the SIGCONT of a thaw may not have been delivered yet.
+  const uint64_t pending =
+      std::strtoull(std::string(field(status, "ShdPnd:")).c_str(), nullptr, 16);
   return field(status, "State:").substr(0, 1).find_first_of("TZX") != std::string_view::npos ||
-         field(status, "ShdPnd:").find_first_not_of('0') != std::string_view::npos;
+         (pending & ~(uint64_t{1} << (SIGCONT - 1))) != 0;
 }
 
 Jail::Jail(int helper, const std::string& user)
