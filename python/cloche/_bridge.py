@@ -51,23 +51,26 @@ class Bridge:
             done.set_result(None)
 
 
-async def in_thread(parent: Lines, work: Callable[[Bridge], T]) -> T:
-    """Cancelling it hangs up the bridge's lines, which ends the work.
-
-    An executor would let long cells starve the program's other threads, and hold up its exit.
-    """
-    bridge = Bridge(parent)
-    outcome: futures.Future[T] = futures.Future()
+def in_daemon_thread(work: Callable[[Any], T], argument: object) -> futures.Future[T]:
+    """An executor would let long runs starve the program's other threads, and hold up its exit."""
+    future: futures.Future[T] = futures.Future()
 
     def fulfil() -> None:
         try:
-            outcome.set_result(work(bridge))
+            future.set_result(work(argument))
         except BaseException as error:
-            outcome.set_exception(error)
-        bridge._post(None)
+            future.set_exception(error)
 
+    threading.Thread(target=fulfil, name="cloche", daemon=True).start()
+    return future
+
+
+async def in_thread(parent: Lines, work: Callable[[Bridge], T]) -> T:
+    """Cancelling it hangs up the bridge's lines, which ends the work."""
+    bridge = Bridge(parent)
     context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[fulfil], name="cloche", daemon=True).start()
+    outcome = in_daemon_thread(lambda given: context.run(work, given), bridge)
+    outcome.add_done_callback(lambda _: bridge._post(None))
     try:
         await bridge._run_errands()
     except (Exception, asyncio.CancelledError):

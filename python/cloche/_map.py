@@ -6,7 +6,6 @@ If the iterable raises, the outcomes of the earlier jobs come first.
 
 import asyncio
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import (
@@ -21,6 +20,7 @@ from collections.abc import (
 from concurrent import futures
 from typing import Any
 
+from ._bridge import in_daemon_thread
 from ._errors import BusyError, InvalidRequestError, SandboxError
 from ._protocol import Call, run_call
 from ._request import Job, fields_of
@@ -97,27 +97,13 @@ def in_threads(
                 except Exception as error:
                     has_more, failure = False, None if isinstance(error, StopIteration) else error
                 else:
-                    window.append(_in_daemon_thread(attempt, call))
+                    window.append(in_daemon_thread(attempt, call))
             else:
                 futures.wait(running, return_when=futures.FIRST_COMPLETED)
     finally:
         lines.hang_up()
     if failure:
         raise failure
-
-
-def _in_daemon_thread(work: Callable[[Any], Outcome], argument: object) -> futures.Future[Outcome]:
-    """An executor's threads would hold up the program's exit."""
-    future: futures.Future[Outcome] = futures.Future()
-
-    def fulfil() -> None:
-        try:
-            future.set_result(work(argument))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=fulfil, name="cloche-map", daemon=True).start()
-    return future
 
 
 async def in_tasks(
