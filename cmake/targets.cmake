@@ -41,13 +41,21 @@ function(cloche_program name agent)
       guest/runners/node/native.node $<TARGET_FILE:cloche_node_addon>
       cloche-jail $<TARGET_FILE:cloche-jail>
       qemu-shim $<TARGET_FILE:cloche_qemu_shim>
-      build.sh ${PROJECT_SOURCE_DIR}/images/build.sh
-      default.toml ${PROJECT_SOURCE_DIR}/images/default.toml
       openapi.json ${PROJECT_SOURCE_DIR}/src/server/openapi.json)
   file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${runners}
        ${runners}/python/*.py ${runners}/node/*.js ${runners}/shell/*.sh)
   foreach(script IN LISTS scripts)
     list(APPEND assets guest/runners/${script} ${runners}/${script})
+  endforeach()
+  file(GLOB recipes CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/images/*)
+  foreach(recipe IN LISTS recipes)
+    cmake_path(GET recipe FILENAME file)
+    list(APPEND assets ${file} ${recipe})
+  endforeach()
+  file(GLOB_RECURSE installer CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+       ${PROJECT_SOURCE_DIR}/installer/*.py ${PROJECT_SOURCE_DIR}/installer/*.js)
+  foreach(script IN LISTS installer)
+    list(APPEND assets ${script} ${PROJECT_SOURCE_DIR}/${script})
   endforeach()
   set(files ${assets})
   list(FILTER files INCLUDE REGEX "^[/$]")

@@ -1,25 +1,28 @@
 #!/bin/bash
 # Turns a recipe into a guest image. src/image/builder.cpp runs this as the root of new namespaces.
 #
-#   build.sh WORK ROOT KERNEL MODULES RELEASE [package=NAME | pip=REQUIREMENT | setup=COMMAND]...
+#   build.sh WORK RELEASE [package=NAME | pip=SPEC | npm=SPEC | setup=COMMAND | javascript=NAME]...
 #
-# It works in the folder WORK, and writes three files: ROOT (EROFS), KERNEL, and MODULES (a cpio
-# archive for the initramfs). A line of output that starts with "::" is progress for the user.
+# It works in the folder WORK, and writes to three files in WORK/out: root (EROFS), kernel, and
+# modules (a cpio archive for the initramfs). If there is a WORK/toolbox.sh, that adds more. A line
+# of output that starts with "::" is progress for the user.
 set -euo pipefail
 umask 022
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C.UTF-8
 # These would reach the packages' install scripts, and decide what gets byte-compiled.
 unset "${!PYTHON@}" "${!XDG_DATA@}" TMPDIR
 
-work=$1 root_out=$2 kernel_out=$3 modules_out=$4 release=$5
-shift 5
-tree=$work/tree
-packages=(bash passwd) pip=() setup=()
+work=$1 release=$2
+shift 2
+tree=$work/tree out=$work/out
+packages=(bash passwd) pip=() npm=() setup=() javascript=node
 for item; do
   case $item in
     package=*) packages+=("${item#*=}") ;;
     pip=*) pip+=("${item#*=}") ;;
+    npm=*) npm+=("${item#*=}") ;;
     setup=*) setup+=("${item#*=}") ;;
+    javascript=*) javascript=${item#*=} ;;
   esac
 done
 
@@ -44,18 +47,43 @@ install_debian() {
   in_tree install -d -o user -g user /home/user
 }
 
-# The download runs the image's own Python and C library outside the chroot: it picks the wheels
-# that fit the image, yet follows this user's pip settings, none of which enter the image.
-install_wheels() {
-  ((${#pip[@]})) || return 0
-  echo "::installing ${pip[*]} with pip"
+# This runs the image's own Python and C library outside the chroot: it picks the wheels that fit
+# the image, yet follows this user's pip settings, none of which enter the image.
+download_wheels() {
   local libraries loader
   libraries=$tree/usr/lib/$(uname -m)-linux-gnu
   loader=("$libraries"/ld-linux-*.so.?)
   "${loader[0]}" --library-path "$libraries" "$tree/usr/bin/python3" -I -m pip \
-    download --no-cache-dir --only-binary=:all: --dest "$tree/tmp/wheels" -- "${pip[@]}"
+    download --no-cache-dir --only-binary=:all: "$@"
+}
+
+install_wheels() {
+  ((${#pip[@]})) || return 0
+  echo "::installing ${pip[*]} with pip"
+  download_wheels --dest "$tree/tmp/wheels" -- "${pip[@]}"
   in_tree pip install --no-cache-dir --break-system-packages --no-index --find-links /tmp/wheels \
     -- "${pip[@]}"
+}
+
+# Node.js cannot run outside its tree, so this user's npm settings visit /tmp, which is emptied.
+run_npm() {
+  local settings=${NPM_CONFIG_USERCONFIG:-${npm_config_userconfig:-$HOME/.npmrc}} variables ca
+  cat "$settings" > "$tree/tmp/npmrc" 2> /dev/null || :
+  ca=${NPM_CONFIG_CAFILE:-${npm_config_cafile:-$(sed -n 's/^cafile *= *//p' "$tree/tmp/npmrc" | tr -d '\r"')}}
+  cat "$ca" "${NODE_EXTRA_CA_CERTS:-}" /etc/ssl/certs/ca-certificates.crt > "$tree/tmp/ca.pem" 2> /dev/null || :
+  cp /etc/hosts "$tree/etc/hosts"
+  mapfile -d '' variables < <(env -0 | grep -zEi '^(npm_[a-z_]+|https?_proxy|no_proxy)=' || :)
+  in_tree "${variables[@]}" npm --userconfig=/tmp/npmrc --cafile=/tmp/ca.pem --cache=/tmp/npm \
+    --no-audit --no-fund --no-update-notifier "$@"
+}
+
+# Node.js looks in /node_modules from anywhere, for `import` as well as for `require`.
+install_modules() {
+  ((${#npm[@]})) || return 0
+  echo "::installing ${npm[*]} with npm"
+  run_npm install --prefix=/opt/npm --no-package-lock -- "${npm[@]}"
+  ln -s opt/npm/node_modules "$tree/node_modules"
+  in_tree find /opt/npm/node_modules -path '/opt/npm/node_modules/.bin/*' -exec ln -sft /usr/local/bin {} +
 }
 
 run_setup() {
@@ -67,12 +95,20 @@ run_setup() {
   done
 }
 
+# What the agent expects of an image. installer/container.py gives the same to an imported one.
+furnish() {
+  mkdir -p "$tree"/{etc/cloche,opt/packages/{pypi,npm},usr/lib/python3/dist-packages}
+  ln -s /opt/packages/npm/node_modules "$tree/home/node_modules"
+  ln -s /opt/packages/pypi/packages.pth "$tree/usr/lib/python3/dist-packages"
+  echo "$javascript" > "$tree/etc/cloche/javascript"
+}
+
 forget_host() {
   rm -f "$tree"/etc/{resolv.conf,apt/apt.conf.d/99mmdebstrap}
   find "$tree"/{tmp,var/tmp,var/log,run,dev} -mindepth 1 -delete
   echo cloche > "$tree/etc/hostname"
   printf '127.0.0.1 localhost cloche\n::1 localhost ip6-localhost\n' > "$tree/etc/hosts"
-  touch "$tree/etc/resolv.conf"
+  echo 'nameserver 127.0.0.1' > "$tree/etc/resolv.conf"
 }
 
 # Prints the little-endian number at offset $2 of file $1, $3 bytes wide.
@@ -101,7 +137,7 @@ unpack_kernel() {
     start=$(number_at "$image" 8 4) size=$(number_at "$image" 12 4)
   fi
   dd status=none if="$image" of="$work/payload" bs=1M iflag=skip_bytes,count_bytes skip="$start" count="$size"
-  decompress "$work/payload" > "$kernel_out"
+  decompress "$work/payload" > "$out/kernel"
 }
 
 # Modules are numbered in the order in which the agent must load them.
@@ -112,25 +148,29 @@ pack_modules() {
   depmod -b "$root" "$version"
   mkdir "$work/modules"
   modprobe -C /dev/null -d "$root" -S "$version" --show-depends -a \
-    virtio_mmio virtio_blk virtio_console erofs ext4 |
+    virtio_mmio virtio_blk virtio_console erofs ext4 loop |
     sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' | awk '!seen[$0]++' |
     while IFS= read -r module; do
       count=$((count + 1))
       decompress "$module" > "$work/modules/$count-$(basename "${module%.ko*}").ko"
     done
-  (cd "$work" && find modules | cpio --quiet -o -H newc -R 0:0) > "$modules_out"
+  (cd "$work" && find modules | cpio --quiet -o -H newc -R 0:0) > "$out/modules"
 }
 
 (
   # mmdebstrap hands a new descriptor to dash, which takes only those below 10.
-  for fd in {3..10}; do exec {fd}>&-; done
+  for fd in {3..20}; do exec {fd}>&-; done
   install_debian
   install_wheels
+  install_modules
   run_setup
 )
+# shellcheck source=/dev/null
+[[ ! -e $work/toolbox.sh ]] || source "$work/toolbox.sh"
+furnish
 forget_host
 echo "::packing the kernel and the root file system"
 dpkg-deb -x "$work"/linux-image-*.deb "$work/kernel"
 unpack_kernel "$work"/kernel/boot/vmlinuz-*
 pack_modules "$work/kernel"
-mkfs.erofs --quiet -x -1 "$root_out" "$tree"
+mkfs.erofs --quiet -x -1 "$out/root" "$tree"

@@ -15,6 +15,8 @@ cloche_carried_program(cloche-guest
   guest/agent.cpp guest/boot.cpp guest/cage.cpp guest/dialect.cpp guest/interpreter.cpp
   guest/job.cpp guest/main.cpp guest/process.cpp guest/program.cpp guest/renew.cpp
   guest/scratch.cpp guest/streams.cpp guest/survey.cpp guest/transfer.cpp
+  guest/layers.cpp guest/net/connections.cpp guest/net/dns.cpp guest/net/network.cpp
+  guest/net/syn.cpp guest/net/trap.cpp
   guest/session/background.cpp guest/session/cell.cpp guest/session/command.cpp
   guest/session/offspring.cpp guest/session/resident.cpp guest/session/session.cpp
   guest/session/step.cpp guest/session/tool_call.cpp guest/session/watcher.cpp)
@@ -25,8 +27,8 @@ cloche_carried_library(cloche_qemu_shim backend/qemu/shim.cpp)
 cloche_carried_library(cloche_node_addon ../runners/node/native.cpp)
 
 cloche_layer(cloche_base
-  SOURCES base/async.cpp base/base64.cpp base/hash.cpp base/task_group.cpp base/text_file.cpp
-          base/toml_file.cpp
+  SOURCES base/async.cpp base/base64.cpp base/hash.cpp base/sockets.cpp base/task_group.cpp
+          base/text_file.cpp base/toml_file.cpp
   USES cloche_shared Boost::headers OpenSSL::Crypto)
 # As headers alone, so that the binary needs no library that a host may lack.
 target_include_directories(cloche_base SYSTEM PRIVATE ${TOMLPLUSPLUS_HEADERS})
@@ -38,8 +40,14 @@ cloche_layer(cloche_jail
   SOURCES jail/capacity.cpp jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp
   USES cloche_base)
 cloche_layer(cloche_image
-  SOURCES image/builder.cpp image/entry.cpp image/recipe.cpp image/store.cpp
-  USES cloche_jail)
+  SOURCES image/builder.cpp image/chore.cpp image/curl.cpp image/entry.cpp image/export.cpp
+          image/library.cpp image/parcel.cpp image/recipe.cpp image/release.cpp image/roster.cpp
+          image/shared_cache.cpp image/spec.cpp image/store.cpp image/toolbox.cpp
+  USES cloche_jail Boost::json)
+cloche_layer(cloche_net
+  SOURCES net/client_hello.cpp net/dialer.cpp net/gateway.cpp net/inspector.cpp net/ip.cpp
+          net/policy.cpp net/port.cpp net/relay.cpp
+  USES cloche_wire OpenSSL::SSL ${IDN2_LIBRARY})
 cloche_layer(cloche_backend
   SOURCES backend/boot_files.cpp backend/qemu/command_line.cpp backend/qemu/host.cpp
           backend/qemu/machine.cpp backend/qemu/qemu.cpp backend/qemu/qmp.cpp
@@ -49,10 +57,10 @@ cloche_layer(cloche_engine
           engine/dispatcher.cpp engine/engine.cpp engine/execution.cpp engine/json.cpp
           engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp
-          engine/notes.cpp engine/transfer.cpp
+          engine/layers.cpp engine/notes.cpp engine/transfer.cpp
           engine/session/command.cpp engine/session/history.cpp engine/session/registry.cpp
           engine/session/requests.cpp engine/session/session.cpp engine/session/tool_calls.cpp
-  USES cloche_backend)
+  USES cloche_backend cloche_net)
 cloche_layer(cloche_server
   SOURCES server/access.cpp server/audit.cpp server/downloads.cpp server/event_stream.cpp
           server/exchange.cpp server/execute.cpp server/metrics.cpp server/routes.cpp
@@ -65,6 +73,7 @@ cloche_layer(cloche_cli
           cli/env_file.cpp cli/input.cpp cli/interrupt.cpp cli/local_executor.cpp
           cli/ordered_output.cpp cli/prefetch.cpp cli/remote_executor.cpp cli/run.cpp
           cli/run_plan.cpp cli/serve.cpp cli/source.cpp cli/displays.cpp cli/mcp.cpp
+          cli/image.cpp
   USES cloche_server)
 target_link_libraries(cloche_cli PRIVATE CLI11::CLI11)
 cloche_layer(cloche_main SOURCES cli/main.cpp USES cloche_cli)

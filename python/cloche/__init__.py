@@ -11,11 +11,14 @@ from ._client import Client
 from ._default import exec as exec
 from ._default import exec_async, is_enabled, session, session_async
 from ._errors import (
+    AssetNotFoundError,
     AuthenticationError,
     BootError,
     BuildError,
     BusyError,
+    ChecksumError,
     ConnectionLostError,
+    DownloadError,
     FileError,
     GuestError,
     InvalidConfigError,
@@ -23,17 +26,30 @@ from ._errors import (
     IsolationUnavailableError,
     MissingDependencyError,
     NotFoundError,
+    PackageError,
+    PackageNotAllowedError,
+    PortInUseError,
     QuotaExceededError,
     SandboxError,
     SessionEndedError,
     UnreachableError,
 )
 from ._records import Cell, FileInfo, Output, SessionInfo
-from ._request import Job, Limits, Options, SessionOptions, StepOptions
+from ._request import (
+    InstallOptions,
+    Job,
+    Limits,
+    Options,
+    PortMapping,
+    SessionOptions,
+    StepOptions,
+)
 from ._result import (
     ChangedFile,
+    Denial,
     ExceptionInfo,
     ExecResult,
+    ExposedPort,
     Isolation,
     State,
     Status,
@@ -47,6 +63,7 @@ __version__ = "0.1.0"
 
 # `exec` is left out, so that `from cloche import *` does not hide the built-in.
 __all__ = [
+    "AssetNotFoundError",
     "AsyncClient",
     "AsyncCommand",
     "AsyncSession",
@@ -56,14 +73,19 @@ __all__ = [
     "BusyError",
     "Cell",
     "ChangedFile",
+    "ChecksumError",
     "Client",
     "Command",
     "ConnectionLostError",
+    "Denial",
+    "DownloadError",
     "ExceptionInfo",
     "ExecResult",
+    "ExposedPort",
     "FileError",
     "FileInfo",
     "GuestError",
+    "InstallOptions",
     "InvalidConfigError",
     "InvalidRequestError",
     "Isolation",
@@ -74,6 +96,10 @@ __all__ = [
     "NotFoundError",
     "Options",
     "Output",
+    "PackageError",
+    "PackageNotAllowedError",
+    "PortInUseError",
+    "PortMapping",
     "QuotaExceededError",
     "SandboxError",
     "Session",

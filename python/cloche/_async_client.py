@@ -4,20 +4,19 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 from . import _base, _map
 from ._async_io import exchange_with
 from ._async_session import AsyncSession, Opening
-from ._bridge import in_thread
+from ._bridge import Bridge, in_thread
 from ._errors import SandboxError
 from ._protocol import Call, run_call
 from ._records import SessionInfo, info_from
 from ._request import Options, SessionOptions
 from ._result import ExecResult, result_from
 from ._session import Session
-from ._sockets import Lines, most_connections
+from ._sockets import most_connections
 from ._tools import Tools
 from ._typing import Self, Unpack
 
@@ -46,11 +45,15 @@ class AsyncClient(_base.BaseClient):
         self, *, tools: Tools = (), detached: bool = False, **options: Unpack[SessionOptions]
     ) -> Opening:
         """As Client.session, for `async with` or `await`."""
-        return Opening(self._in_session(partial(self._open_session, tools, detached, options)))
+
+        def open_one(bridge: Bridge) -> Session:
+            return self._open_session(tools, detached, bridge.with_callbacks(options), bridge.lines)
+
+        return Opening(self._in_session(open_one))
 
     def attach(self, session_id: str, *, tools: Tools = ()) -> Opening:
         """As Client.attach, for `async with` or `await`."""
-        return Opening(self._in_session(partial(self._attach, session_id, tools)))
+        return Opening(self._in_session(lambda on: self._attach(session_id, tools, on.lines)))
 
     async def sessions(self) -> list[SessionInfo]:
         return list(map(info_from, (await self._ask(Call("/v1/sessions")))["sessions"]))
@@ -76,8 +79,8 @@ class AsyncClient(_base.BaseClient):
     async def __aexit__(self, *_exception: object) -> None:
         await self.close()
 
-    async def _in_session(self, find: Callable[[Lines], Session]) -> AsyncSession:
-        return AsyncSession(await in_thread(self._lines, lambda bridge: find(bridge.lines)))
+    async def _in_session(self, find: Callable[[Bridge], Session]) -> AsyncSession:
+        return AsyncSession(await in_thread(self._lines, find))
 
     async def _outcomes(
         self, jobs: _map.Jobs, concurrency: int | None, shared: Mapping[str, Any]

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, overload
 from ._bridge import Bridge, in_thread
 from ._endpoint import File
 from ._records import Cell, FileInfo, Output, SessionInfo
-from ._request import Data, StepOptions
+from ._request import Data, InstallOptions, StepOptions
 from ._result import ExecResult
 from ._session import Command, Session
 from ._tools import answering
@@ -23,6 +23,7 @@ class AsyncSession:
 
     def __init__(self, blocking: Session) -> None:
         self.id = blocking.id
+        self.exposed_ports = blocking.exposed_ports
         self._blocking = blocking
 
     async def exec(
@@ -40,7 +41,7 @@ class AsyncSession:
             task.add_done_callback(forget)
 
         def run(bridge: Bridge) -> ExecResult:
-            fields = {**_bridged(options, bridge), "code": code, "language": language}
+            fields = {**bridge.with_callbacks(options), "code": code, "language": language}
             return self._blocking._on(bridge.lines)._run_cell(fields, bridge.in_task(begin_answer))
 
         try:
@@ -79,10 +80,20 @@ class AsyncSession:
     ) -> "ExecResult | AsyncCommand":
         def run(bridge: Bridge) -> ExecResult | Command:
             fields = {"argv": argv, "cwd": cwd, "background": background}
-            return self._blocking._on(bridge.lines)._run_command(_bridged(options, bridge) | fields)
+            return self._blocking._on(bridge.lines)._run_command(
+                bridge.with_callbacks(options) | fields
+            )
 
         outcome = await in_thread(self._blocking._lines, run)
         return AsyncCommand(self, outcome.number) if isinstance(outcome, Command) else outcome
+
+    async def install(
+        self, *packages: str | Sequence[str], **options: Unpack[InstallOptions]
+    ) -> None:
+        def run(bridge: Bridge) -> None:
+            self._blocking._on(bridge.lines)._install(packages, bridge.with_callbacks(options))
+
+        await in_thread(self._blocking._lines, run)
 
     async def write_file(
         self, path: File, data: Data | os.PathLike[str], *, executable: bool = False
@@ -143,13 +154,6 @@ class AsyncSession:
     async def _do(self, work: Callable[[Session], T]) -> T:
         blocking = self._blocking
         return await in_thread(blocking._lines, lambda bridge: work(blocking._on(bridge.lines)))
-
-
-def _bridged(options: Mapping[str, Any], bridge: Bridge) -> dict[str, Any]:
-    return {
-        name: bridge.in_task(value) if name.startswith("on_") and callable(value) else value
-        for name, value in options.items()
-    }
 
 
 class AsyncCommand:

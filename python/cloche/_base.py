@@ -37,6 +37,8 @@ class BaseClient:
         capacity: int | None = None,
         cache_dir: File | None = None,
         offline: bool | None = None,
+        s3_bucket: str | None = None,
+        s3_region: str | None = None,
     ) -> None:
         """Uses the server at `url` or CLOCHE_URL, or else starts its own when it is first used.
 
@@ -46,6 +48,7 @@ class BaseClient:
         """
         url = str(url) if url else os.environ.get("CLOCHE_URL")
         given = {"pool": pool, "capacity": capacity, "cache_dir": cache_dir, "offline": offline}
+        given |= {"s3_bucket": s3_bucket, "s3_region": s3_region}
         given = {name: value for name, value in given.items() if value is not None}
         if url and given:
             raise InvalidConfigError(
@@ -95,7 +98,7 @@ class BaseClient:
 
         def open_at(endpoint: Endpoint) -> Session:
             ask = exchange_with if detached else self._leases.take
-            return Session(self, endpoint, ask(endpoint, call, lines)["id"], toolbox)
+            return Session(self, endpoint, ask(endpoint, call, lines), toolbox)
 
         if not detached:
             call.target, call.last_event = f"{call.target}?hold=true", "session"
@@ -105,8 +108,9 @@ class BaseClient:
         toolbox, call = Toolbox(tools), Call(path_of(session_id))
 
         def attach_at(endpoint: Endpoint) -> Session:
-            toolbox.check_among(exchange_with(endpoint, call, lines)["tools"])
-            return Session(self, endpoint, session_id, toolbox)
+            description = exchange_with(endpoint, call, lines)
+            toolbox.check_among(description["tools"])
+            return Session(self, endpoint, description, toolbox)
 
         return self._at_server(call, attach_at)
 

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent import futures
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -34,6 +34,12 @@ class Bridge:
             self.lines.check_open()
 
         return call
+
+    def with_callbacks(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: self.in_task(value) if name.startswith("on_") and callable(value) else value
+            for name, value in options.items()
+        }
 
     def _abandon(self) -> None:
         self.lines.hang_up()

@@ -77,6 +77,42 @@ class BuildError(SandboxError):
     code = "build_failed"
 
 
+class AssetNotFoundError(SandboxError):
+    """An image or a set of packages is not in the cache, and may not be fetched."""
+
+    code = "asset_not_found"
+
+
+class DownloadError(SandboxError):
+    """The image could not be downloaded."""
+
+    code = "download_failed"
+
+
+class ChecksumError(SandboxError):
+    """What was downloaded is not what was published, and has been dropped."""
+
+    code = "checksum_mismatch"
+
+
+class PackageNotAllowedError(SandboxError, ValueError):
+    """A package is not on the list. The message has the nearest one that is."""
+
+    code = "package_not_allowed"
+
+
+class PackageError(SandboxError):
+    """The packages could not be installed. Nothing ran."""
+
+    code = "package_failed"
+
+
+class PortInUseError(SandboxError):
+    """An external port is taken. Nothing ran."""
+
+    code = "port_in_use"
+
+
 class BootError(SandboxError):
     """The VM did not start. Nothing ran."""
 

@@ -3,6 +3,7 @@
 import codecs
 import errno
 import json
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,8 +18,8 @@ from ._errors import (
     UnreachableError,
     error_from,
 )
-from ._request import Callback, encode_request
-from ._result import bytes_from
+from ._request import CALLBACKS, Callback, encode_request
+from ._result import bytes_from, ports_from
 
 PIECE = 64 * 1024
 CONNECT_SECONDS = 10
@@ -37,21 +38,33 @@ class Call:
     body_type: str = "application/json"
     size: int | None = None  # Of a body that comes in pieces, if that is known.
     callbacks: Mapping[str, Callback] = field(default_factory=dict)  # For text, by stream.
-    listeners: Mapping[str, Listener] = field(default_factory=dict)  # For events, by name.
+    listeners: dict[str, Listener] = field(default_factory=dict)  # For events, by name.
     sink: Callable[[bytes], object] | None = None  # For a reply that is a file.
     last_event: str = "result"
     has_begun: bool = False  # Once output has come, an error may be a callback's own.
 
 
+def _warn_of(progress: str) -> None:
+    """What opens a session or installs in one has no result to carry its warnings."""
+    if progress.startswith("warning: "):
+        warnings.warn(progress.removeprefix("warning: "), stacklevel=1)
+
+
 def post(target: str, fields: Mapping[str, Any]) -> Call:
-    return Call(target, "POST", encode_request(fields))
+    for name in CALLBACKS:
+        if fields.get(name) is not None and not callable(fields[name]):
+            raise InvalidRequestError(f"{name} must be a function of one argument")
+    call = Call(target, "POST", encode_request(fields))
+    on_progress, on_ports = fields.get("on_progress") or _warn_of, fields.get("on_ports")
+    call.listeners["progress"] = lambda event: on_progress(event["message"])
+    if on_ports:
+        call.listeners["ports"] = lambda event: on_ports(ports_from(event))
+    return call
 
 
 def run_call(fields: Mapping[str, Any], target: str = "/execute") -> Call:
     given = {name: fields.get(f"on_{name}") for name in ("stdout", "stderr")}
     callbacks = {name: callback for name, callback in given.items() if callback is not None}
-    if not all(map(callable, callbacks.values())):
-        raise InvalidRequestError("on_stdout and on_stderr must be functions of one string")
     call = post(target if callbacks else f"{target}?output=false", fields)
     call.callbacks = callbacks
     return call
@@ -138,6 +151,7 @@ class Exchange:
         name = event.get("event")
         is_last = name == self._call.last_event or (name is None and "pools" in event)
         if listener := self._call.listeners.get(str(name)):
+            self._call.has_begun = True
             yield listener, event
         for stream, decoder in self._decoders.items():
             if text := decoder.decode(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ._result import Isolation, State, Status, build, bytes_from
+from ._result import ExposedPort, Isolation, State, Status, build, bytes_from, ports_from
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class SessionInfo:
     busy: bool
     cells: int
     tools: list[str]
+    packages: list[str]
+    exposed_ports: list[ExposedPort]
     start: Literal["pool", "snapshot", "boot"] = field(repr=False)
     isolation: Isolation = field(repr=False)
 
@@ -71,7 +73,8 @@ class Output:
 
 
 def info_from(reply: Mapping[str, Any]) -> SessionInfo:
-    return build(SessionInfo, {**reply, "isolation": build(Isolation, reply["isolation"])})
+    typed = {"isolation": build(Isolation, reply["isolation"]), "exposed_ports": ports_from(reply)}
+    return build(SessionInfo, {**reply, **typed})
 
 
 def file_from(reply: Mapping[str, Any]) -> FileInfo:

@@ -5,16 +5,31 @@ import json
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
 from ._errors import InvalidRequestError
+from ._result import ExposedPort
 
 Data = str | bytes | bytearray | memoryview
 Callback = Callable[[str], object]
 
 # The most that any server takes, as base64. It is checked before a file is read.
 LARGEST_UPLOAD = 760 * 2**20
+LARGEST_REQUIREMENTS = 2**20
+CALLBACKS = ("on_stdout", "on_stderr", "on_progress", "on_ports")
+# One item will do for these.
+LISTS = ("download", "require", "packages", "allowed_domains", "expose_ports")
+
+
+@dataclass(frozen=True)
+class PortMapping:
+    """Without `external`, a free port is chosen."""
+
+    internal: int
+    external: int | None = None
+    protocol: str = "tcp"
 
 
 class Limits(TypedDict, total=False):
@@ -23,6 +38,7 @@ class Limits(TypedDict, total=False):
     cpu_seconds: float
     disk_read_mb_s: int
     disk_write_mb_s: int
+    connections: int
     max_stdout: int
     max_stderr: int
 
@@ -42,8 +58,22 @@ class StepOptions(_Common, total=False):
     on_stderr: Callback | None
 
 
-class MachineOptions(_Common, total=False):
+class InstallOptions(TypedDict, total=False):
+    """The keywords of a session's `install`."""
+
     language: str | None
+    requirements: Data | os.PathLike[str] | None
+    """The content of a requirements.txt or a package.json, or a Path to one."""
+    validate_packages: bool | None
+    on_progress: Callback | None
+
+
+class MachineOptions(_Common, InstallOptions, total=False):
+    packages: str | Sequence[str] | None
+    allow_network: bool | None
+    allowed_domains: str | Sequence[str] | None
+    expose_ports: int | str | PortMapping | Sequence[int | str | PortMapping] | None
+    on_ports: Callable[[list[ExposedPort]], object] | None
     memory_mb: int | None
     cpus: float | None
     disk_mb: int | None
@@ -85,9 +115,7 @@ def fields_of(job: Job, shared: Mapping[str, Any]) -> dict[str, Any]:
 
 def encode_request(fields: Mapping[str, Any]) -> bytes:
     members = (
-        _encode_field(name, value)
-        for name, value in fields.items()
-        if name not in ("on_stdout", "on_stderr")
+        _encode_field(name, value) for name, value in fields.items() if name not in CALLBACKS
     )
     return b"{%s}" % b",".join(members)
 
@@ -116,11 +144,13 @@ def _in_json_form(name: str, value: Any) -> object:
         return bytes_of(value)
     if name == "files" and value is not None:
         return _encode_files(value)
-    if not isinstance(value, str | os.PathLike):
-        return value
-    if name == "image" and os.fspath(value).endswith(".toml"):
-        return os.path.abspath(value)
-    return [value] if name in ("download", "require") else value
+    if name == "requirements" and isinstance(value, os.PathLike):
+        with open(value, "rb") as file:
+            return file.read(LARGEST_REQUIREMENTS + 1)  # Enough for the server to refuse.
+    if name == "image" and isinstance(value, str | os.PathLike):
+        return os.path.abspath(value) if os.fspath(value).endswith(".toml") else value
+    is_one = isinstance(value, str | os.PathLike | int | PortMapping)
+    return [value] if is_one and name in LISTS else value
 
 
 def bytes_of(data: Data) -> bytes | bytearray | memoryview:
@@ -135,6 +165,8 @@ def _plain(value: object) -> object:
         return os.fspath(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, PortMapping):
+        return asdict(value)
     if isinstance(value, set | frozenset):
         return sorted(value)
     if hasattr(value, "__float__"):  # Such as numpy's numbers.

@@ -30,6 +30,22 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Denial:
+    host: str
+    port: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class ExposedPort:
+    internal: int
+    external: int
+    protocol: Literal["tcp", "udp"]
+    host: str
+    url: str
+
+
+@dataclass(frozen=True)
 class Timing:
     queue_ms: float
     setup_ms: float
@@ -71,6 +87,8 @@ class ExecResult:
     state: State | None = field(repr=False)
     changed_files: list[ChangedFile] = field(repr=False)
     downloads: dict[str, bytes] = field(repr=False)
+    denied: list[Denial] = field(repr=False)
+    exposed_ports: list[ExposedPort] = field(repr=False)
     warnings: list[str] = field(repr=False)
     id: str | None = field(repr=False)
     start: Literal["pool", "snapshot", "boot"] | None
@@ -106,6 +124,7 @@ class ExecResult:
         shown = (str(bundle.get("text/plain", " ".join(bundle))) for bundle in self.displays)
         parts["displays"] = "\n".join(text for text in shown if text != self.value)
         parts["files"] = "\n".join(f"{f.path} ({f.size} bytes)" for f in self.changed_files)
+        parts["denied"] = "\n".join(f"{d.host}:{d.port}: {d.reason}" for d in self.denied)
         # Advice on the code's text would only tell a model what it has just written.
         parts["warnings"] = "\n".join(w for w in self.warnings if not w.startswith("line "))
         sizes = {name: f", cut from {size} bytes" for name, size in self.truncated.items()}
@@ -151,6 +170,10 @@ def build(kind: type[T], values: Mapping[str, Any]) -> T:
     return kind(**{name: values[name] for name in vars(kind)["__dataclass_fields__"]})
 
 
+def ports_from(reply: Mapping[str, Any]) -> list[ExposedPort]:
+    return [build(ExposedPort, port) for port in reply["exposed_ports"]]
+
+
 def result_from(reply: Mapping[str, Any]) -> ExecResult:
     typed = {
         "stdout_bytes": bytes_from(reply.get("stdout_bytes", reply["stdout"])),
@@ -159,6 +182,8 @@ def result_from(reply: Mapping[str, Any]) -> ExecResult:
         "changed_files": [build(ChangedFile, file) for file in reply["changed_files"]],
         "variables": {name: build(Variable, item) for name, item in reply["variables"].items()},
         "downloads": {path: bytes_from(data) for path, data in reply["downloads"].items()},
+        "denied": [build(Denial, denial) for denial in reply["denied"]],
+        "exposed_ports": ports_from(reply),
         "timing": build(Timing, reply["timing"]),
         "usage": build(Usage, reply["usage"]),
         "isolation": build(Isolation, reply["isolation"]),

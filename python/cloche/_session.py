@@ -7,6 +7,7 @@ import stat
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 from urllib.parse import urlencode
@@ -33,8 +34,8 @@ from ._records import (
     name_as_bytes,
     output_from,
 )
-from ._request import Data, StepOptions, bytes_of
-from ._result import ExecResult, build, result_from
+from ._request import Data, InstallOptions, StepOptions, bytes_of
+from ._result import ExecResult, build, ports_from, result_from
 from ._sockets import Lines
 from ._tools import Toolbox, answering, failure
 from ._typing import Self, Unpack
@@ -54,8 +55,11 @@ def path_of(session_id: str) -> str:
 class Session:
     """Threads may share one. Its cells take turns, and all else can run beside a cell."""
 
-    def __init__(self, client: "BaseClient", endpoint: Endpoint, id: str, tools: Toolbox) -> None:
-        self.id = id
+    def __init__(
+        self, client: "BaseClient", endpoint: Endpoint, reply: Mapping[str, Any], tools: Toolbox
+    ) -> None:
+        self.id: str = reply["id"]
+        self.exposed_ports = ports_from(reply)
         self._client, self._endpoint, self._tools = client, endpoint, tools
         self._lines = client._lines
         self._process = os.getpid()
@@ -96,6 +100,13 @@ class Session:
     ) -> "ExecResult | Command":
         """Runs a program, with no shell. In the `background` it returns a handle at once."""
         return self._run_command({**options, "argv": argv, "cwd": cwd, "background": background})
+
+    def install(self, *packages: str | Sequence[str], **options: Unpack[InstallOptions]) -> None:
+        """Adds packages, from the registry of `language`. It needs no network in the session.
+
+        Variables remain, and so does the old version of a module that is already imported.
+        """
+        self._install(packages, options)
 
     def write_file(
         self, path: File, data: Data | os.PathLike[str], *, executable: bool = False
@@ -212,6 +223,11 @@ class Session:
         call = run_call(fields)
         call.listeners = {"tool_call": on_call}
         return result_from(self._ask(call))
+
+    def _install(self, packages: Sequence[object], options: Mapping[str, Any]) -> None:
+        self._check_not_in_tool()
+        groups = (one if isinstance(one, list | tuple | set) else [one] for one in packages)
+        self._ask(post("/install", {**options, "packages": [*chain.from_iterable(groups)]}))
 
     def _run_command(self, fields: Mapping[str, Any]) -> "ExecResult | Command":
         call = run_call(fields, "/commands")

@@ -23,6 +23,7 @@ import cloche_output
 import cloche_variables
 
 FOLDER = "/run/cloche/session/python"
+LAYER = "/opt/packages/pypi"
 IS_COROUTINE = 0x80
 FUTURE_FLAGS = 0x1FE0000
 STORES = opmap["STORE_NAME"], opmap["STORE_GLOBAL"]
@@ -100,6 +101,8 @@ class Resident:
             if b"o" in cell.flags:
                 cloche_output.reopen(f"{FOLDER}/out", O_WRONLY, 1)
                 cloche_output.reopen(f"{FOLDER}/err", O_WRONLY, 2)
+            if b"p" in cell.flags:
+                _notice_packages()
             exit_code = self._run(cell) if cell.number else self._describe()
             write(self.up, b"%d\n" % exit_code)
 
@@ -355,6 +358,15 @@ class LatecomerFinder:
         LatecomerFinder.seen = changed  # type: ignore[attr-defined]
         site.addsitedir(site.getusersitepackages())
         return PathFinder.find_spec(name)
+
+
+def _notice_packages() -> None:
+    """Does what a new Python would do with the layer. What is imported already stays."""
+    for entry in [entry for entry in sys.path_importer_cache if entry.startswith(LAYER)]:
+        del sys.path_importer_cache[entry]
+    sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(LAYER)]
+    site.addpackage(LAYER, "packages.pth", set())
+    PathFinder.invalidate_caches()
 
 
 def _expect_installs() -> None:

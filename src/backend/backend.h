@@ -16,6 +16,13 @@ struct Shape {
   uint32_t disk_mb = 0;
 };
 
+// What a machine only reads.
+struct Media {
+  const image::Entry& image;
+  const image::Entry* layer = nullptr;
+  std::string_view layer_name;  // By which the guest finds that disk.
+};
+
 // The destructor ends it, and leaves nothing behind.
 class Machine {
  public:
@@ -48,9 +55,8 @@ class Backend {
   // All that a snapshot depends on here. It changes when old snapshots stop being usable.
   [[nodiscard]] virtual std::string fingerprint() const = 0;
 
-  virtual Task<std::unique_ptr<Machine>> boot(const image::Entry& image, Shape shape,
-                                              bool savable) = 0;
-  virtual Task<std::unique_ptr<Machine>> restore(const image::Entry& image, Shape shape,
+  virtual Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) = 0;
+  virtual Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,
                                                  const image::Entry& snapshot) = 0;
 };
 

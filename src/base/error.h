@@ -24,6 +24,9 @@ enum class Fault : uint8_t {
   TooSlow,
   FileError,
   SessionEnded,
+  PortInUse,
+  PackageNotAllowed,
+  PackageFailed,
   // Wait, and ask again. Nothing has run.
   Busy,
   QuotaExceeded,
@@ -34,6 +37,9 @@ enum class Fault : uint8_t {
   IsolationUnavailable,
   HostFailure,
   BuildFailed,
+  AssetNotFound,
+  DownloadFailed,
+  ChecksumMismatch,
   BootFailed,
   // The sandbox or the server broke the protocol or died. The code may have run.
   GuestFailure,

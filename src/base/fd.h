@@ -54,6 +54,8 @@ Fd memory_file(const char* name);
 Fd sealed_file(const char* name, std::string_view content);
 // The path by which a process reopens its own descriptor.
 std::string path_of(int fd);
+// For reading, with an offset of its own.
+inline Fd reopen(int fd) { return open_file(path_of(fd), O_RDONLY); }
 struct stat status_of(int fd);
 void set_nonblocking(int fd);
 

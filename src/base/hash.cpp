@@ -1,6 +1,7 @@
 #include "base/hash.h"
 
 #include <openssl/evp.h>
+#include <openssl/hmac.h>
 
 #include <array>
 #include <boost/algorithm/hex.hpp>
@@ -12,6 +13,14 @@
 namespace cloche {
 namespace {
 
+using Digest = std::array<unsigned char, 32>;
+
+std::string in_hexadecimal(const Digest& digest) {
+  std::string text;
+  boost::algorithm::hex_lower(digest, std::back_inserter(text));
+  return text;
+}
+
 class Sha256 {
  public:
   Sha256() {
@@ -21,11 +30,9 @@ class Sha256 {
   }
   void add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
   std::string finish() {
-    std::array<unsigned char, 32> digest{};
+    Digest digest{};
     EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
-    std::string text;
-    boost::algorithm::hex_lower(digest, std::back_inserter(text));
-    return text;
+    return in_hexadecimal(digest);
   }
 
  private:
@@ -52,6 +59,30 @@ std::string digest_of_file(int fd) {
   });
   layout.add(cat(status_of(fd).st_size, ' ', content.finish()));
   return layout.finish();
+}
+
+std::string checksum_of_file(int fd) {
+  Sha256 hash;
+  for (uint64_t offset = 0;;) {
+    const std::string bytes = read_at(fd, offset, kMiB);
+    if (bytes.empty()) return hash.finish();
+    hash.add(bytes);
+    offset += bytes.size();
+  }
+}
+
+bool is_digest(std::string_view text) {
+  return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+std::string signature_of(std::string_view bytes, std::string_view key) {
+  Digest digest{};
+  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
+           reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data(),
+           nullptr) == nullptr) {
+    fail(Fault::HostFailure, "OpenSSL offers no HMAC; check its configuration");
+  }
+  return in_hexadecimal(digest);
 }
 
 }  // namespace cloche

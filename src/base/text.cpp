@@ -63,6 +63,27 @@ std::string lowercase(std::string_view text) {
   return out;
 }
 
+bool is_made_of(std::string_view text, std::string_view punctuation) {
+  return std::ranges::all_of(text, [&](char c) {
+    return isalnum(static_cast<uint8_t>(c)) != 0 || punctuation.find(c) != std::string_view::npos;
+  });
+}
+
+std::optional<std::string> percent_decoded(std::string_view text) {
+  std::string bytes;
+  for (size_t at = 0; at < text.size(); ++at) {
+    auto byte = static_cast<uint8_t>(text[at]);
+    if (byte == '%') {
+      const auto digits = text.substr(at + 1, 2);
+      if (std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() != 2)
+        return std::nullopt;
+      at += 2;
+    }
+    bytes += static_cast<char>(byte);
+  }
+  return bytes;
+}
+
 std::string_view field(std::string_view lines, std::string_view key) {
   for (const auto line : split(lines, '\n')) {
     if (line.starts_with(key)) return trim(line.substr(key.size()));

@@ -57,6 +57,10 @@ std::optional<Number> parse_number(std::string_view text) {
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string_view trim(std::string_view text);
 std::string lowercase(std::string_view text);
+// True if it has nothing but ASCII letters, digits and `punctuation`.
+bool is_made_of(std::string_view text, std::string_view punctuation);
+// Undoes the %XX of a URL. Nothing if there is a stray %.
+std::optional<std::string> percent_decoded(std::string_view text);
 
 // The rest of the first line that starts with `key`, as in /proc and cgroup files; else "".
 std::string_view field(std::string_view lines, std::string_view key);

@@ -26,6 +26,9 @@ constexpr const char* kRunExamples = R"(Examples:
   sort names.txt | cloche run count.sh -- --top 3
   cloche run plot.py --upload sales.csv --download '*.png:charts'
   cloche run plot.py --displays charts
+  cloche run -p polars -p 'rich>=13' report.py
+  cloche run --allow-domain api.github.com fetch.py
+  cloche run --expose 8000 -t 600 -l sh -c 'python3 -m http.server'
   cloche run -t 5 -m 256 --limit cpu_seconds=2 --json solution.py
   cloche run -j 4 tests/*.py
 
@@ -42,12 +45,21 @@ stdout. SIGTERM or Ctrl-C lets runs finish; a second one cancels them.)";
 
 constexpr const char* kPrefetchExamples = R"(Examples:
   cloche prefetch                  the default image, and a snapshot for each language
-  cloche prefetch -l py -m 2048    just what `cloche run -m 2048 script.py` needs)";
+  cloche prefetch -l py -m 2048    just what `cloche run -m 2048 script.py` needs
+  cloche prefetch -l py -p polars  the same for `cloche run -p polars script.py`)";
 
 constexpr const char* kCacheExamples = R"(Examples:
   cloche cache list
   cloche cache prune          snapshots, and whatever is damaged or over the size cap
-  cloche cache prune --all    images too, which take minutes to build again)";
+  cloche cache prune --all    images and packages too, which take long to make again)";
+
+constexpr const char* kImageExamples = R"(Examples:
+  cloche image build science.toml             then: cloche run --image science ...
+  cloche image export science science.tar     prints the file's SHA-256
+  cloche image pull https://example.com/science.tar --sha256 HASH
+  docker save python:3.12-slim > slim.tar && cloche image import slim.tar)";
+
+constexpr const char* kImageHelp = "A name from `cloche image list`, or a recipe file";
 
 class HelpFormatter : public CLI::Formatter {
  public:
@@ -109,6 +121,14 @@ void add_size(const Options& options, Arguments& arguments) {
   options.add("--disk", "MB", "Space for the home and /tmp (default 1024)", arguments.disk);
 }
 
+void add_packages(const Options& options, Arguments& arguments) {
+  options.add("-p,--package", "SPEC", "From npm for JavaScript, else from PyPI; repeatable",
+              arguments.packages);
+  options.add("-r,--requirements", "FILE", "Those of a requirements.txt or a package.json",
+              arguments.requirements);
+  options.flag("--no-validation", "Allow packages that are not popular", arguments.no_validation);
+}
+
 // Sources are CLI11's leftovers. `taken` counts those that have been put in order with the -c's.
 void take_sources(const CLI::App* run, size_t& taken, Arguments& arguments) {
   const auto words = run->remaining();
@@ -146,18 +166,27 @@ CLI::App* add_run(CLI::App& app, Arguments& arguments, size_t& taken) {
   data.add("--download", "GUEST[:LOCAL]", "Copy a file, folder or glob out afterwards",
            arguments.downloads);
 
+  add_packages(Options(run, "Packages"), arguments);
+
+  const Options network(run, "Network (off by default)");
+  network.flag("--network", "Allow the public internet", arguments.network);
+  network.add("--allow-domain", "NAME[:PORT]", "Allow only such names, or *.NAME; repeatable",
+              arguments.allowed_domains);
+  network.add("--expose", "PORT[:EXTERNAL][/udp]", "Reach the code on 127.0.0.1; repeatable",
+              arguments.exposed);
+
   const Options limits(run, "Limits");
   limits.add("-t,--timeout", "SECONDS", "Time for the code alone (default 30)", arguments.timeout);
   add_size(limits, arguments);
   limits.add("--max-processes", "N", "Processes and threads (default 256)",
              arguments.max_processes);
   limits.add("--limit", "NAME=N",
-             "open_files, file_mb, cpu_seconds, disk_read_mb_s,\ndisk_write_mb_s, max_stdout or "
-             "max_stderr; repeatable",
+             "open_files, file_mb, cpu_seconds, disk_read_mb_s,\ndisk_write_mb_s, connections, "
+             "max_stdout or\nmax_stderr; repeatable",
              arguments.limits);
 
   const Options sandbox(run, "Sandbox");
-  sandbox.add("--image", "IMAGE", "`default`, or a recipe file", arguments.image);
+  sandbox.add("--image", "IMAGE", kImageHelp, arguments.image);
   sandbox.add("--backend", "NAME", "auto (default) or qemu", arguments.backend);
   sandbox.add(
       "--require", "LAYER,...",
@@ -198,19 +227,48 @@ void add_prefetch(CLI::App& app, Arguments& arguments) {
   const Options options(prefetch->footer(kPrefetchExamples), "Options");
   options.add("-l,--language", "NAME", "Only this language", arguments.language);
   add_size(options, arguments);
-  options.add("--image", "IMAGE", "`default`, or a recipe file", arguments.image);
-  options.add("--arch", "NAME", "Fail unless this is the host's architecture", arguments.arch);
+  options.add("--image", "IMAGE", kImageHelp, arguments.image);
+  add_packages(options, arguments);
+  options.add("--arch", "NAME", "Download the image for such hosts (needs CLOCHE_ASSET_URL)",
+              arguments.arch);
   options.flag("-q,--quiet", "Print no progress", arguments.quiet);
 }
 
 void add_cache(CLI::App& app, Arguments& arguments) {
-  auto* cache = app.add_subcommand("cache", "List or remove cached images and snapshots");
+  auto* cache = app.add_subcommand("cache", "List or remove cached images, packages and snapshots");
   cache->footer(kCacheExamples)->require_subcommand(1);
   auto* list = add_command(cache, "list", "Show what is cached", Verb::CacheList, arguments);
   Options(list, "Options").flag("--json", "Print the list as JSON", arguments.json);
   auto* prune = add_command(cache, "prune", "Remove snapshots that are not in use",
                             Verb::CachePrune, arguments);
-  Options(prune, "Options").flag("--all", "Remove images too", arguments.all);
+  Options(prune, "Options").flag("--all", "Remove images and packages too", arguments.all);
+}
+
+void add_image(CLI::App& app, Arguments& arguments) {
+  auto* image = app.add_subcommand("image", "Build, keep and share images");
+  image->footer(kImageExamples)->require_subcommand(1);
+  const auto add = [&](const char* name, const char* about, Verb verb, const char* subject) {
+    auto* command = add_command(image, name, about, verb, arguments);
+    command->add_option(subject, arguments.subject)->type_name("")->required();
+    Options(command, "Options").flag("-q,--quiet", "Print no progress", arguments.quiet);
+    return command;
+  };
+  auto* list = add_command(image, "list", "Show the images", Verb::ImageList, arguments);
+  Options(list, "Options").flag("--json", "Print the list as JSON", arguments.json);
+  auto* build = add("build", "Build a recipe, and keep its image", Verb::ImageBuild, "RECIPE");
+  auto* take = add("import", "Keep an exported image, or an OCI or `docker save` archive",
+                   Verb::ImageImport, "FILE");
+  auto* pull = add("pull", "Download such a file, check it, and import it", Verb::ImagePull, "URL");
+  Options(pull, "Options")
+      .add("--sha256", "HASH", "The file's SHA-256 (required)", arguments.sha256);
+  for (auto* command : {build, take, pull})
+    Options(command, "Options").add("--name", "NAME", "Default: the file's name", arguments.name);
+  auto* give = add("export", "Write an image to a file", Verb::ImageExport, "IMAGE");
+  give->add_option("PATH", arguments.destination)->type_name("")->required();
+  Options(give, "Options")
+      .flag("--assets", "Write the default image to a folder, for CLOCHE_ASSET_URL",
+            arguments.as_assets);
+  add("remove", "Remove an image", Verb::ImageRemove, "IMAGE");
 }
 
 }  // namespace
@@ -225,6 +283,7 @@ std::optional<std::string> parse_arguments(std::vector<std::string> words, Argum
   app.add_subcommand("mcp", "Give an MCP client a sandbox, over stdio");
   add_doctor(app, arguments);
   add_prefetch(app, arguments);
+  add_image(app, arguments);
   add_cache(app, arguments);
 
   const std::string command = words.empty() ? "" : words[0];

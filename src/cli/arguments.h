@@ -8,7 +8,21 @@
 
 namespace cloche::cli {
 
-enum class Verb : uint8_t { Run, Serve, Mcp, Doctor, Prefetch, CacheList, CachePrune };
+enum class Verb : uint8_t {
+  Run,
+  Serve,
+  Mcp,
+  Doctor,
+  Prefetch,
+  CacheList,
+  CachePrune,
+  ImageBuild,
+  ImageList,
+  ImageRemove,
+  ImageExport,
+  ImageImport,
+  ImagePull
+};
 
 struct SourceArgument {
   std::string text;
@@ -26,13 +40,20 @@ struct Arguments {
   std::optional<std::string> timeout, memory, cpus, disk, max_processes;
   std::optional<std::string> image, backend, arch, displays;
   std::vector<std::string> limits, env, env_files, uploads, downloads, require;
+  std::vector<std::string> packages, requirements, allowed_domains, exposed;
   bool cold = false;
+  bool no_validation = false;
+  bool network = false;
 
   std::optional<std::string> listen, pool, capacity, tls_cert, tls_key, tls_client_ca;
   bool no_auth = false;
   bool is_private = false;
 
   bool all = false;
+
+  std::string subject, destination;  // Of `cloche image`.
+  std::optional<std::string> name, sha256;
+  bool as_assets = false;
 };
 
 // Fills in `arguments`, or throws InvalidRequest. Returns the text to print instead of running

@@ -8,7 +8,8 @@ namespace cloche::cli {
 namespace {
 
 image::Store open_store(const Context& context) {
-  return {context.config.cache_dir, context.config.cache_max_mb * kMiB, context.console.progress()};
+  return {context.config.images.cache_dir, context.config.images.cache_max_mb * kMiB,
+          context.console.progress()};
 }
 
 uint64_t megabytes(const std::vector<image::Listing>& entries) {
@@ -47,8 +48,8 @@ int list_cache(const Context& context) {
     Console::print(row(entry.kind, cat(megabytes({entry}), " MB"), utc_text(entry.last_used.tv_sec),
                        entry.label.empty() ? "damaged" : entry.label));
   }
-  Console::print(cat(megabytes(entries), " MB of ", context.config.cache_max_mb, " MB, in ",
-                     printable(context.config.cache_dir)));
+  Console::print(cat(megabytes(entries), " MB of ", context.config.images.cache_max_mb, " MB, in ",
+                     printable(context.config.images.cache_dir)));
   return 0;
 }
 

@@ -21,6 +21,7 @@ int serve(const Context& context);
 int mcp(const Context& context);
 int doctor(const Context& context);
 int prefetch(const Context& context);
+int manage_images(const Context& context);
 int list_cache(const Context& context);
 int prune_cache(const Context& context);
 

@@ -27,9 +27,9 @@ int write_line(int fd, std::string line) {
 }  // namespace
 
 int exit_code_for(const Error& error) {
-  const bool is_usage = error.fault() == Fault::InvalidRequest ||
-                        error.fault() == Fault::InvalidConfig || error.fault() == Fault::TooLarge;
-  return is_usage ? kExitUsage : kExitSandbox;
+  constexpr std::array kUsage = {Fault::InvalidRequest, Fault::InvalidConfig, Fault::TooLarge,
+                                 Fault::PackageNotAllowed};
+  return std::ranges::count(kUsage, error.fault()) > 0 ? kExitUsage : kExitSandbox;
 }
 
 void Console::complain(std::string_view line) { write_line(STDERR_FILENO, cat("cloche: ", line)); }

@@ -48,18 +48,23 @@ std::string purpose_of(Layer layer) {
 }
 
 Task<> examine_image(Engine& engine, const Config& config, Report& report) {
-  if (const auto image = engine.cached_image("default")) {
+  if (const auto image = engine.library().find("default")) {
     report.checks.push_back({"image", State::Ok, "the default image is built"});
     if (engine.backend() != nullptr) co_await engine.backend()->settle(*image);
     co_return;
   }
-  if (config.offline) {
-    fail(Fault::BuildFailed,
+  if (config.images.offline) {
+    fail(Fault::AssetNotFound,
          "it is not built, and `offline` is set; run `cloche prefetch` without it");
   }
-  co_await image::Builder::check_host();
+  const bool is_built_here = config.images.asset_url.empty();
+  if (is_built_here) co_await image::Builder::check_host();
+  for (const char* program : {"curl", "zstd"}) {
+    if (!is_built_here || !config.images.s3.name.empty()) require_program(program, program);
+  }
   report.checks.push_back({"image", State::Missing,
-                           "the first run will build it, and try KVM for real",
+                           cat("the first run will ", is_built_here ? "build" : "download",
+                               " it, and try KVM for real"),
                            "run `cloche prefetch` to do that now"});
 }
 
@@ -78,7 +83,7 @@ Task<> examine(const Context& context, Report& report) {
   std::optional<Engine> engine;
   try {
     engine.emplace(config, context.assets, context.console.progress());
-    report.checks.push_back({"cache", State::Ok, printable(config.cache_dir)});
+    report.checks.push_back({"cache", State::Ok, printable(config.images.cache_dir)});
   } catch (const Error& error) {
     co_return report.add_failure("cache", error);
   }

@@ -22,7 +22,7 @@ class Executor {
   // Until something has run, an error is likely to be the same for every source.
   [[nodiscard]] virtual bool has_started() const = 0;
   // A file on disk that vanishes with its descriptor.
-  [[nodiscard]] virtual Fd unnamed_file() const = 0;
+  [[nodiscard]] virtual Fd unnamed_file() = 0;
 };
 
 std::unique_ptr<Executor> local_executor(const Config& config, const Assets& assets,

@@ -18,7 +18,7 @@ class LocalExecutor : public Executor {
     co_return to_json(result);
   }
   [[nodiscard]] bool has_started() const override { return engine_.has_started(); }
-  [[nodiscard]] Fd unnamed_file() const override { return engine_.store().unnamed_file(); }
+  [[nodiscard]] Fd unnamed_file() override { return engine_.library().cache().unnamed_file(); }
 
  private:
   Engine engine_;

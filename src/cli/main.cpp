@@ -38,8 +38,8 @@ int dispatch(std::vector<std::string> words, Context& context) {
     case Verb::Prefetch: return prefetch(context);
     case Verb::CacheList: return list_cache(context);
     case Verb::CachePrune: return prune_cache(context);
+    default: return manage_images(context);
   }
-  return kExitUsage;
 }
 
 }  // namespace

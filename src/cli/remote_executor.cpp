@@ -102,6 +102,8 @@ class Call {
     const std::string data = bytes_from_json(event["data"]).value_or("");
     if (name == "stdout") co_await streams_.write_output(wire::Stdio::Out, data);
     if (name == "stderr") co_await streams_.write_output(wire::Stdio::Err, data);
+    if (name == "progress") streams_.report_progress(event.at("message").as_string());
+    if (name == "ports") streams_.report_ports(event.at("exposed_ports").as_array());
     if (name == "download") streams_.downloads().begin(entry_in(event));
     if (name == "download_data") streams_.downloads().content(data);
     if (name == "download_end") streams_.downloads().end();
@@ -141,7 +143,7 @@ class RemoteExecutor : public Executor {
 
   Task<> open() override { co_return; }
   [[nodiscard]] bool has_started() const override { return has_started_; }
-  [[nodiscard]] Fd unnamed_file() const override {
+  [[nodiscard]] Fd unnamed_file() override {
     return open_file(fs::temp_directory_path(), O_TMPFILE | O_RDWR, 0600);
   }
 

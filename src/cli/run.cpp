@@ -28,8 +28,10 @@ std::unique_ptr<Executor> executor_for(const Context& context) {
 // Joins one run to the terminal.
 class Terminal : public Streams {
  public:
-  Terminal(const RunPlan& plan, size_t index, bool as_json, Input& input, OrderedOutput& output)
+  Terminal(const RunPlan& plan, size_t index, const Console& console, Input& input,
+           OrderedOutput& output)
       : index_(index),
+        console_(console),
         input_(input),
         output_(output),
         downloads_(plan.downloads, plan.requests.size() > 1 ? cat(index + 1) : "") {
@@ -37,7 +39,7 @@ class Terminal : public Streams {
     const Request& request = plan.requests[index];
     if (request.limits.max_stdout) out_.left = Capture(request.max_stdout()).certain_head();
     if (request.limits.max_stderr) err_.left = Capture(request.max_stderr()).certain_head();
-    if (as_json) out_.left = err_.left = 0;
+    if (console.json) out_.left = err_.left = 0;
   }
 
   Task<std::string> read_input() override {
@@ -56,6 +58,17 @@ class Terminal : public Streams {
 
   wire::ArchiveVisitor& downloads() override { return downloads_; }
 
+  void report_progress(std::string_view line) override {
+    console_.progress()(printable(line, kKiB));
+  }
+  // Even under --quiet, since a port that was picked for the user is of no use untold.
+  void report_ports(const json::array& ports) override {
+    for (const auto& port : ports) {
+      Console::complain(cat("port ", to_text(port.at("internal")), " is at ",
+                            printable(port.at("url").as_string())));
+    }
+  }
+
   // Writes what a cap held back.
   Task<> finish(const json::object& result) {
     const std::string out =
@@ -73,6 +86,7 @@ class Terminal : public Streams {
   };
 
   size_t index_;
+  const Console& console_;
   Input& input_;
   OrderedOutput& output_;
   DownloadWriter downloads_;
@@ -120,7 +134,7 @@ class Batch {
   }
 
   Task<Outcome> run_one(size_t index) {
-    Terminal terminal(plan_, index, console_.json, input_, output_);
+    Terminal terminal(plan_, index, console_, input_, output_);
     try {
       json::object result =
           co_await executor_->run(plan_.requests[index], terminal, stop_, arrival_);
@@ -190,6 +204,12 @@ class Batch {
       const std::string_view text = warning.as_string();
       // The others matter only to a reader of the JSON.
       if (text != kIncompleteChanges && !is_advice(text)) remarks.push_back(printable(text, kKiB));
+    }
+    for (const auto& denial : result.at("denied").as_array()) {
+      remarks.push_back(printable(
+          cat("denied ", std::string_view(denial.at("host").as_string()), ':',
+              to_text(denial.at("port")), ": ", std::string_view(denial.at("reason").as_string())),
+          kKiB));
     }
     if (const auto* reason = result.at("reason").if_string()) {
       remarks.push_back(printable(*reason));

@@ -100,6 +100,17 @@ Request shared_request(const Arguments& arguments, const Ceilings& ceilings) {
   }
   read_environment(arguments, request);
   for (const auto& text : arguments.uploads) request.files.push_back(parse_upload(text));
+  request.packages = arguments.packages;
+  for (const auto& path : arguments.requirements) {
+    const std::string text = read_text_file(path, kMiB, Fault::InvalidRequest);
+    std::ranges::move(image::packages_in(text, quote(path)), std::back_inserter(request.packages));
+  }
+  request.validate_packages = !arguments.no_validation;
+  if (arguments.network) request.network.allow_network = true;
+  if (!arguments.allowed_domains.empty())
+    request.network.allowed_domains = arguments.allowed_domains;
+  for (const auto& text : arguments.exposed)
+    request.network.ports.push_back(net::PortMapping::parse(text));
   request.image = arguments.image.value_or(request.image);
   request.backend = arguments.backend.value_or(request.backend);
   for (const auto& list : arguments.require) {
@@ -121,6 +132,7 @@ RunPlan plan_run(const Arguments& arguments, const Config& config) {
     shared.download.push_back(plan.downloads.back().pattern);
   }
   if (arguments.displays) check_writable(plan.displays = *arguments.displays, "--displays");
+  const auto packages = std::exchange(shared.packages, {});  // Their form depends on the language.
   validate(shared, ceilings);
   gather_uploads(shared);  // So that a bad one is one error, not one for each source.
   plan.jobs = is_remote && !arguments.jobs ? kMostDefaultJobs : read_jobs(arguments, shared);
@@ -140,6 +152,7 @@ RunPlan plan_run(const Arguments& arguments, const Config& config) {
     request.id = std::move(source.name);
     request.code = std::move(source.code);
     request.language = source.language;
+    request.packages = packages;
     validate(request, ceilings);
   }
   return plan;

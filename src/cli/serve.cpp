@@ -55,9 +55,9 @@ Config settings_for(const Context& context) {
   read_flag("--pool", arguments.pool, 0, 1000, service.pool);
   read_flag("--capacity", arguments.capacity, 1, 4096, service.capacity);
   for (const auto& image : service.images) {
-    if (image.ends_with(".toml") && access(image.c_str(), R_OK) == 0) continue;
+    if (!image.ends_with(".toml") || access(image.c_str(), R_OK) == 0) continue;
     fail(Fault::InvalidConfig, "images has ", quote(image),
-         "; give the path of a recipe that ends in .toml");
+         ", which cannot be read; check the path");
   }
   return config;
 }
@@ -106,6 +106,11 @@ Task<> serve_until_drained(const Context& context, const Config& config) {
   Engine engine(config, context.assets, progress);
   co_await engine.open();
   engine.check_isolation(default_request(config.ceilings));
+  for (const auto& image : config.service.images) {
+    if (image::is_recipe(image) || engine.library().find(image)) continue;
+    fail(Fault::InvalidConfig, "images has ", quote(image),
+         "; give a name from `cloche image list`, or the path of a recipe that ends in .toml");
+  }
   server::Server server(config, context.assets, engine, progress);
   if (is_private) {
     Console::print_json(boost::json::object{{"url", server.url()}});

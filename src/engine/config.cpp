@@ -7,6 +7,8 @@
 namespace cloche {
 namespace {
 
+constexpr size_t kShortestSigningKey = 16;
+
 fs::path xdg_folder(const std::string& name, const char* fallback) {
   const fs::path path = variable(name);
   return path.is_absolute() ? path : home_folder() / fallback;
@@ -18,6 +20,9 @@ void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& hi
   reader.read("max_disk_mb", ceilings.max_disk_mb, 1, highest.max_disk_mb);
   reader.read("max_cpus", ceilings.max_cpus, 1, highest.max_cpus);
   reader.read("max_lifetime", ceilings.max_lifetime, 1, highest.max_lifetime);
+  reader.read("allow_network", ceilings.allow_network);
+  reader.read("allow_ports", ceilings.allow_ports);
+  reader.read("allow_unlisted", ceilings.allow_unlisted);
 }
 
 void read_quota(SettingReader& reader, Quota& quota) {
@@ -29,9 +34,7 @@ void read_quota(SettingReader& reader, Quota& quota) {
 
 // Names go into logs and metrics. Those with a colon are kept for callers who have no key.
 bool is_key_name(std::string_view name) {
-  return !name.empty() && name.size() <= 64 && std::ranges::all_of(name, [](uint8_t c) {
-    return isalnum(c) != 0 || c == '_' || c == '-' || c == '.' || c == '@';
-  });
+  return !name.empty() && name.size() <= 64 && is_made_of(name, "_-.@");
 }
 
 Key read_key(const std::string& name, TomlFile table, const Config& config) {
@@ -50,9 +53,7 @@ Key read_key(const std::string& name, TomlFile table, const Config& config) {
   reader.file().finish();
 
   key.sha256 = lowercase(key.sha256);
-  if (!key.sha256.empty() &&
-      (!secret.empty() || key.sha256.size() != 64 ||
-       key.sha256.find_first_not_of("0123456789abcdef") != std::string::npos)) {
+  if (!key.sha256.empty() && (!secret.empty() || !is_digest(key.sha256))) {
     reader.refuse("sha256",
                   "must be the secret's hash, in 64 hexadecimal digits, and in its place");
   }
@@ -82,6 +83,9 @@ void read_service(SettingReader& reader, Config& config) {
   reader.read("no_auth", service.no_auth);
   reader.read("allowed_hosts", service.allowed_hosts);
   reader.read_paths("images", service.images);
+  for (auto& image : service.images) {
+    if (!image.ends_with(".toml")) image = fs::path(image).filename();  // A name, after all.
+  }
   reader.read("pool", service.pool, 0, 1000);
   reader.read_names("pool_languages", service.pool_languages, parse_language);
   reader.read("capacity", service.capacity, 1, 4096);
@@ -99,6 +103,82 @@ void read_service(SettingReader& reader, Config& config) {
   for (auto& [name, table] : reader.file().take_tables("keys")) {
     service.keys.push_back(read_key(name, std::move(table), config));
   }
+}
+
+std::string first_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value = variable(name); !value.empty()) return value;
+  }
+  return "";
+}
+
+void read_bucket(SettingReader& reader, image::Bucket& s3) {
+  s3.region = first_variable({"AWS_REGION", "AWS_DEFAULT_REGION"});
+  s3.endpoint = first_variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"});
+  s3.access_key = variable("AWS_ACCESS_KEY_ID");
+  s3.secret_key = variable("AWS_SECRET_ACCESS_KEY");
+  s3.session_token = variable("AWS_SESSION_TOKEN");
+  reader.read("s3_bucket", s3.name);
+  reader.read("s3_region", s3.region);
+  reader.read("s3_endpoint", s3.endpoint);
+  reader.read("s3_prefix", s3.prefix);
+  reader.read("s3_signing_key", s3.signing_key);
+  reader.read("s3_upload", s3.upload);
+  if (s3.name.empty()) return;
+  if (s3.region.empty()) s3.region = "us-east-1";
+  if (!is_made_of(s3.name, "-._")) reader.refuse("s3_bucket", "must be a bucket's name, not a URL");
+  if (!is_made_of(s3.region, "-")) reader.refuse("s3_region", "must be a name such as eu-west-1");
+  if (s3.prefix.empty() || !is_made_of(s3.prefix, "-._/") || s3.prefix.ends_with('/'))
+    reader.refuse("s3_prefix", "must be a folder such as caches/cloche");
+  if (!s3.endpoint.empty() && !s3.endpoint.starts_with("http://") &&
+      !s3.endpoint.starts_with("https://"))
+    reader.refuse("s3_endpoint", "must start with https:// or http://");
+  if (s3.signing_key.size() < kShortestSigningKey) {
+    fail(Fault::InvalidConfig, "s3_bucket needs an s3_signing_key (CLOCHE_S3_SIGNING_KEY) of ",
+         kShortestSigningKey, " characters or more; give every host the same random one");
+  }
+}
+
+void read_images(SettingReader& reader, image::Settings& images) {
+  reader.read_path("cache_dir", images.cache_dir);
+  if (images.cache_dir.empty())
+    images.cache_dir = xdg_folder("XDG_CACHE_HOME", ".cache") / "cloche";
+  reader.read_path("data_dir", images.data_dir);
+  if (images.data_dir.empty())
+    images.data_dir = xdg_folder("XDG_DATA_HOME", ".local/share") / "cloche";
+  if (fs::path(images.data_dir + '/').lexically_normal() ==
+      fs::path(images.cache_dir + '/').lexically_normal())
+    reader.refuse("data_dir", "is the cache's folder, which is pruned; choose another");
+  reader.read("cache_max_mb", images.cache_max_mb, 0, INT32_MAX);
+  reader.read("offline", images.offline);
+  reader.read("asset_url", images.asset_url);
+  reader.read("asset_sha256", images.asset_sha256);
+  images.asset_sha256 = lowercase(images.asset_sha256);
+  if (!images.asset_sha256.empty() && !is_digest(images.asset_sha256))
+    reader.refuse("asset_sha256", "must be 64 hexadecimal digits");
+  read_bucket(reader, images.s3);
+}
+
+net::Range parse_range(const std::string& text) {
+  if (const auto range = net::Range::parse(text)) return *range;
+  fail(Fault::InvalidConfig, "invalid range ", quote(text), "; write it like 10.1.0.0/16");
+}
+
+void read_network(SettingReader& reader, net::Settings& network) {
+  reader.read_names("allowed_ranges", network.allowed_ranges, parse_range);
+  network.proxy = first_variable({"https_proxy", "HTTPS_PROXY"});
+  network.no_proxy = first_variable({"no_proxy", "NO_PROXY"});
+  reader.read("proxy", network.proxy);
+  if (network.proxy == "none") network.proxy.clear();
+  reader.read_path("extra_ca", network.extra_ca);
+}
+
+void read_packages(SettingReader& reader, Config::Packages& packages) {
+  reader.read("allow_popular", packages.allow_popular);
+  reader.read("allowed_pypi", packages.allowed_pypi);
+  reader.read("allowed_npm", packages.allowed_npm);
+  reader.read("resolve_seconds", packages.resolve_seconds, 1, INT32_MAX);
+  reader.read("max_layer_mb", packages.max_layer_mb, 1, INT32_MAX);
 }
 
 fs::path find_file() {
@@ -129,11 +209,9 @@ Config load_config() {
                                 : TomlFile("", "", Fault::InvalidConfig),
                        config.file.parent_path(), true);
 
-  reader.read_path("cache_dir", config.cache_dir);
-  if (config.cache_dir.empty())
-    config.cache_dir = xdg_folder("XDG_CACHE_HOME", ".cache") / "cloche";
-  reader.read("cache_max_mb", config.cache_max_mb, 0, INT32_MAX);
-  reader.read("offline", config.offline);
+  read_images(reader, config.images);
+  read_network(reader, config.network);
+  read_packages(reader, config.packages);
   read_ceilings(reader, config.ceilings, kHighestCeilings);
   reader.read_names("require", config.require, parse_layer);
   reader.read("qemu", config.qemu);

@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "image/settings.h"
 #include "jail/isolation.h"
+#include "net/access.h"
 #include "wire/messages.h"
 
 namespace cloche {
@@ -20,6 +22,9 @@ struct Ceilings {
   int64_t max_disk_mb = 64 * 1024L;
   int64_t max_cpus = 16;
   int64_t max_lifetime = 86'400;  // Of a session, in seconds.
+  bool allow_network = true;
+  bool allow_unlisted = true;       // Packages, as with --no-validation.
+  std::optional<bool> allow_ports;  // A server on TCP takes nothing for false.
 };
 inline constexpr Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128, 365 * 86'400L};
 
@@ -42,9 +47,14 @@ struct Key {
 };
 
 struct Config {
-  std::string cache_dir;
-  int64_t cache_max_mb = 10 * 1024L;
-  bool offline = false;
+  image::Settings images;
+  net::Settings network;
+  struct Packages {
+    bool allow_popular = true;
+    std::vector<std::string> allowed_pypi, allowed_npm;
+    int64_t resolve_seconds = 86'400;
+    int64_t max_layer_mb = 4096;
+  } packages;
 
   Ceilings ceilings;
   std::vector<Layer> require;

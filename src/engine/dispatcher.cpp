@@ -97,15 +97,17 @@ void Dispatcher::expect_more(const Request& request) {
 }
 
 Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& tenant,
-                                        Result& result) {
+                                        Result& result, Progress progress) {
   engine_.check_isolation(request);
   Loan loan{.ticket = admission_.enqueue(tenant, demand_of(request))};
   co_await loan.ticket->wait_for_turn();
+  loan.gateway = engine_.gateway_for(request);
+  if (loan.gateway) result.exposed_ports = loan.gateway->ports();
   loan.sandbox = co_await pool_.take(request);
   if (loan.sandbox) {
     result.start = Start::Pool;
   } else {
-    loan.sandbox = co_await engine_.start_sandbox(request, result);
+    loan.sandbox = co_await engine_.start_sandbox(request, result, std::move(progress));
     expect_more(request);
   }
   result.isolation = engine_.backend()->isolation();

@@ -22,8 +22,9 @@ class Dispatcher {
   struct Loan {
     std::unique_ptr<Admission::Ticket> ticket;
     std::unique_ptr<Sandbox> sandbox;
+    std::unique_ptr<net::Gateway> gateway;  // Null if it needs no network.
   };
-  Task<Loan> lend(const Request& request, const Tenant& tenant, Result& result);
+  Task<Loan> lend(const Request& request, const Tenant& tenant, Result& result, Progress progress);
   // The CPUs for some work in such a sandbox.
   Task<std::unique_ptr<Admission::Ticket>> take_turn(const Request& request, const Tenant& tenant);
 
@@ -32,6 +33,7 @@ class Dispatcher {
   [[nodiscard]] std::optional<Error> obstacle() const {
     return is_ready() ? std::nullopt : obstacle_;
   }
+  Engine& engine() { return engine_; }
   [[nodiscard]] const Admission& admission() const { return admission_; }
   [[nodiscard]] const Pool& pool() const { return pool_; }
 

@@ -18,6 +18,10 @@ std::string label_of(const Request& request) {
              size.disk_mb, " MB disk");
 }
 
+std::string contents_of(const Request& request) {
+  return request.packages.empty() ? "" : ", with " + printable(join(request.packages, ", "), 80);
+}
+
 }  // namespace
 
 Engine::Engine(Config config, const Assets& assets, Progress progress)
@@ -25,14 +29,16 @@ Engine::Engine(Config config, const Assets& assets, Progress progress)
       assets_(assets),
       progress_(std::move(progress)),
       helper_(sealed_file("cloche-jail", assets.at("cloche-jail"))),
-      store_(config_.cache_dir, config_.cache_max_mb * kMiB, progress_),
-      builder_(store_, assets, helper_.get(), progress_) {}
+      library_(config_.images, assets, helper_.get(), progress_) {}
 
 Task<> Engine::open() {
   jail_ = std::make_unique<jail::Jail>(helper_.get(), config_.vmm_user);
+  layers_ = std::make_unique<Layers>(config_, library_,
+                                     image::Toolbox(library_, *jail_, assets_, helper_.get()),
+                                     std::bind_front(&Engine::run_for_layers, this));
   const backend::qemu::Options options{.program = config_.qemu, .allow_kvm = config_.kvm};
   try {
-    backend_ = co_await backend::qemu::open(*jail_, store_, assets_, options);
+    backend_ = co_await backend::qemu::open(*jail_, library_.cache(), assets_, options);
   } catch (const Error& error) {
     // A new host lacks several packages, and one command should bring them all.
     std::string message = error.what();
@@ -64,86 +70,99 @@ Task<Result> Engine::run(const Request& request, Streams& streams, Latch& stop,
 Task<> Engine::attempt(const Request& request, Streams& streams, Handover& handover,
                        Result& result) {
   auto uploads = gather_uploads(request);
+  const auto gateway = gateway_for(request);
   auto& sandbox = handover.sandbox;
   if (handover.take_ready) {
     const Stopwatch taking(result.timing.boot);
     sandbox = co_await handover.take_ready();
     if (sandbox) result.start = Start::Pool;
   }
-  if (!sandbox) sandbox = co_await start_sandbox(request, result);
-  co_await sandbox->run(request, std::move(uploads), streams, result);
+  if (!sandbox) sandbox = co_await start_sandbox(request, result, streams.progress());
+  co_await sandbox->run(request, std::move(uploads), gateway.get(), streams, result);
   // The scratch disk is sparse, and the guest sees a full host only as errors in its own writes.
-  if (store_.free_bytes() < kLeastFreeSpace) {
+  if (library_.cache().free_bytes() < kLeastFreeSpace) {
     result.warnings.emplace_back(
         "the host's cache disk is full, so the code's writes may have failed; make room on it");
   }
 }
 
-Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request) {
-  Result unused;
-  co_return co_await start_sandbox(request, unused);
+std::unique_ptr<net::Gateway> Engine::gateway_for(const Request& request) const {
+  if (request.network.is_closed()) return nullptr;
+  return std::make_unique<net::Gateway>(request.network, request.max_connections(),
+                                        config_.network);
 }
 
-std::string Engine::configuration_of(const Request& request) const {
-  // A recipe may have been edited since a sandbox was made from it.
-  return cat(label_of(request),
-             request.image == "default"
-                 ? ""
-                 : builder_.key_of(image::load_recipe(request.image, assets_)).inputs);
+Task<Result> Engine::run_for_layers(const Request& request, Streams& streams) {
+  Latch never;
+  Handover handover;
+  co_return co_await run(request, streams, never, Clock::now(), handover);
+}
+
+Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request) {
+  Result unused;
+  co_return co_await start_sandbox(request, unused, progress_);
+}
+
+std::string Engine::configuration_of(const Request& request) {
+  // The name may have come to mean another image since a sandbox was made from it.
+  std::string configuration = label_of(request) + library_.identity_of(request.image);
+  for (const auto& spec : request.specs())
+    configuration += cat(request.validate_packages ? '\n' : '\t', spec.text);
+  return configuration;
 }
 
 // The first try assumes that namespaces work. If they do not, the request is judged again on what
 // is left before anything runs.
-Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, Result& result) {
+Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, Result& result,
+                                                     Progress progress) {
   std::unique_ptr<Sandbox> sandbox;
   try {
-    sandbox = co_await try_to_start(request, result);
+    sandbox = co_await try_to_start(request, result, progress);
   } catch (const Error& error) {
     if (error.fault() != Fault::IsolationUnavailable) throw;
   }
   if (!sandbox) {
     co_await jail_->settle();
-    sandbox = co_await try_to_start(request, result);
+    sandbox = co_await try_to_start(request, result, progress);
   }
   if (!std::exchange(started_, true)) announce_gaps();
   co_return sandbox;
 }
 
-Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, Result& result) {
+Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, Result& result,
+                                                    const Progress& progress) {
   std::optional<Stopwatch> phase(result.timing.setup);
   image::Entry image = co_await admit(request);
+  std::optional<image::Entry> layer;
+  if (!request.packages.empty()) {
+    co_await layers_->check_names(request);
+    layer = co_await layers_->obtain(request, image, progress, result.warnings);
+  }
   phase.emplace(result.timing.boot);
   if (request.cold) result.start = Start::Boot;
+  const backend::Media media{image, layer ? &*layer : nullptr, name_of(request.registry())};
   auto starting =
-      request.cold ? boot(image, request, false) : restore(image, request, result.start);
+      request.cold ? boot(media, request, false) : restore(media, request, result.start);
   auto sandbox = co_await std::move(starting);
-  sandbox->hold(std::move(image));
+  sandbox->hold_image(std::move(image));
+  if (layer) sandbox->hold(std::move(*layer));
   co_return sandbox;
-}
-
-std::optional<image::Entry> Engine::cached_image(const std::string& name) const {
-  return store_.find(builder_.key_of(image::load_recipe(name, assets_)));
 }
 
 // Refuses a request that this host cannot isolate well enough, and returns its image.
 Task<image::Entry> Engine::admit(const Request& request) {
   check_isolation(request);
-  const auto recipe = image::load_recipe(request.image, assets_);
-  auto image =
-      co_await store_.obtain(builder_.key_of(recipe), [&] { return build_image(recipe, request); });
+  const std::function<Task<>()> check = [&] { return check_before_slow_work(request); };
+  auto image = co_await library_.obtain(request.image, check);
   co_await backend_->settle(image);
   check_isolation(request);
   co_return image;
 }
 
-Task<image::Files> Engine::build_image(const image::Recipe& recipe, const Request& request) {
-  if (config_.offline) {
-    fail(Fault::BuildFailed, "the image ", quote(recipe.name),
-         " is not in the cache, and `offline` ", "is set; run `cloche prefetch` once without it");
-  }
-  co_await jail_->settle();  // A refusal should come before minutes of work, not after.
+// A refusal should come before minutes of work, not after.
+Task<> Engine::check_before_slow_work(const Request& request) {
+  co_await jail_->settle();
   check_isolation(request);
-  co_return co_await builder_.build(recipe);
 }
 
 void Engine::check_isolation(const Request& request) const {
@@ -158,19 +177,20 @@ void Engine::announce_gaps() {
   const auto gaps = backend_->isolation().missing;
   std::string all;
   for (const Gap& gap : gaps) all += describe(gap);
-  const bool is_news = store_.recall("gaps") != all;
+  const bool is_news = library_.cache().recall("gaps") != all;
   bool shown = true;
   for (const Gap& gap : gaps) {
     if (is_news || gap.layer == Layer::Namespaces) shown = progress_(describe(gap));
   }
-  if (is_news && shown) store_.remember("gaps", all);
+  if (is_news && shown) library_.cache().remember("gaps", all);
 }
 
-Task<std::unique_ptr<Sandbox>> Engine::boot(const image::Entry& image, const Request& request,
+Task<std::unique_ptr<Sandbox>> Engine::boot(backend::Media media, const Request& request,
                                             bool savable) {
   const auto size = SizeClass::of(request);
-  auto sandbox = std::make_unique<Sandbox>(co_await backend_->boot(image, size.shape(), savable));
+  auto sandbox = std::make_unique<Sandbox>(co_await backend_->boot(media, size.shape(), savable));
   co_await sandbox->greet();
+  if (media.layer != nullptr) co_await sandbox->attach(request.registry());
   const wire::Prepare interpreter{.language = request.language, .warm = savable};
   co_await sandbox->prepare(size.limits(), interpreter);
   co_await sandbox->greet();  // The time in the first greeting grew old during the boot.
@@ -178,12 +198,12 @@ Task<std::unique_ptr<Sandbox>> Engine::boot(const image::Entry& image, const Req
 }
 
 // No code has run when a restore fails, so it is safe to make the snapshot again and retry.
-Task<std::unique_ptr<Sandbox>> Engine::restore(const image::Entry& image, const Request& request,
+Task<std::unique_ptr<Sandbox>> Engine::restore(backend::Media media, const Request& request,
                                                Start& start) {
   for (bool is_retry = false;; is_retry = true) {
-    image::Entry snapshot = co_await obtain_snapshot(image, request, start);
+    image::Entry snapshot = co_await obtain_snapshot(media, request, start);
     try {
-      auto machine = co_await backend_->restore(image, SizeClass::of(request).shape(), snapshot);
+      auto machine = co_await backend_->restore(media, SizeClass::of(request).shape(), snapshot);
       auto sandbox = std::make_unique<Sandbox>(std::move(machine));
       co_await sandbox->greet();
       if (start == Start::None) start = Start::Snapshot;
@@ -191,31 +211,32 @@ Task<std::unique_ptr<Sandbox>> Engine::restore(const image::Entry& image, const 
       co_return sandbox;
     } catch (const Error& error) {
       if (error.fault() != Fault::BootFailed) throw;
-      store_.discard(snapshot);
+      library_.cache().discard(snapshot);
       if (is_retry) throw;
       progress_("the cached snapshot does not work, so it will be made again");
     }
   }
 }
 
-Task<image::Entry> Engine::obtain_snapshot(const image::Entry& image, const Request& request,
+Task<image::Entry> Engine::obtain_snapshot(backend::Media media, const Request& request,
                                            Start& start) {
   const std::string label = label_of(request);
-  const image::Key key{"snapshot",
-                       cat(image.id(), assets_.digest, backend_->fingerprint(), label,
-                           encode(SizeClass::of(request).shape())),
-                       label};
-  co_return co_await store_.obtain(key, [&] { return take_snapshot(image, request, start); });
+  const image::Key key{
+      "snapshot",
+      cat(media.image.id(), media.layer != nullptr ? media.layer->id() : "", assets_.digest,
+          backend_->fingerprint(), label, encode(SizeClass::of(request).shape())),
+      label + contents_of(request)};
+  co_return co_await library_.cache().obtain(key,
+                                             [&] { return take_snapshot(media, request, start); });
 }
 
-Task<image::Files> Engine::take_snapshot(const image::Entry& image, const Request& request,
+Task<image::Files> Engine::take_snapshot(backend::Media media, const Request& request,
                                          Start& start) {
-  co_await jail_->settle();
-  check_isolation(request);
-  progress_(cat("booting once to make a snapshot: ", label_of(request), ", on ",
-                backend_->description()));
+  co_await check_before_slow_work(request);
+  progress_(cat("booting once to make a snapshot: ", label_of(request), contents_of(request),
+                ", on ", backend_->description()));
   start = Start::Boot;
-  const auto sandbox = co_await boot(image, request, true);
+  const auto sandbox = co_await boot(media, request, true);
   co_return co_await sandbox->save();
 }
 

@@ -1,9 +1,9 @@
 // Turns requests into results: finds the image and the snapshot, starts a sandbox, and ends it.
 #pragma once
 
+#include "engine/layers.h"
 #include "engine/sandbox.h"
 #include "engine/sizing.h"
-#include "image/builder.h"
 
 namespace cloche {
 
@@ -30,45 +30,48 @@ class Engine {
 
   // Starts a sandbox that suits the request, and so makes any image and snapshot that it needs.
   Task<std::unique_ptr<Sandbox>> start(const Request& request);
-  // The same, noting in `result` how it started.
-  Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, Result& result);
+  // The same, noting in `result` how it started. `progress` is told about packages.
+  Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, Result& result,
+                                               Progress progress);
+  // Binds the request's ports. Null if it needs no network.
+  [[nodiscard]] std::unique_ptr<net::Gateway> gateway_for(const Request& request) const;
   // Two requests with the same configuration can use the same sandbox.
-  [[nodiscard]] std::string configuration_of(const Request& request) const;
+  [[nodiscard]] std::string configuration_of(const Request& request);
   // Throws if this host lacks a layer that the request or the operator requires.
   void check_isolation(const Request& request) const;
 
   // True once a sandbox has started.
   [[nodiscard]] bool has_started() const { return started_; }
-  [[nodiscard]] const image::Store& store() const { return store_; }
+  image::Library& library() { return library_; }
+  Layers& layers() { return *layers_; }
 
   // For `doctor`. After a failure to open, either may be null.
   [[nodiscard]] jail::Jail* jail() const { return jail_.get(); }
   [[nodiscard]] backend::Backend* backend() const { return backend_.get(); }
-  [[nodiscard]] std::optional<image::Entry> cached_image(const std::string& name) const;
 
  private:
   Task<> attempt(const Request& request, Streams& streams, Handover& handover, Result& result);
-  Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, Result& result);
+  Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, Result& result,
+                                              const Progress& progress);
+  Task<Result> run_for_layers(const Request& request, Streams& streams);
   Task<image::Entry> admit(const Request& request);
-  Task<image::Files> build_image(const image::Recipe& recipe, const Request& request);
+  Task<> check_before_slow_work(const Request& request);
   void announce_gaps();
 
-  Task<std::unique_ptr<Sandbox>> boot(const image::Entry& image, const Request& request,
-                                      bool savable);
-  Task<std::unique_ptr<Sandbox>> restore(const image::Entry& image, const Request& request,
+  Task<std::unique_ptr<Sandbox>> boot(backend::Media media, const Request& request, bool savable);
+  Task<std::unique_ptr<Sandbox>> restore(backend::Media media, const Request& request,
                                          Start& start);
-  Task<image::Entry> obtain_snapshot(const image::Entry& image, const Request& request,
-                                     Start& start);
-  Task<image::Files> take_snapshot(const image::Entry& image, const Request& request, Start& start);
+  Task<image::Entry> obtain_snapshot(backend::Media media, const Request& request, Start& start);
+  Task<image::Files> take_snapshot(backend::Media media, const Request& request, Start& start);
 
   Config config_;
   const Assets& assets_;
   Progress progress_;
   Fd helper_;
-  image::Store store_;
-  image::Builder builder_;
+  image::Library library_;
   std::unique_ptr<jail::Jail> jail_;
   std::unique_ptr<backend::Backend> backend_;
+  std::unique_ptr<Layers> layers_;
   bool started_ = false;
 };
 

@@ -96,6 +96,11 @@ json::object to_json(const Result& result, bool with_output) {
   for (const auto& [path, size] : result.changed_files) {
     files.emplace_back(json::object{{"path", to_utf8(path)}, {"size", size}});
   }
+  auto& denied = object["denied"].emplace_array();
+  for (const auto& [host, port, reason] : result.denied) {
+    denied.emplace_back(json::object{{"host", to_utf8(host)}, {"port", port}, {"reason", reason}});
+  }
+  object["exposed_ports"] = to_json(result.exposed_ports);
   object["warnings"] = json::array(warnings.begin(), warnings.end());
   object["start"] =
       result.start == Start::None ? json::value() : json::value(name_of(result.start));
@@ -112,6 +117,19 @@ json::object to_json(const Result& result, bool with_output) {
                                  {"host_memory_peak_mb", megabytes(result.host.memory_peak_kb)}};
   object["isolation"] = to_json(result.isolation);
   return object;
+}
+
+json::array to_json(const std::vector<net::PortMapping>& ports) {
+  json::array all;
+  for (const auto& port : ports) {
+    all.emplace_back(
+        json::object{{"internal", port.internal},
+                     {"external", port.external},
+                     {"protocol", port.protocol()},
+                     {"host", "127.0.0.1"},
+                     {"url", cat(port.is_udp ? "udp" : "http", "://127.0.0.1:", port.external)}});
+  }
+  return all;
 }
 
 json::value to_json(State state) {

@@ -9,6 +9,7 @@
 namespace cloche {
 
 boost::json::object to_json(const Result& result, bool with_output = true);
+boost::json::array to_json(const std::vector<net::PortMapping>& ports);
 boost::json::value to_json(State state);
 boost::json::object to_json(const Isolation& isolation);
 boost::json::object to_json(const Error& error);

@@ -34,6 +34,8 @@ std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request) {
                      .memory_mb = request.memory_mb,
                      .cpus = request.cpus,
                      .disk_mb = request.disk_mb,
+                     .packages = request.packages,
+                     .validate_packages = request.validate_packages,
                      .image = request.image};
   }
   shelf->last_use = Clock::now();
@@ -189,7 +191,7 @@ std::vector<Pool::Level> Pool::levels() const {
   std::vector<Level> levels;
   levels.reserve(shelves_.size());
   for (const auto& [key, shelf] : shelves_) {
-    levels.push_back({fs::path(shelf->sample.image).stem(), shelf->sample.language,
+    levels.push_back({image::short_name(shelf->sample.image), shelf->sample.language,
                       SizeClass::of(shelf->sample), shelf->ready.size() + shelf->away,
                       shelf->problem});
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "net/policy.h"
 #include "wire/pattern.h"
 
 namespace cloche {
@@ -39,11 +40,14 @@ constexpr auto kNamedLimits = std::to_array<NamedLimit>({
     {"disk_write_mb_s", &Request::Limits::disk_write_mb_s, 1, 65'536},
     {"max_stdout", &Request::Limits::max_stdout, 0, 256 * kMiB},
     {"max_stderr", &Request::Limits::max_stderr, 0, 256 * kMiB},
+    {"connections", &Request::Limits::connections, 1, 4096},
 });
 
 constexpr size_t kLongestId = 4 * kKiB;
 constexpr size_t kMostVariables = 100;
 constexpr size_t kMostTransfers = 100;
+constexpr size_t kMostPackages = 50;
+constexpr size_t kMostDomains = 1000;
 // Both keep exec well inside the kernel's limits.
 constexpr size_t kLongestString = (128 * kKiB) - 1;
 constexpr size_t kMostStringBytes = kMiB;
@@ -133,7 +137,60 @@ void check_transfers(const Request& request) {
   check_downloads(request.download);
 }
 
+void check_packages(const Request& request, const Ceilings& ceilings) {
+  if (request.packages.size() > kMostPackages) {
+    refuse("there are ", request.packages.size(), " packages, and the limit is ", kMostPackages,
+           "; leave out their dependencies, or put them in an image's recipe");
+  }
+  if (!request.validate_packages && !ceilings.allow_unlisted) {
+    refuse("validate_packages is false (--no-validation), which is forbidden here; name only ",
+           "listed packages, or have allow_unlisted set");
+  }
+  const auto specs = request.specs();
+  const auto twice = std::ranges::adjacent_find(specs, {}, &image::Spec::name);
+  if (twice != specs.end() && request.registry() == wire::Registry::Npm)
+    refuse("packages has both ", quote(twice[0].text), " and ", quote(twice[1].text), "; keep one");
+}
+
+void check_network(const net::Access& network, const Ceilings& ceilings) {
+  if (const auto& domains = network.allowed_domains) {
+    if (network.allow_network == false) {
+      refuse("allowed_domains turns the network on, but allow_network is false; leave one out");
+    }
+    if (domains->size() > kMostDomains) {
+      refuse("allowed_domains has ", domains->size(), " names, and the limit is ", kMostDomains,
+             "; use wildcards, as in *.example.com");
+    }
+    std::ranges::for_each(*domains, net::Domain::parse);
+  }
+  net::check_ports(network.ports);
+  if (network.goes_out() && !ceilings.allow_network)
+    refuse("the network is forbidden here; run without it, or have the setting allow_network set");
+  if (!network.ports.empty() && ceilings.allow_ports == false) {
+    refuse("expose_ports is forbidden here, as such ports carry no authentication; have the ",
+           "setting allow_ports set");
+  }
+}
+
 }  // namespace
+
+size_t Request::max_connections() const {
+  return static_cast<size_t>(limits.connections.value_or(256));
+}
+
+wire::Registry Request::registry() const {
+  const bool is_node = language == Language::JavaScript || language == Language::TypeScript;
+  return is_node ? wire::Registry::Npm : wire::Registry::PyPi;
+}
+
+std::vector<image::Spec> Request::specs() const {
+  std::vector<image::Spec> all;
+  all.reserve(packages.size());
+  for (const auto& text : packages) all.push_back(image::Spec::parse(registry(), text));
+  std::ranges::sort(all, {}, [](const auto& spec) { return std::tie(spec.name, spec.text); });
+  all.erase(std::ranges::unique(all, {}, &image::Spec::text).begin(), all.end());
+  return all;
+}
 
 size_t Request::max_stdout() const { return static_cast<size_t>(limits.max_stdout.value_or(kMiB)); }
 
@@ -174,8 +231,7 @@ Layer parse_layer(std::string_view name) {
 }
 
 bool is_variable_name(std::string_view name) {
-  return !name.empty() && isdigit(static_cast<uint8_t>(name[0])) == 0 &&
-         std::ranges::all_of(name, [](uint8_t c) { return c == '_' || isalnum(c) != 0; });
+  return !name.empty() && isdigit(static_cast<uint8_t>(name[0])) == 0 && is_made_of(name, "_");
 }
 
 void set_limit(Request& request, std::string_view name, double value) {
@@ -237,6 +293,8 @@ void validate(const Request& request, const Ceilings& ceilings) {
   check_code(request);
   check_strings(request);
   check_transfers(request);
+  check_packages(request, ceilings);
+  check_network(request.network, ceilings);
 }
 
 }  // namespace cloche

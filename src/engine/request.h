@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "engine/config.h"
+#include "image/spec.h"
 #include "jail/isolation.h"
 #include "wire/archive.h"
 #include "wire/messages.h"
@@ -45,8 +46,12 @@ struct Request {
   int64_t max_processes = 256;
   struct Limits {
     std::optional<double> open_files, file_mb, cpu_seconds, disk_read_mb_s, disk_write_mb_s;
-    std::optional<double> max_stdout, max_stderr;
+    std::optional<double> max_stdout, max_stderr, connections;
   } limits;
+
+  std::vector<std::string> packages;
+  bool validate_packages = true;
+  net::Access network;
 
   std::string image = "default";
   std::string backend = "auto";
@@ -56,6 +61,10 @@ struct Request {
 
   [[nodiscard]] size_t max_stdout() const;
   [[nodiscard]] size_t max_stderr() const;
+  [[nodiscard]] size_t max_connections() const;
+  [[nodiscard]] wire::Registry registry() const;
+  // The packages, in one order and each once. Throws InvalidRequest.
+  [[nodiscard]] std::vector<image::Spec> specs() const;
   [[nodiscard]] bool has_uploads() const { return !files.empty() || !inline_files.empty(); }
 };
 

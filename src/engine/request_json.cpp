@@ -3,6 +3,7 @@
 #include <boost/json/parser.hpp>
 
 #include "base/base64.h"
+#include "base/text_file.h"
 #include "engine/json.h"
 #include "engine/transfer.h"
 
@@ -61,6 +62,32 @@ InlineFile file_from(const std::string& path, const Field& field) {
   });
   if (natures != 1) refuse(field.name, " must have just one of base64, link and folder");
   return file;
+}
+
+net::PortMapping port_from(const Field& field) {
+  if (field.value.is_string()) return net::PortMapping::parse(field.text());
+  if (field.value.is_number()) return {field.whole()};
+  if (!field.value.is_object()) field.expected("a port, or an object with internal");
+  net::PortMapping port;
+  read_fields(field.value.get_object(),
+              {{"internal", [&](const Field& in) { port.internal = in.whole(); }},
+               {"external", [&](const Field& in) { port.external = in.whole(); }},
+               {"protocol", [&](const Field& in) { port.is_udp = net::names_udp(in.text()); }}});
+  return port;
+}
+
+std::vector<net::PortMapping> ports_from(const Field& field) {
+  if (!field.value.is_array()) field.expected("a list of ports");
+  std::vector<net::PortMapping> ports;
+  for (const auto& item : field.value.get_array())
+    ports.push_back(port_from({cat(field.name, '[', ports.size(), ']'), item}));
+  return ports;
+}
+
+std::vector<std::string> requirements_from(const Field& field) {
+  const Fd file = reopen(sealed_file("requirements", field.bytes()).get());
+  return image::packages_in(read_text(file.get(), field.name, kMiB, Fault::InvalidRequest),
+                            field.name);
 }
 
 class FileCollector : public wire::ArchiveVisitor {
@@ -141,6 +168,13 @@ FieldReaders readers_for(Request& to, std::string& input) {
          in.each([&](Key key, In part) { to.inline_files.push_back(file_from(key, part)); });
        }},
       {"download", [&](In in) { to.download = in.texts(); }},
+      {"packages", [&](In in) { std::ranges::move(in.texts(), back_inserter(to.packages)); }},
+      {"requirements",
+       [&](In in) { std::ranges::move(requirements_from(in), back_inserter(to.packages)); }},
+      {"validate_packages", [&](In in) { to.validate_packages = in.flag(); }},
+      {"allow_network", [&](In in) { to.network.allow_network = in.flag(); }},
+      {"allowed_domains", [&](In in) { to.network.allowed_domains = in.texts(); }},
+      {"expose_ports", [&](In in) { to.network.ports = ports_from(in); }},
       {"image", [&](In in) { to.image = in.text(); }},
       {"backend", [&](In in) { to.backend = in.text(); }},
       {"require",
@@ -181,6 +215,14 @@ json::object to_json(const Request& request) {
   auto& layers = object["require"].emplace_array();
   for (const Layer layer : request.require) layers.emplace_back(name_of(layer));
   object["files"] = files_of(request);
+  object["packages"] = json::array(request.packages.begin(), request.packages.end());
+  object["validate_packages"] = request.validate_packages;
+  if (const auto allowed = request.network.allow_network) object["allow_network"] = *allowed;
+  if (const auto& domains = request.network.allowed_domains)
+    object["allowed_domains"] = json::array(domains->begin(), domains->end());
+  auto& ports = object["expose_ports"].emplace_array();
+  for (const auto& port : request.network.ports)
+    ports.emplace_back(cat(port.internal, ':', port.external, '/', port.protocol()));
   return object;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/capture.h"
 #include "jail/jail.h"
+#include "net/access.h"
 #include "wire/messages.h"
 
 namespace cloche {
@@ -53,6 +54,8 @@ struct Result {
   std::vector<Variable> variables;
   State state = State::None;
   std::vector<wire::ChangedFile> changed_files;
+  std::vector<net::Denial> denied;
+  std::vector<net::PortMapping> exposed_ports;
   std::vector<std::string> warnings;
 
   Start start = Start::None;

@@ -2,6 +2,7 @@
 
 #include "base/scope_exit.h"
 #include "engine/execution.h"
+#include "engine/json.h"
 #include "engine/rehearsal.h"
 #include "engine/sizing.h"
 #include "engine/transfer.h"
@@ -19,7 +20,22 @@ Task<> answered_in(Duration limit, Task<> task) {
   }
 }
 
+Task<bool> execute_and_drain(wire::Link& link, const Request& request, net::Gateway& gateway,
+                             Streams& streams, Result& result) {
+  result.exposed_ports = gateway.ports();
+  if (!gateway.ports().empty()) streams.report_ports(to_json(gateway.ports()));
+  const bool in_time = co_await execute(link, request, streams, result);
+  if (in_time) co_await gateway.drain();
+  co_return in_time;
+}
+
 }  // namespace
+
+void note_denials(net::Gateway& gateway, Result& result) {
+  bool is_complete = true;
+  result.denied = gateway.take_denials(is_complete);
+  if (!is_complete) result.warnings.emplace_back("denied is incomplete: there were too many");
+}
 
 Task<> Sandbox::greet() {
   greeted_ = Clock::now();
@@ -31,6 +47,10 @@ Task<> Sandbox::greet() {
 bool Sandbox::is_fresh(Duration age) const {
   const Duration elapsed = Clock::now() - greeted_;
   return elapsed < age && abs(std::chrono::system_clock::now() - date_given_ - elapsed) < 100ms;
+}
+
+Task<> Sandbox::attach(wire::Registry registry) {
+  return start_up(link_.command(wire::Attach{registry}));
 }
 
 Task<> Sandbox::prepare(wire::Limits limits, wire::Prepare interpreter) {
@@ -53,34 +73,45 @@ Task<image::Files> Sandbox::save() {
   co_return std::move(*files);
 }
 
-Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, Streams& streams,
-                    Result& result) {
+Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, net::Gateway* gateway,
+                    Streams& streams, Result& result) {
   const ScopeExit measure([&] {
     result.host = machine_->usage();
     result.host.cpu -= std::min(result.host.cpu, cpu_before_);
+    if (gateway != nullptr) note_denials(*gateway, result);
   });
-  co_await converse(serve(request, std::move(uploads), streams, result), Fault::GuestFailure);
+  co_await converse(serve(request, std::move(uploads), gateway, streams, result),
+                    Fault::GuestFailure);
 }
 
-Task<> Sandbox::apply_limits(const Request& request) {
+Task<> Sandbox::configure(const Request& request, const net::Gateway* gateway) {
   const wire::Limits limits = limits_of(request);
   if (limits != SizeClass::of(request).limits())
     co_await answered_in(kAnswerTime, link_.command(limits));
+  if (const auto order = gateway != nullptr ? gateway->opening() : std::nullopt)
+    co_await answered_in(kAnswerTime, link_.command(*order));
 }
 
-Task<> Sandbox::open_session(const Request& request, wire::Open order) {
-  co_await start_up(apply_limits(request));
+Task<> Sandbox::open_session(const Request& request, const net::Gateway* gateway,
+                             wire::Open order) {
+  co_await start_up(configure(request, gateway));
   co_await start_up(link_.command(std::move(order)));
 }
 
-Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, Streams& streams,
-                      Result& result) {
+Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, net::Gateway* gateway,
+                      Streams& streams, Result& result) {
   {
     const Stopwatch setting_up(result.timing.setup);
-    co_await apply_limits(request);
+    co_await configure(request, gateway);
     if (request.has_uploads()) co_await upload(link_, request, std::move(uploads));
   }
-  const bool in_time = co_await execute(link_, request, streams, result);
+  bool in_time = false;
+  if (gateway == nullptr) {
+    in_time = co_await execute(link_, request, streams, result);
+  } else {
+    co_await either(assign(in_time, execute_and_drain(link_, request, *gateway, streams, result)),
+                    gateway->serve(link_));
+  }
   if (!in_time) {
     result.warnings.emplace_back(
         "the sandbox did not stop at the deadline, so it was killed; its last output, its usage "

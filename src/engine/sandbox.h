@@ -6,6 +6,7 @@
 #include "engine/request.h"
 #include "engine/result.h"
 #include "engine/streams.h"
+#include "net/gateway.h"
 #include "wire/link.h"
 
 namespace cloche {
@@ -17,20 +18,25 @@ class Sandbox {
 
   // Keeps a cache entry from eviction while the sandbox lives.
   void hold(image::Entry entry) { held_.push_back(std::move(entry)); }
+  void hold_image(image::Entry image) { image_ = std::move(image); }
+  [[nodiscard]] const image::Entry& image() const { return image_; }
 
   // These run nothing of the user's, and throw BootFailed.
 
   // Waits for the agent, and gives the guest the time and fresh entropy.
   Task<> greet();
+  Task<> attach(wire::Registry registry);
   Task<> prepare(wire::Limits limits, wire::Prepare interpreter);
   // Takes a program of our own through every step of a run, and prepares a new interpreter.
   Task<> rehearse(Language language);
-  Task<> open_session(const Request& request, wire::Open order);
+  Task<> open_session(const Request& request, const net::Gateway* gateway, wire::Open order);
   // Ends the sandbox, and returns a snapshot of it.
   Task<image::Files> save();
 
-  // Fills in `result` as it goes, so that a run that is cancelled still has one.
-  Task<> run(const Request& request, wire::ArchiveWriter uploads, Streams& streams, Result& result);
+  // Fills in `result` as it goes, so that a run that is cancelled still has one. `gateway`
+  // is null if it needs no network.
+  Task<> run(const Request& request, wire::ArchiveWriter uploads, net::Gateway* gateway,
+             Streams& streams, Result& result);
 
   // For a session: `link` works while `conversation` runs. If the guest fails, it throws `fault`.
   Task<> converse(Task<> conversation, Fault fault);
@@ -48,11 +54,12 @@ class Sandbox {
   Task<> end() { return machine_->end(); }
 
  private:
-  Task<> apply_limits(const Request& request);
-  Task<> serve(const Request& request, wire::ArchiveWriter uploads, Streams& streams,
-               Result& result);
+  Task<> configure(const Request& request, const net::Gateway* gateway);
+  Task<> serve(const Request& request, wire::ArchiveWriter uploads, net::Gateway* gateway,
+               Streams& streams, Result& result);
   Task<> start_up(Task<> step);
 
+  image::Entry image_;
   std::vector<image::Entry> held_;
   std::unique_ptr<backend::Machine> machine_;
   wire::Link link_;
@@ -60,5 +67,8 @@ class Sandbox {
   std::chrono::system_clock::time_point date_given_;
   Duration cpu_before_{};  // What the rehearsal used is not the run's to answer for.
 };
+
+// Moves what the gateway has refused so far to the result.
+void note_denials(net::Gateway& gateway, Result& result);
 
 }  // namespace cloche

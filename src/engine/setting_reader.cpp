@@ -39,11 +39,17 @@ void SettingReader::read(const std::string& key, std::string& value) {
 }
 
 void SettingReader::read(const std::string& key, bool& value) {
-  value = file_.take<bool>(key).value_or(value);
+  std::optional<bool> given;
+  read(key, given);
+  value = given.value_or(value);
+}
+
+void SettingReader::read(const std::string& key, std::optional<bool>& value) {
+  if (const auto given = file_.take<bool>(key)) value = given;
   const std::string word = lowercase(text_for(key));
   if (word.empty()) return;
   value = word == "1" || word == "true" || word == "yes" || word == "on";
-  if (!value && word != "0" && word != "false" && word != "no" && word != "off") {
+  if (value == false && word != "0" && word != "false" && word != "no" && word != "off") {
     refuse(key, cat("is ", quote(text_for(key)), "; it must be true or false"));
   }
 }

@@ -18,6 +18,7 @@ class SettingReader {
 
   void read(const std::string& key, std::string& value);
   void read(const std::string& key, bool& value);
+  void read(const std::string& key, std::optional<bool>& value);
   void read(const std::string& key, int64_t& value, int64_t least, int64_t most);
   // A variable has commas between the items. False if it is set nowhere.
   bool read(const std::string& key, std::vector<std::string>& values);

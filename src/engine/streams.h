@@ -1,6 +1,9 @@
 #pragma once
 
+#include <boost/json/array.hpp>
+
 #include "base/async.h"
+#include "base/progress.h"
 #include "wire/archive.h"
 #include "wire/messages.h"
 
@@ -29,8 +32,16 @@ class Streams {
   virtual wire::ArchiveVisitor& downloads() { throw std::logic_error("nothing was asked for"); }
   // Follows each piece of the downloads, for a front end that passes them on.
   virtual Task<> flush_downloads() { co_return; }
+  // A line about the installation of packages.
+  virtual void report_progress(std::string_view /*line*/) {}
+  // Just before the code starts, in the form that a result has them.
+  virtual void report_ports(const boost::json::array& /*ports*/) {}
   // Passes on a cell's call of a tool. False if nobody is there to answer.
   virtual Task<bool> call_tool(const ToolCall& /*call*/) { co_return false; }
+
+  Progress progress() {
+    return [this](std::string_view line) { return report_progress(line), true; };
+  }
 };
 
 }  // namespace cloche

@@ -178,6 +178,21 @@ Task<std::vector<wire::Entry>> list_folder(wire::Link& link, std::string path, b
   co_return decode<std::vector<wire::Entry>>(*bytes);
 }
 
+Task<> send_layer(wire::Link& link, const Request& request, int layer) {
+  const uint64_t size = status_of(layer).st_size;
+  wire::Job job(link, wire::Install{.registry = request.registry(), .size = size});
+  bool wanted = true;
+  for (uint64_t offset = 0; offset < size && wanted; offset += kChunk) {
+    const std::string bytes = read_at(layer, offset, kChunk);
+    wanted = co_await without_stalling(job.write(bytes));
+  }
+  job.finish_input();
+  const auto exited = co_await without_stalling(job.expect<wire::Exited>());
+  if (exited.code == 0) co_return;
+  fail(Fault::PackageFailed, "the packages take ", (size / kMiB) + 1, " MB, which the session's ",
+       "disk lacks; name them when the session is made, or give it more disk_mb");
+}
+
 wire::ArchiveWriter gather_uploads(const Request& request) {
   wire::ArchiveWriter archive(request.disk_mb * kMiB);
   for (const auto& [host, guest] : request.files) {

@@ -17,6 +17,9 @@ Task<> receive_archive(wire::Link& link, const Request& request, wire::Selection
                        Streams& streams, std::vector<std::string>& warnings);
 Task<std::vector<wire::Entry>> list_folder(wire::Link& link, std::string path, bool recursive);
 
+// Into a running sandbox, in the place of its last one from that registry. Throws PackageFailed.
+Task<> send_layer(wire::Link& link, const Request& request, int layer);
+
 // The rest are for a run.
 
 // Lists the request's files, and refuses what cannot be read or would not fit. It needs no sandbox.

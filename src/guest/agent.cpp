@@ -10,6 +10,9 @@
 #include <thread>
 
 #include "base/codec.h"
+#include "guest/boot.h"
+#include "guest/layers.h"
+#include "guest/net/connections.h"
 #include "guest/program.h"
 #include "guest/renew.h"
 #include "guest/session/cell.h"
@@ -58,6 +61,7 @@ void Agent::turn() {
   for (const auto& job : jobs_) job->advance(poller);
   std::erase_if(jobs_, [](const auto& job) { return job->is_over(); });
   if (session_) session_->advance(poller);
+  if (network_) network_->advance(poller);
   flush();
   if (congested || !mux_.output().empty()) poller.watch(channel_.get(), POLLOUT, [] {});
   poller.watch(child_signals_.get(), POLLIN, [this] { reap_children(); });
@@ -72,11 +76,11 @@ void Agent::read_orders() {
   if (bytes->empty()) std::this_thread::sleep_for(1ms);
   mux_.feed(*bytes);
   while (const auto message = mux_.next_message()) {
-    const auto order = decode<wire::Order>(message->payload);
+    auto order = decode<wire::Order>(message->payload);
     if (!greeted_ && !std::holds_alternative<wire::Hello>(order)) {
       fail(Fault::GuestFailure, "an order came before Hello");
     }
-    std::visit([this](const auto& specific) { obey(specific); }, order);
+    std::visit([this](auto& specific) { obey(std::move(specific)); }, order);
   }
 }
 
@@ -136,7 +140,18 @@ void Agent::obey(const wire::Rest& /*order*/) {
   acknowledge();
 }
 
-void Agent::obey(const wire::Run& order) {
+void Agent::obey(const wire::Attach& order) {
+  mount_layer(order.registry, await_disk(name_of(order.registry)));
+  acknowledge();
+}
+
+void Agent::obey(const wire::Connect& order) {
+  network_.emplace(order);
+  acknowledge();
+}
+
+void Agent::obey(wire::Run order) {
+  if (network_) network_->add_variables(order.env);
   auto interpreter = release_interpreter(std::exchange(prepared_, std::nullopt), order, cage_);
   own_files_ = interpreter.survey.ignored();
   jobs_.push_back(std::make_unique<Program>(mux_, order, std::move(interpreter), cage_));
@@ -153,7 +168,8 @@ void Agent::obey(const wire::Pack& order) {
 
 void Agent::obey(const wire::List& order) { jobs_.push_back(start_transfer(mux_, order)); }
 
-void Agent::obey(const wire::Open& order) {
+void Agent::obey(wire::Open order) {
+  if (network_) network_->add_variables(order.env);
   session_.emplace(order, std::exchange(prepared_, std::nullopt), cage_);
   acknowledge();
 }
@@ -173,6 +189,24 @@ void Agent::obey(const wire::Accept& order) {
 void Agent::obey(const wire::Collect& order) {
   jobs_.push_back(session().background().collect(mux_, order));
 }
+
+void Agent::obey(const wire::Install& order) {
+  session().expect_packages();
+  jobs_.push_back(std::make_unique<Installation>(mux_, order));
+}
+
+void Agent::obey(const wire::Catch& order) {
+  if (!network_) fail(Fault::GuestFailure, "the network is off");
+  jobs_.push_back(std::make_unique<Outbound>(mux_, order, *network_));
+}
+
+void Agent::obey(const wire::Verdict& order) {
+  for (const auto& job : jobs_) {
+    if (job->id() == order.job) job->judge(order.is_granted);
+  }
+}
+
+void Agent::obey(const wire::Dial& order) { jobs_.push_back(start_inbound(mux_, order)); }
 
 void Agent::obey(const wire::Stop& order) {
   for (const auto& job : jobs_) {

@@ -6,6 +6,7 @@
 
 #include "guest/interpreter.h"
 #include "guest/job.h"
+#include "guest/net/network.h"
 #include "guest/session/session.h"
 
 namespace cloche::guest {
@@ -29,15 +30,21 @@ class Agent {
   void obey(const wire::Limits& order);
   void obey(const wire::Prepare& order);
   void obey(const wire::Rest& order);
-  void obey(const wire::Run& order);
+  void obey(const wire::Attach& order);
+  void obey(const wire::Connect& order);
+  void obey(wire::Run order);
   void obey(const wire::Unpack& order);
   void obey(const wire::Pack& order);
   void obey(const wire::List& order);
-  void obey(const wire::Open& order);
+  void obey(wire::Open order);
   void obey(const wire::Cell& order);
   void obey(const wire::Spawn& order);
   void obey(const wire::Accept& order);
   void obey(const wire::Collect& order);
+  void obey(const wire::Install& order);
+  void obey(const wire::Catch& order);
+  void obey(const wire::Verdict& order);
+  void obey(const wire::Dial& order);
   void obey(const wire::Stop& order);
   void obey(const wire::Reset& order);
 
@@ -49,6 +56,7 @@ class Agent {
   std::optional<Interpreter> prepared_;
   std::vector<std::string> own_files_;  // In the home, those that hold the code.
   std::optional<Session> session_;
+  std::optional<Network> network_;
   std::list<std::unique_ptr<Job>> jobs_;
 };
 

@@ -31,19 +31,13 @@ fs::path await_device(const fs::path& folder, Find matches) {
   }
 }
 
-// The order of virtio disks differs between machines, so each carries its role as a serial number.
-fs::path await_disk(std::string_view serial) {
-  return await_device("/sys/block", [&](const fs::path& disk) {
-    return read_file_if_any(disk / "serial") == serial;
-  });
-}
-
 void load_modules() {
   const std::set<fs::path> in_order(fs::directory_iterator("/modules"), {});
   for (const auto& module : in_order) {
     const Fd file = open_file(module, O_RDONLY);
+    const char* options = module.native().ends_with("-loop.ko") ? "max_loop=0" : "";
     // ENODEV comes from an optional module that needs another CPU, such as a faster CRC.
-    if (syscall(SYS_finit_module, file.get(), "", 0) < 0 && errno != ENODEV) {
+    if (syscall(SYS_finit_module, file.get(), options, 0) < 0 && errno != ENODEV) {
       fail_system(errno, cat("load ", module));
     }
   }
@@ -105,6 +99,13 @@ void tune_kernel() {
 }
 
 }  // namespace
+
+// The order of virtio disks differs between machines, so each carries its role as a serial number.
+fs::path await_disk(std::string_view serial) {
+  return await_device("/sys/block", [&](const fs::path& disk) {
+    return read_file_if_any(disk / "serial") == serial;
+  });
+}
 
 void boot() {
   umask(022);

@@ -51,6 +51,18 @@ Dialect node(std::string source_suffix, std::string warm_up) {
           .warm_up = std::move(warm_up)};
 }
 
+Dialect bun(const std::string& suffix) {
+  return {.source_suffix = suffix,
+          .entry_suffix = suffix,
+          .command = {"bun", "--no-install"},
+          .hook_options = {"--preload", "/run/cloche/node/bun.js"},
+          .resident =
+              "console.error('cloche: sessions need Node.js, and this image has Bun; '"
+              " + 'run bun as a command'); process.exit(127);\n",
+          .warm_up = "bun --preload /run/cloche/node/bun.js --print 1",
+          .has_runner = false};
+}
+
 Dialect shell() {
   return {.source_suffix = ".sh",
           .entry_suffix = ".sh",
@@ -74,21 +86,32 @@ bool matches(std::string_view name, std::string_view pattern) {
 }  // namespace
 
 Dialect dialect_of(wire::Language language) {
+  static const bool has_bun = trim(read_file_if_any("/etc/cloche/javascript")) == "bun";
   switch (language) {
-    case wire::Language::JavaScript: return node(".js", "");
-    case wire::Language::TypeScript: return node(".ts", "echo 1 | esbuild --loader=ts");
+    case wire::Language::JavaScript: return has_bun ? bun(".js") : node(".js", "");
+    case wire::Language::TypeScript:
+      return has_bun ? bun(".ts") : node(".ts", "echo 1 | esbuild --loader=ts");
     case wire::Language::Shell: return shell();
     default: return python();
   }
 }
 
-std::vector<std::string> base_environment() {
-  return {cat("HOME=", wire::kHome),
-          cat("PATH=", wire::kHome, "/.local/bin:/usr/local/bin:/usr/bin:/bin"),
-          "USER=user",
-          "LOGNAME=user",
-          "SHELL=/bin/bash",
-          "LANG=C.UTF-8"};
+const std::vector<std::string>& base_environment() {
+  static const auto entries = [] {
+    // An imported image has variables of its own.
+    const std::string given = read_file_if_any("/etc/cloche/environment");
+    std::vector<std::string> all = {"SHELL=/bin/bash", "LANG=C.UTF-8"};
+    std::string_view path = "/usr/local/bin:/usr/bin:/bin";
+    for (const auto entry : split(given, '\0')) {
+      if (entry.starts_with("PATH=")) path = entry.substr(entry.find('=') + 1);
+      if (entry.find('=') != std::string_view::npos) all.emplace_back(entry);
+    }
+    all.insert(all.end(), {cat("HOME=", wire::kHome), "USER=user", "LOGNAME=user",
+                           cat("PATH=", wire::kHome, "/.local/bin:/opt/packages/pypi/bin:",
+                               "/opt/packages/npm/bin:", path)});
+    return all;
+  }();
+  return entries;
 }
 
 bool has_startup_variable(const Dialect& dialect, const std::vector<std::string>& env) {

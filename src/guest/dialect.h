@@ -24,12 +24,14 @@ struct Dialect {
   std::vector<std::string_view> startup_files;
   // A command that reads what most programs need, so that a snapshot holds it.
   std::string warm_up;
+  // False if it cannot wait for its program, since nothing could reseed it afterwards.
+  bool has_runner = true;
 };
 
 Dialect dialect_of(wire::Language language);
 
 // The environment of a program whose request sets no variables.
-std::vector<std::string> base_environment();
+const std::vector<std::string>& base_environment();
 
 // With either, an interpreter that is already running would behave differently from a new one.
 bool has_startup_variable(const Dialect& dialect, const std::vector<std::string>& env);

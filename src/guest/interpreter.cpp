@@ -71,7 +71,7 @@ Interpreter start(wire::Language language, const wire::Run* order, const Cage& c
   Pipe up = make_pipe();
   std::vector<int> control;
   // A new bash needs nothing from its runner, and POSIX mode would not load it.
-  if (order == nullptr || language != wire::Language::Shell) {
+  if (dialect.has_runner && (order == nullptr || language != wire::Language::Shell)) {
     add_hook(dialect, env);
     control = {down.read.get(), up.write.get()};
   }
@@ -151,6 +151,10 @@ std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const
   if (order.warm) {
     warm_up(dialect_of(order.language));
     sync();  // Otherwise every clone would write the same pages out.
+  }
+  if (!dialect_of(order.language).has_runner) {
+    take_back(kBytecodeFolder);
+    return std::nullopt;
   }
   Interpreter interpreter = start(order.language, nullptr, cage);
   const bool is_waiting = !read_all(interpreter.from_runner.get(), 1).empty();

@@ -21,6 +21,8 @@ class Job {
   virtual void stopped(const Death& /*so_far*/) {}
   // Obeys wire::Stop.
   virtual void stop(int signal);
+  // Obeys wire::Verdict.
+  virtual void judge(bool /*is_granted*/) {}
   // True once the host has been told everything.
   [[nodiscard]] virtual bool is_over() const;
 

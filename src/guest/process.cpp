@@ -36,6 +36,7 @@ void become_user() {
 
 Process spawn(const std::function<int()>& body, const std::function<void()>& confine,
               const std::vector<int>& more) {
+  base_environment();  // Once, and not in each child.
   Pipe in = make_pipe();
   Pipe out = make_pipe();
   Pipe err = make_pipe();
@@ -70,8 +71,7 @@ int execute(const std::vector<std::string>& argv, const std::vector<std::string>
     }
   };
   clearenv();
-  const auto base = base_environment();
-  set_all(base);
+  set_all(base_environment());
   const std::string program =
       search == Search::UsualPath ? find_program(argv[0]).value_or(argv[0]).native() : argv[0];
   set_all(env);

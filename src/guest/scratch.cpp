@@ -38,6 +38,8 @@ void mount_scratch(const fs::path& disk) {
   }
 }
 
+Fd private_scratch_file() { return open_file(kMountPoint, O_TMPFILE | O_RDWR, 0600); }
+
 Scratch::Scratch() {
   const Fd root = open_file(kMountPoint, O_RDONLY);
   const dev_t number = status_of(root.get()).st_dev;

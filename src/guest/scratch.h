@@ -10,6 +10,9 @@ namespace cloche::guest {
 // The home starts as a copy of the image's.
 void mount_scratch(const fs::path& disk);
 
+// A file there that has no name, and that the code cannot reach.
+Fd private_scratch_file();
+
 class Scratch {
  public:
   Scratch();

@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
-#include <netinet/tcp.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/sockets.h"
 
 namespace cloche::http {
 namespace {
@@ -51,16 +51,6 @@ std::vector<Endpoint> resolve(const Address& address, Fault fault) {
   }
   freeaddrinfo(found);
   return endpoints;
-}
-
-// Small writes go at once, and a peer that has vanished is noticed within two minutes.
-void tune(const Fd& socket) {
-  for (const auto& [level, option, value] : {std::tuple<int, int, int>{IPPROTO_TCP, TCP_NODELAY, 1},
-                                             {SOL_SOCKET, SO_KEEPALIVE, 1},
-                                             {IPPROTO_TCP, TCP_KEEPIDLE, 30},
-                                             {IPPROTO_TCP, TCP_KEEPINTVL, 10}}) {
-    setsockopt(socket.get(), level, option, &value, sizeof(value));
-  }
 }
 
 // A server that was killed leaves its socket's file behind.
@@ -143,15 +133,9 @@ Task<Fd> connect(Address address) {
   int error = 0;
   for (Endpoint& endpoint : endpoints) {
     Fd socket = endpoint.new_socket();
-    error = ::connect(socket.get(), endpoint.get(), endpoint.size) == 0 ? 0 : errno;
-    if (error == EINPROGRESS) {
-      const bool answered = co_await within(kConnectTime, until_ready(socket.get(), POLLOUT));
-      socklen_t size = sizeof(error);
-      getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
-      if (!answered) error = ETIMEDOUT;
-    }
+    error = co_await connect_within(kConnectTime, socket.get(), endpoint.get(), endpoint.size);
     if (error != 0) continue;
-    if (!address.is_unix()) tune(socket);
+    if (!address.is_unix()) tune_tcp(socket);
     co_return socket;
   }
   fail(Fault::Unreachable, "cannot reach ", printable(address.url()), ": ", describe_errno(error),
@@ -193,16 +177,9 @@ Listener::~Listener() {
 }
 
 Task<Fd> Listener::accept() const {
-  while (true) {
-    try {
-      co_await until_ready(socket_.get(), POLLIN);
-      Fd peer(check(accept4(socket_.get(), nullptr, nullptr, kFlags), "accept"));
-      if (!address_.is_unix()) tune(peer);
-      co_return peer;
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): out of descriptors, or it has left.
-    }
-    co_await sleep_for(20ms);
-  }
+  Fd peer = co_await accept_from(socket_.get());
+  if (!address_.is_unix()) tune_tcp(peer);
+  co_return peer;
 }
 
 }  // namespace cloche::http

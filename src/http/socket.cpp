@@ -118,11 +118,6 @@ Task<> Socket::part() {
   }
 }
 
-void Socket::reset_on_close() const {
-  const linger at_once{.l_onoff = 1, .l_linger = 0};
-  setsockopt(fd_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
-}
-
 std::optional<uid_t> Socket::peer_uid() const {
   ucred peer{};
   socklen_t size = sizeof(peer);

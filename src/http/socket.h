@@ -1,8 +1,7 @@
 // A connection, with or without TLS. One task may read while another writes.
 #pragma once
 
-#include "base/async.h"
-#include "base/fd.h"
+#include "base/sockets.h"
 #include "http/tls.h"
 
 namespace cloche::http {
@@ -27,8 +26,7 @@ class Socket {
   // reset the connection, and could destroy our last reply.
   Task<> part();
 
-  // The peer then learns of our end at once, and not only after it has read all that we sent.
-  void reset_on_close() const;
+  void reset_on_close() const { cloche::reset_on_close(fd_); }
 
   // On a Unix socket.
   [[nodiscard]] std::optional<uid_t> peer_uid() const;

@@ -6,15 +6,11 @@
 #include <ranges>
 
 #include "base/codec.h"
-#include "jail/guarded.h"
+#include "base/process.h"
+#include "image/chore.h"
 
 namespace cloche::image {
 namespace {
-
-using Argv = std::vector<std::string>;
-
-constexpr size_t kLongestLog = kMiB;
-constexpr auto kHeartbeat = 20s;
 
 void require_tools() {
   if (const Argv absent = Builder::missing_packages(); !absent.empty()) {
@@ -50,9 +46,10 @@ Argv operator+(Argv head, const Argv& tail) {
 }
 
 Argv arguments_of(const Recipe& recipe) {
-  Argv arguments = {recipe.release};
+  Argv arguments = {recipe.release, "javascript=" + recipe.javascript};
   for (const auto& package : recipe.packages) arguments.push_back("package=" + package);
   for (const auto& requirement : recipe.pip) arguments.push_back("pip=" + requirement);
+  for (const auto& spec : recipe.npm) arguments.push_back("npm=" + spec);
   for (const auto& command : recipe.setup) arguments.push_back("setup=" + command);
   return arguments;
 }
@@ -60,12 +57,20 @@ Argv arguments_of(const Recipe& recipe) {
 // apt's first complaint is the cause. Other tools give theirs last.
 std::string_view cause_in(std::string_view log) {
   const auto lines = split(trim(log), '\n');
-  const auto complaint = std::ranges::find_if(
-      lines, [](auto line) { return line.starts_with("E: ") || line.starts_with("ERROR: "); });
+  const auto complaint = std::ranges::find_if(lines, [](auto line) {
+    return line.starts_with("E: ") || line.starts_with("ERROR: ") ||
+           (line.starts_with("npm ERR! ") && !line.starts_with("npm ERR! code"));
+  });
   return complaint != lines.end() ? *complaint : lines.back();
 }
 
 }  // namespace
+
+std::string own_architecture() {
+  utsname host{};
+  uname(&host);
+  return host.machine;
+}
 
 std::vector<std::string> Builder::missing_packages() {
   std::vector<std::pair<std::string, std::string>> tools = {{"mmdebstrap", "mmdebstrap"},
@@ -84,67 +89,36 @@ std::vector<std::string> Builder::missing_packages() {
 
 Task<> Builder::check_host() { co_await namespace_prefix(); }
 
-Key Builder::key_of(const Recipe& recipe) const {
-  utsname host{};
-  uname(&host);
-  return {"image", cat(host.machine, assets_.at("build.sh"), encode(arguments_of(recipe))),
-          cat(recipe.name, ", Debian ", recipe.release)};
+Key Builder::key_of(const Recipe& recipe, const std::string& architecture) const {
+  return {"image",
+          cat(architecture, assets_.at("build.sh"),
+              recipe.has_toolbox ? assets_.at("toolbox.sh") : "", encode(arguments_of(recipe))),
+          cat(recipe.name, ", Debian ", recipe.release,
+              architecture == own_architecture() ? "" : ", " + architecture)};
 }
 
 Task<Files> Builder::build(const Recipe& recipe) {
   const Argv prefix = co_await namespace_prefix();
   progress_(cat("building the image ", quote(recipe.name), "; this takes a few minutes, once"));
   const Workspace work = store_.workspace();
+  if (recipe.has_toolbox) write_file(work.path() / "toolbox.sh", assets_.at("toolbox.sh"));
   const Fd script = sealed_file("build.sh", assets_.at("build.sh"));
-  Pipe output = make_pipe();
 
-  jail::Plan plan;
-  jail::Descriptors fds{.output = output.write.get(), .granted = {script.get()}};
-  plan.guard.argv = prefix + Argv{"/bin/bash", path_of(jail::kFirstGranted), work.path()};
+  Chore chore;
+  chore.plan.argv = prefix + Argv{"/bin/bash", path_of(chore.grant(script.get())), work.path()} +
+                    arguments_of(recipe);
   Files files;
-  for (const char* name : {"root", "kernel", "modules"}) {
-    plan.guard.argv.push_back(path_of(jail::kFirstGranted + static_cast<int>(fds.granted.size())));
-    fds.granted.push_back((files[name] = store_.unnamed_file()).get());
+  fs::create_directory(work.path() / "out");
+  for (const auto& name : recipe.files()) {
+    const int number = chore.grant((files[name] = store_.unnamed_file()).get());
+    fs::create_symlink(path_of(number), work.path() / "out" / name);
   }
-  plan.guard.argv = plan.guard.argv + arguments_of(recipe);
   // The guard clears up, so that even SIGKILL leaves nothing. Only the namespace's root can.
-  plan.guard.epilogue = prefix + Argv{"/bin/rm", "-rf", "--one-file-system", work.path()};
-  for (const auto& stuck : store_.sweep()) plan.guard.epilogue.push_back(stuck);
-
-  jail::Guarded process(helper_, plan, fds, own_environment());
-  output.write.close();
-  const std::string log = co_await follow(output.read.get());
-  if (process.stop() != 0) explain_failure(log);
+  chore.plan.epilogue = prefix + Argv{"/bin/rm", "-rf", "--one-file-system", work.path()};
+  for (const auto& stuck : store_.sweep()) chore.plan.epilogue.push_back(stuck);
+  const auto log = co_await failure_of(std::move(chore), helper_, progress_);
+  if (log) explain_failure(*log);
   co_return files;
-}
-
-// Reports progress until the output ends, and returns the end of the log.
-Task<std::string> Builder::follow(int output) {
-  const auto start = Clock::now();
-  auto next_heartbeat = start + kHeartbeat;
-  std::string log;
-  size_t line_start = 0;
-  while (true) {
-    if (Clock::now() >= next_heartbeat) {
-      progress_(cat("  still at it after ", (Clock::now() - start) / 1s, " s"));
-      next_heartbeat = Clock::now() + kHeartbeat;
-    }
-    const bool readable =
-        co_await within(next_heartbeat - Clock::now(), until_ready(output, POLLIN));
-    if (!readable) continue;
-    const std::string bytes = read_some(output).value_or("");
-    if (bytes.empty()) co_return log;
-    log += bytes;
-    for (size_t end = 0; (end = log.find('\n', line_start)) != std::string::npos;) {
-      const auto line = std::string_view(log).substr(line_start, end - line_start);
-      if (line.starts_with("::")) progress_(printable(line.substr(2)));
-      line_start = end + 1;
-    }
-    if (log.size() > 2 * kLongestLog) {
-      log.erase(0, kLongestLog);
-      line_start -= std::min(line_start, kLongestLog);
-    }
-  }
 }
 
 void Builder::explain_failure(const std::string& log) const {

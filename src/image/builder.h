@@ -1,4 +1,4 @@
-// Makes guest images, by running images/build.sh. An image's files are root, kernel and modules.
+// Makes guest images, by running images/build.sh.
 #pragma once
 
 #include "image/recipe.h"
@@ -6,13 +6,17 @@
 
 namespace cloche::image {
 
+// As uname has it.
+std::string own_architecture();
+
 class Builder {
  public:
   // `helper` is the open cloche-jail program.
   Builder(Store& store, const Assets& assets, int helper, Progress progress)
       : store_(store), assets_(assets), helper_(helper), progress_(std::move(progress)) {}
 
-  [[nodiscard]] Key key_of(const Recipe& recipe) const;
+  [[nodiscard]] Key key_of(const Recipe& recipe,
+                           const std::string& architecture = own_architecture()) const;
   Task<Files> build(const Recipe& recipe);
 
   // Throws, with the remedy, if this user cannot build images on this host.
@@ -21,7 +25,6 @@ class Builder {
   static std::vector<std::string> missing_packages();
 
  private:
-  Task<std::string> follow(int output);
   [[noreturn]] void explain_failure(const std::string& log) const;
 
   Store& store_;

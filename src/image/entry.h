@@ -27,6 +27,7 @@ class Entry {
   // Changes whenever the content does.
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] int file(const std::string& name) const { return files_.at(name).get(); }
+  [[nodiscard]] const Files& files() const { return files_; }
   [[nodiscard]] const fs::path& path() const { return path_; }
   // False once the folder has been removed or replaced.
   [[nodiscard]] bool is_current() const;

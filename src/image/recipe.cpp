@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/toml_file.h"
+#include "image/spec.h"
 
 namespace cloche::image {
 namespace {
@@ -11,10 +12,7 @@ using Strings = std::vector<std::string>;
 
 // A name starts with a letter or a digit, so that no tool can take it for an option or a path.
 bool is_name(std::string_view text, std::string_view punctuation) {
-  return !text.empty() && isalnum(static_cast<uint8_t>(text[0])) != 0 &&
-         std::ranges::all_of(text, [&](char c) {
-           return isalnum(static_cast<uint8_t>(c)) != 0 || punctuation.find(c) != std::string::npos;
-         });
+  return !text.empty() && is_made_of(text.substr(0, 1), "") && is_made_of(text, punctuation);
 }
 
 Recipe parse(TomlFile file, std::string name) {
@@ -22,7 +20,9 @@ Recipe parse(TomlFile file, std::string name) {
                 .release = file.take<std::string>("release").value_or("trixie"),
                 .packages = file.take<Strings>("packages").value_or(Strings()),
                 .pip = file.take<Strings>("pip").value_or(Strings()),
-                .setup = file.take<Strings>("setup").value_or(Strings())};
+                .npm = file.take<Strings>("npm").value_or(Strings()),
+                .setup = file.take<Strings>("setup").value_or(Strings()),
+                .javascript = file.take<std::string>("javascript").value_or("node")};
   file.finish();
   if (!is_name(recipe.release, "")) {
     file.refuse(cat(quote(recipe.release), " is not a Debian release; give one such as trixie"));
@@ -32,32 +32,48 @@ Recipe parse(TomlFile file, std::string name) {
       file.refuse(cat(quote(package), " is not a Debian package name; give one name to a string"));
     }
   }
-  for (const auto& requirement : recipe.pip) {
-    if (!is_name(requirement, "-_.[],<>=!~*+ ")) {
-      file.refuse(cat(quote(requirement), " is not a requirement; give one such as rich>=13"));
-    }
+  try {
+    for (const auto& text : recipe.pip) Spec::parse(wire::Registry::PyPi, text);
+    for (const auto& text : recipe.npm) Spec::parse(wire::Registry::Npm, text);
+  } catch (const Error& error) {
+    file.refuse(error.what());
+  }
+  if (recipe.javascript != "node" && recipe.javascript != "bun") {
+    file.refuse(cat("javascript is ", quote(recipe.javascript), "; choose node or bun"));
   }
   for (const auto& command : recipe.setup) {
     if (command.find('\0') != std::string::npos) file.refuse("remove the NUL from setup");
   }
-  if (!recipe.pip.empty() && std::ranges::count(recipe.packages, "python3-pip") == 0) {
-    recipe.packages.emplace_back("python3-pip");
-  }
+  const auto need = [&](const std::string& package) {
+    if (std::ranges::count(recipe.packages, package) == 0) recipe.packages.push_back(package);
+  };
+  if (!recipe.pip.empty()) need("python3-pip");
+  if (!recipe.npm.empty()) need("npm");
   return recipe;
 }
 
 }  // namespace
 
+std::vector<std::string> Recipe::files() const {
+  Strings names = {"root", "kernel", "modules"};
+  if (has_toolbox)
+    names.insert(names.end(), {"python.tar", "node.tar", "popular-pypi", "popular-npm"});
+  return names;
+}
+
+bool is_shipped(std::string_view image) { return std::ranges::count(kShippedRecipes, image) > 0; }
+
+std::string short_name(const std::string& image) {
+  return image.ends_with(".toml") ? fs::path(image).stem().native() : image;
+}
+
 Recipe load_recipe(const std::string& image, const Assets& assets) {
-  if (image == "default") {
-    return parse({assets.at("default.toml"), "the default recipe", Fault::InvalidRequest}, image);
+  if (is_shipped(image)) {
+    Recipe recipe = parse({assets.at(image + ".toml"), image, Fault::InvalidRequest}, image);
+    recipe.has_toolbox = image == "default";
+    return recipe;
   }
-  if (!image.ends_with(".toml")) {
-    fail(Fault::InvalidRequest, "there is no image named ", quote(image),
-         "; give `default`, or the path of a recipe that ends in .toml");
-  }
-  return parse(TomlFile::load(image, Fault::InvalidRequest),
-               printable(fs::path(image).stem().native()));
+  return parse(TomlFile::load(image, Fault::InvalidRequest), printable(short_name(image)));
 }
 
 }  // namespace cloche::image

@@ -8,13 +8,27 @@
 
 namespace cloche::image {
 
+inline constexpr auto kShippedRecipes =
+    std::to_array<std::string_view>({"default", "python3.11", "bun", "shell"});
+
 struct Recipe {
   std::string name;
   std::string release;
-  std::vector<std::string> packages, pip, setup;
+  std::vector<std::string> packages, pip, npm, setup;
+  std::string javascript;
+  bool has_toolbox = false;  // The default image alone: see images/toolbox.sh.
+
+  // What its image consists of.
+  [[nodiscard]] std::vector<std::string> files() const;
 };
 
-// `image` is "default", or the path of a recipe.
+bool is_shipped(std::string_view image);
+inline bool is_recipe(std::string_view image) {
+  return is_shipped(image) || image.ends_with(".toml");
+}
+// A recipe's path goes by the name of its file.
+std::string short_name(const std::string& image);
+// `image` is the name of a shipped recipe, or a path.
 Recipe load_recipe(const std::string& image, const Assets& assets);
 
 }  // namespace cloche::image

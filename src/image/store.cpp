@@ -12,7 +12,7 @@
 namespace cloche::image {
 namespace {
 
-constexpr std::array kKinds = {"image", "snapshot"};
+constexpr std::array kKinds = {"image", "layer", "pins", "snapshot"};
 
 std::string name_for(std::string_view inputs) { return digest_of(inputs).substr(0, 32); }
 
@@ -53,11 +53,11 @@ Workspace::~Workspace() {
   fs::remove_all(path_, left_to_a_sweep);
 }
 
-Store::Store(const fs::path& folder, uint64_t capacity, Progress progress)
+Store::Store(const fs::path& folder, uint64_t capacity, Progress progress, std::string_view role)
     : root_(fs::absolute(folder) / "v1"), capacity_(capacity), progress_(std::move(progress)) {
   const auto unusable = [&](const std::string& cause) {
-    fail(Fault::HostFailure, "cannot use the cache folder ", quote(folder.native()), ": ", cause,
-         "; set CLOCHE_CACHE_DIR to a folder of your own with free space");
+    fail(Fault::HostFailure, "cannot use the ", lowercase(role), " folder ", quote(folder.native()),
+         ": ", cause, "; set CLOCHE_", role, "_DIR to a folder of your own with free space");
   };
   const auto make = [&](const fs::path& path) {
     if (mkdir(path.c_str(), 0700) < 0 && errno != EEXIST) unusable(describe_errno(errno));
@@ -73,7 +73,9 @@ Store::Store(const fs::path& folder, uint64_t capacity, Progress progress)
   sweep();
 }
 
-fs::path Store::folder_of(const Key& key) const { return root_ / key.kind / name_for(key.inputs); }
+std::string Key::name() const { return cat(kind, '/', name_for(inputs)); }
+
+fs::path Store::folder_of(const Key& key) const { return root_ / key.name(); }
 
 std::optional<Entry> Store::find(const Key& key) const { return Entry::open(folder_of(key)); }
 
@@ -91,12 +93,14 @@ Task<Fd> Store::lock(const Key& key) {
   co_return file;
 }
 
-Task<Entry> Store::obtain(Key key, std::function<Task<Files>()> build) {
-  if (auto entry = find(key)) co_return std::move(*entry);
+Task<Entry> Store::obtain(Key key, Build build, std::function<bool(const Entry&)> will_do) {
+  const auto suits = [&](const auto& entry) { return entry && (!will_do || will_do(*entry)); };
+  if (auto entry = find(key); suits(entry)) co_return std::move(*entry);
   const Fd exclusive = co_await lock(key);
-  if (auto entry = find(key)) co_return std::move(*entry);
+  auto old = find(key);
+  if (suits(old)) co_return std::move(*old);
   const fs::path folder = folder_of(key);
-  if (fs::exists(folder)) {
+  if (!old && fs::exists(folder)) {
     progress_(cat("the cached ", key.kind, " is damaged, so it will be made again"));
     remove(folder);
   }
@@ -114,11 +118,25 @@ Task<Entry> Store::obtain(Key key, std::function<Task<Files>()> build) {
   const Fd in_use = open_file(draft, O_RDONLY);
   flock(in_use.get(), LOCK_SH);
   Entry::write(draft, manifest, files);
-  check(rename(draft.c_str(), folder.c_str()), "add to the cache");
+  if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) < 0) {
+    remove(folder);
+    check(rename(draft.c_str(), folder.c_str()), "add to the cache");
+  }
   auto entry = find(key);
   if (!entry) fail(Fault::HostFailure, "the cache was removed while in use; try again");
   evict(capacity_);
   co_return std::move(*entry);
+}
+
+Task<Entry> Store::put(Key key, Files files) {
+  const Build give = [&]() -> Task<Files> { co_return std::move(files); };
+  co_return co_await obtain(std::move(key), give, [](const Entry&) { return false; });
+}
+
+bool Store::erase(const Key& key) {
+  const bool exists = fs::exists(folder_of(key));
+  remove(folder_of(key));
+  return exists;
 }
 
 // Replaces a file from elsewhere, such as memory, by a copy on the cache's disk.
@@ -164,6 +182,14 @@ void Store::remember(std::string_view question, std::string_view answer) const {
   const Workspace staging = workspace();
   write_file(staging.path() / "fact", answer);
   fs::rename(staging.path() / "fact", root_ / "facts" / name_for(question));
+}
+
+void Store::put_off(std::string_view matter, Duration time) const {
+  remember(matter, cat(std::time(nullptr) + (time / 1s)));
+}
+
+bool Store::is_put_off(std::string_view matter) const {
+  return std::time(nullptr) < parse_number<time_t>(recall(matter)).value_or(0);
 }
 
 std::vector<Listing> Store::list() const {

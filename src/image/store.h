@@ -1,9 +1,10 @@
-// The cache. It is disposable, and any number of processes may share it.
+// A folder of entries, which any number of processes may share. One is the cache, and disposable.
+// Another holds the images that the user has named.
 //
-//   v1/image/KEY/, v1/snapshot/KEY/   entries, which appear and vanish by one rename
-//   v1/facts/KEY                      small answers that were slow to find
-//   v1/tmp/                           work in progress, locked by whoever is at it
-//   v1/lock                           a byte of it is locked while a key is being built
+//   v1/KIND/KEY/    entries, which appear and vanish by one rename
+//   v1/facts/KEY    small answers that were slow to find
+//   v1/tmp/         work in progress, locked by whoever is at it
+//   v1/lock         a byte of it is locked while a key is being built
 #pragma once
 
 #include <ctime>
@@ -16,10 +17,14 @@
 namespace cloche::image {
 
 struct Key {
-  std::string kind;    // "image" or "snapshot".
+  std::string kind;  // "image", "layer", "pins" (which layer some packages lead to) or "snapshot".
   std::string inputs;  // Everything that the content depends on.
   std::string label;   // For people.
+
+  [[nodiscard]] std::string name() const;  // KIND/KEY
 };
+
+using Build = std::function<Task<Files>()>;
 
 struct Listing {
   std::string kind, name, label;
@@ -42,11 +47,17 @@ class Workspace {
 
 class Store {
  public:
-  Store(const fs::path& folder, uint64_t capacity, Progress progress);
+  Store(const fs::path& folder, uint64_t capacity, Progress progress,
+        std::string_view role = "CACHE");
 
   [[nodiscard]] std::optional<Entry> find(const Key& key) const;
-  // Finds the entry, or builds it. Of all who ask at once, one builds and the rest wait.
-  Task<Entry> obtain(Key key, std::function<Task<Files>()> build);
+  // Finds the entry, or builds it. Of all who ask at once, one builds and the rest wait. One
+  // that `will_do` rejects stays until the new one is whole.
+  Task<Entry> obtain(Key key, Build build, std::function<bool(const Entry&)> will_do = {});
+  // In the place of any other.
+  Task<Entry> put(Key key, Files files);
+  // False if there is none.
+  bool erase(const Key& key);
   // Removes an entry that proved bad, unless someone has replaced it already.
   void discard(const Entry& entry);
 
@@ -56,6 +67,9 @@ class Store {
 
   [[nodiscard]] std::string recall(std::string_view question) const;
   void remember(std::string_view question, std::string_view answer) const;
+  // So that every process leaves a matter alone for a time.
+  void put_off(std::string_view matter, Duration time) const;
+  [[nodiscard]] bool is_put_off(std::string_view matter) const;
 
   // The most recently used first.
   [[nodiscard]] std::vector<Listing> list() const;

@@ -67,6 +67,8 @@ class Jail {
 
   // The layers that every inmate gets, and those that this host lacks.
   [[nodiscard]] const Isolation& isolation() const { return isolation_; }
+  // The uid and gid that programs get, if we are root.
+  [[nodiscard]] const std::vector<uint32_t>& identity() const { return identity_; }
   [[nodiscard]] bool is_root() const { return !identity_.empty(); }
 
   // Returns when every layer is in force.

@@ -118,12 +118,17 @@ void Access::screen(const http::Head& head) const {
   }
 }
 
+Caller Access::caller_of(std::string name, const Quota& quota, Ceilings ceilings) const {
+  ceilings.allow_ports = ceilings.allow_ports.value_or(is_unix_);
+  return {{std::move(name), quota}, ceilings};
+}
+
 Caller Access::guest(std::string name) const {
-  return {{std::move(name), config_.service.quota}, config_.ceilings};
+  return caller_of(std::move(name), config_.service.quota, config_.ceilings);
 }
 
 Caller Access::identify(const http::Socket& socket, const http::Head& head) const {
-  const auto holder = [](const Key& key) { return Caller{{key.name, key.quota}, key.ceilings}; };
+  const auto holder = [&](const Key& key) { return caller_of(key.name, key.quota, key.ceilings); };
   const std::string secret = bearer_of(head);
   if (!secret.empty()) {
     // Hashes are compared, so the time that it takes tells nothing of a secret.

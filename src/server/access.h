@@ -27,6 +27,7 @@ class Access {
 
  private:
   void add_secret(std::string name, std::string_view secret);
+  [[nodiscard]] Caller caller_of(std::string name, const Quota& quota, Ceilings ceilings) const;
   [[nodiscard]] Caller guest(std::string name) const;
 
   const Config& config_;

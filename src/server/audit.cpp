@@ -56,6 +56,10 @@ json::object Audit::begin_line(const Subject& subject) const {
       {"session", subject.session.empty() ? json::value() : json::value(subject.session)},
       {"language", subject.is_command ? "command" : name_of(request.language)},
       {"code_sha256", digest_of(request.code)}};
+  line["packages"] = json::array(request.packages.begin(), request.packages.end());
+  line["network"] = request.network.allowed_domains ? "allowlist"
+                    : request.network.goes_out()    ? "on"
+                                                    : "off";
   if (includes("code")) line["code"] = bytes_to_json(request.code);
   if (includes("env_vars")) line["env_vars"] = object_of(request.env_vars);
   return line;
@@ -72,8 +76,8 @@ void Audit::record(const Subject& subject, const Result& result) {
     if (first == std::string::npos || includes("output")) continue;
     warning = text.replace(first + 1, text.rfind('\'') - first - 1, "...");
   }
-  for (const char* name :
-       {"status", "exit_code", "start", "timing", "usage", "isolation", "warnings"}) {
+  for (const char* name : {"status", "exit_code", "start", "timing", "usage", "isolation",
+                           "warnings", "denied", "exposed_ports"}) {
     line[name] = std::move(report[name]);
   }
   line["limits_hit"] = limits_hit(result);

@@ -77,11 +77,13 @@ void Call::resolve_image(Request& request) const {
   std::vector<std::string> names = {"default"};
   if (name == "default") return;
   for (const auto& path : service.config.service.images) {
-    if (names.emplace_back(fs::path(path).stem()) != name) continue;
+    if (names.emplace_back(image::short_name(path)) != name) continue;
     name = path;
     return;
   }
-  if (caller.is_owner && name.starts_with('/') && name.find('\0') == std::string::npos) return;
+  if (caller.is_owner && (name.starts_with('/') || !name.ends_with(".toml")) &&
+      name.find('\0') == std::string::npos)
+    return;
   refuse("this server has no image named ", quote(name), "; choose ", join(names, " or "));
 }
 
@@ -169,6 +171,14 @@ Task<std::string> Call::read_input() {
 Task<> Call::write_output(wire::Stdio stdio, std::string_view bytes) {
   if (is_streamed_ && wants_output_) events.push_output(stdio, bytes);
   return events.until_room();
+}
+
+void Call::report_progress(std::string_view line) {
+  if (is_streamed_) events.push("progress", {{"message", to_utf8(line)}});
+}
+
+void Call::report_ports(const json::array& ports) {
+  if (is_streamed_) events.push("ports", {{"exposed_ports", ports}});
 }
 
 Task<bool> Call::call_tool(const ToolCall& call) {

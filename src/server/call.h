@@ -59,6 +59,8 @@ class Call : public Streams {
   Task<> write_output(wire::Stdio stdio, std::string_view bytes) override;
   wire::ArchiveVisitor& downloads() override { return relay_; }
   Task<> flush_downloads() override { return events.until_room(); }
+  void report_progress(std::string_view line) override;
+  void report_ports(const boost::json::array& ports) override;
   Task<bool> call_tool(const ToolCall& call) override;
 
  private:

@@ -16,19 +16,25 @@ int status_of(const Error& error) {
   switch (error.fault()) {
     case Fault::InvalidRequest: return 400;
     case Fault::Unauthenticated: return 401;
-    case Fault::Forbidden: return 403;
+    case Fault::Forbidden:
+    case Fault::PackageNotAllowed: return 403;
     case Fault::NotFound: return 404;
     case Fault::MethodNotAllowed: return 405;
     case Fault::TooSlow: return 408;
     case Fault::FileError: return error.system_error() == ENOENT ? 404 : 409;
+    case Fault::PortInUse: return 409;
     case Fault::SessionEnded: return 410;
     case Fault::TooLarge: return 413;
+    case Fault::PackageFailed:
     case Fault::IsolationUnavailable: return 422;
     case Fault::Busy:
     case Fault::QuotaExceeded: return 429;
     case Fault::ShuttingDown:
     case Fault::MissingDependency:
     case Fault::BuildFailed:
+    case Fault::AssetNotFound:
+    case Fault::DownloadFailed:
+    case Fault::ChecksumMismatch:
     case Fault::BootFailed: return 503;
     default: return 500;
   }

@@ -6,21 +6,10 @@ namespace cloche::server {
 namespace {
 
 std::string unescape(std::string_view text) {
-  std::string bytes;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] != '%') {
-      bytes += text[at] == '+' ? ' ' : text[at];
-      continue;
-    }
-    const auto digits = text.substr(at + 1, 2);
-    uint8_t byte = 0;
-    if (std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() != 2) {
-      refuse("the parameter ", quote(text), " has a stray %; write it as %25");
-    }
-    bytes += static_cast<char>(byte);
-    at += 2;
-  }
-  return bytes;
+  std::string spaced(text);
+  std::ranges::replace(spaced, '+', ' ');
+  if (auto bytes = percent_decoded(spaced)) return std::move(*bytes);
+  refuse("the parameter ", quote(text), " has a stray %; write it as %25");
 }
 
 }  // namespace

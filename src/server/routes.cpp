@@ -96,6 +96,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/v1/sessions/*/calls/*", answer_tool_call, Gate::Known},
     {"POST", "/v1/sessions/*/interrupt", interrupt_session, Gate::Known},
     {"POST", "/v1/sessions/*/reset", reset_session},
+    {"POST", "/v1/sessions/*/install", install_packages},
     {"GET", "/v1/sessions/*/history", show_history, Gate::Known},
     {"GET", "/v1/sessions/*/summary", show_summary},
     {"POST", "/v1/sessions/*/background_output", take_background_output, Gate::Known},

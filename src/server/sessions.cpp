@@ -28,12 +28,19 @@ json::object describe(const Session& session) {
                       {"cells", session.history().count()},
                       {"start", name_of(session.blank().start)}};
   object["tools"] = std::move(tools);
+  auto& packages = object["packages"].emplace_array();
+  for (const auto& [registry, texts] : session.packages())
+    packages.insert(packages.end(), texts.begin(), texts.end());
+  object["exposed_ports"] = to_json(session.blank().exposed_ports);
   object["isolation"] = to_json(session.blank().isolation);
   return object;
 }
 
 Task<json::object> open_and_hold(Call& call, SessionRequest request, bool holds) {
-  const auto session = co_await call.service.sessions.open(std::move(request), call.caller.tenant);
+  const auto session =
+      co_await call.service.sessions.open(std::move(request), call.caller.tenant, call.progress());
+  if (const auto& ports = session->blank().exposed_ports; !ports.empty())
+    call.report_ports(to_json(ports));
   if (!holds) co_return describe(*session);
   const ScopeExit leave([&] {
     // A drain cancels the cells first, so that they have results.
@@ -54,6 +61,11 @@ Task<json::object> close(Session& session) {
 Task<json::object> reset(Session& session, std::optional<Language> language) {
   co_await session.reset(language);
   co_return json::object();
+}
+
+Task<json::object> install(SessionCall& call, Request request) {
+  co_await call.session->install(std::move(request), call.caller.ceilings, call.progress());
+  co_return describe(*call.session);
 }
 
 Task<std::string> summary_of(Session& session, size_t max_chars) {
@@ -157,6 +169,15 @@ Task<> reset_session(Service& service, Exchange& exchange, const Caller& caller)
       {"language", [&](const Field& in) { language = parse_language(in.text()); }}};
   co_await call.read_fields(readers);
   co_await call.respond_unless_stopped(reset(*call.session, language));
+}
+
+Task<> install_packages(Service& service, Exchange& exchange, const Caller& caller) {
+  SessionCall call(service, exchange, caller);
+  Request request;
+  co_await call.read_json([&](const json::object& body) {
+    request = installation_from(body, call.session->request(), caller.ceilings);
+  });
+  co_await call.respond_unless_stopped(install(call, std::move(request)));
 }
 
 Task<> show_history(Service& service, Exchange& exchange, const Caller& caller) {

@@ -24,6 +24,7 @@ using Handler = Task<>(Service& service, Exchange& exchange, const Caller& calle
 // sessions.cpp
 Handler open_session, list_sessions, show_session, close_session, run_cell, answer_tool_call;
 Handler interrupt_session, reset_session, show_history, show_summary, take_background_output;
+Handler install_packages;
 // session_commands.cpp
 Handler run_command, read_command, write_command, wait_for_command, kill_command;
 // session_files.cpp

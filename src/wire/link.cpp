@@ -99,6 +99,13 @@ Job::~Job() {  // NOLINT(bugprone-exception-escape): its streams are known.
   link_.strays_allowed_ += kMostReplies;
 }
 
+Task<bool> Job::has_started() {
+  const Reply reply = co_await link_.receive(id_);
+  has_exited_ = std::holds_alternative<Exited>(reply);
+  if (!has_exited_ && !std::holds_alternative<Started>(reply)) violation("a message out of turn");
+  co_return !has_exited_;
+}
+
 Task<bool> Job::write(std::string_view bytes) {
   const StreamId id = stream_of(id_, Stdio::In);
   Mux& mux = link_.mux_;

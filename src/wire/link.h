@@ -26,10 +26,10 @@ class Link {
  private:
   friend class Job;
 
-  template <class Wanted>
-  Task<Wanted> expect(JobId job) {
+  template <class Kind>
+  Task<Kind> expect(JobId job) {
     Reply reply = co_await receive(job);
-    if (auto* message = std::get_if<Wanted>(&reply)) co_return std::move(*message);
+    if (auto* message = std::get_if<Kind>(&reply)) co_return std::move(*message);
     violation("a message out of turn");
   }
 
@@ -59,12 +59,15 @@ class Job {
   ~Job();
 
   // The job's next reply, which must be of this type.
-  template <class Wanted>
-  Task<Wanted> expect() {
-    Wanted reply = co_await link_.expect<Wanted>(id_);
-    has_exited_ = has_exited_ || std::is_same_v<Wanted, Exited>;
+  template <class Kind>
+  Task<Kind> expect() {
+    Kind reply = co_await link_.expect<Kind>(id_);
+    has_exited_ = has_exited_ || std::is_same_v<Kind, Exited>;
     co_return reply;
   }
+
+  // True if the next reply is Started, and false if it is Exited.
+  Task<bool> has_started();
 
   // False if the guest wants no more, or the input has been finished.
   Task<bool> write(std::string_view bytes);
@@ -76,6 +79,7 @@ class Job {
   void close(Stdio stdio);
 
   void stop(uint8_t signal = 0) { link_.send(Stop{id_, signal}); }
+  void judge(bool is_granted) { link_.send(Verdict{id_, is_granted}); }
 
  private:
   explicit Job(Link& link);

@@ -22,6 +22,11 @@ inline constexpr uint64_t kLateOutputBytes = 8UL * 1024 * 1024;
 
 enum class Language : uint8_t { Python, JavaScript, TypeScript, Shell, Count };
 
+enum class Registry : uint8_t { PyPi, Npm, Count };
+constexpr std::string_view name_of(Registry registry) {
+  return registry == Registry::PyPi ? "pypi" : "npm";
+}
+
 // A job is a piece of work in the guest, with a stream in and three out. The host picks its number.
 using JobId = uint32_t;
 using StreamId = uint32_t;
@@ -33,7 +38,7 @@ constexpr StreamId stream_of(JobId job, Stdio stdio) {
   return (job * 4) + static_cast<StreamId>(stdio);
 }
 
-// From the host. The first four are each answered by Done.
+// From the host. The first six are each answered by Done.
 
 // Opens a connection, and makes this guest differ from its clones.
 struct Hello {
@@ -64,6 +69,16 @@ struct Prepare {
 
 // Ends the connection with nothing in flight. The agent then waits for a new Hello.
 struct Rest {};
+
+// Mounts the layer of packages that is on the disk named after the registry.
+struct Attach {
+  Registry registry = Registry::PyPi;
+};
+
+// From now on the guest has names and routes, and what the code asks of them waits for a Catch.
+struct Connect {
+  std::string extra_ca;
+};
 
 // A job that runs code. Answered by Started, Exited and Report.
 struct Run {
@@ -142,10 +157,37 @@ struct Collect {
   JobId job = 0;
 };
 
+// A job that reads a layer of packages, and mounts it in the place of the last. Answered by Exited.
+struct Install {
+  JobId job = 0;
+  Registry registry = Registry::PyPi;
+  uint64_t size = 0;
+};
+
+// A job that waits for the code to look up a name or to dial. Answered by Wanted. After a Verdict
+// that grants a connection, the job is joined to it.
+struct Catch {
+  JobId job = 0;
+};
+
+// Not answered. It tells whether the name exists, or the connection has been made.
+struct Verdict {
+  JobId job = 0;
+  bool is_granted = false;
+};
+
+// A job that is joined to a port on the guest's loopback. Answered by Started, or else by Exited.
+struct Dial {
+  JobId job = 0;
+  uint16_t port = 0;
+  bool is_udp = false;
+  uint32_t patience_ms = 0;  // For the code to start listening.
+};
+
 // Not answered, and ignored if the job is over. A cell is interrupted, and any other job ended.
 struct Stop {
   JobId job = 0;
-  uint8_t signal = 0;  // For a Spawn: send just this.
+  uint8_t signal = 0;  // For a Spawn: send just this. For a connection: reset it.
 };
 
 // Not answered. Ends a session's interpreter, and all that it started.
@@ -153,8 +195,9 @@ struct Reset {
   Language language = Language::Python;
 };
 
-using Order = std::variant<Hello, Limits, Prepare, Rest, Run, Unpack, Pack, List, Open, Cell, Spawn,
-                           Accept, Collect, Stop, Reset>;
+using Order =
+    std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Run, Unpack, Pack, List, Open, Cell,
+                 Spawn, Accept, Collect, Install, Catch, Verdict, Dial, Stop, Reset>;
 
 // From the guest.
 
@@ -201,6 +244,11 @@ struct Backlog {
   uint64_t out_size = 0, err_size = 0;
 };
 
-using Reply = std::variant<Done, Failed, Started, Exited, Report, Backlog>;
+struct Wanted {
+  std::string host;   // A name, or an address.
+  uint16_t port = 0;  // Zero only asks whether the name exists.
+};
+
+using Reply = std::variant<Done, Failed, Started, Exited, Report, Backlog, Wanted>;
 
 }  // namespace cloche::wire

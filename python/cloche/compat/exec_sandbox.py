@@ -2,18 +2,18 @@
 
     from cloche.compat.exec_sandbox import Scheduler, SchedulerConfig
 
-What Cloche cannot do yet is refused by name. docs/python.md lists the differences.
+docs/python.md lists the differences.
 """
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import cloche
-from cloche import SandboxError
+from cloche import PortMapping, SandboxError
 from cloche._request import Callback, Data, MachineOptions
 from cloche._typing import Self
 
@@ -71,11 +71,13 @@ class GuestAgentError(SandboxError):
 
 
 class PackageNotAllowedError(SandboxError):
-    """Never raised while packages cannot be named."""
+    code = "package_not_allowed"
 
 
 class SnapshotError(SandboxError):
-    """Never raised: a bad snapshot is made again."""
+    """The packages could not be installed."""
+
+    code = "package_failed"
 
 
 class AssetError(SandboxError):
@@ -83,22 +85,45 @@ class AssetError(SandboxError):
 
 
 class AssetDownloadError(AssetError):
-    pass
+    code = "download_failed"
 
 
 class AssetChecksumError(AssetError):
-    """Never raised: a damaged image is built again."""
+    code = "checksum_mismatch"
 
 
 class AssetNotFoundError(AssetError):
-    pass
+    code = "asset_not_found"
 
 
-@dataclass(frozen=True)
-class PortMapping:
-    internal: int
-    external: int | None = None
-    protocol: str = "tcp"
+_TRANSLATIONS: dict[type[SandboxError], type[SandboxError]] = {
+    cloche.MissingDependencyError: SandboxDependencyError,
+    cloche.IsolationUnavailableError: VmBootError,
+    cloche.BootError: VmBootError,
+    cloche.PortInUseError: VmError,
+    cloche.BuildError: AssetDownloadError,
+    cloche.DownloadError: AssetDownloadError,
+    cloche.ChecksumError: AssetChecksumError,
+    cloche.AssetNotFoundError: AssetNotFoundError,
+    cloche.PackageNotAllowedError: PackageNotAllowedError,
+    cloche.PackageError: SnapshotError,
+    cloche.GuestError: GuestAgentError,
+    cloche.AuthenticationError: SocketAuthError,
+    cloche.UnreachableError: CommunicationError,
+    cloche.ConnectionLostError: CommunicationError,
+}
+
+
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except SandboxError as error:
+        if type(error) not in _TRANSLATIONS:
+            raise
+        translated = _TRANSLATIONS[type(error)](*error.args)
+        translated.code = error.code
+        raise translated from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,9 +156,15 @@ class ExecutionResult(cloche.ExecResult):
         return round(self.usage.host_memory_peak_mb)
 
 
-def _refuse_if_set(**features: object) -> None:
-    if names := [name for name, value in features.items() if value]:
-        raise cloche.InvalidRequestError(f"Cloche does not support {names[0]} yet; leave it out")
+def _network(
+    allowed: bool, domains: Sequence[str] | None, ports: Sequence[PortMapping | int] | None
+) -> MachineOptions:
+    """A list never turns the network on here. With the network off, one that has names is refused."""
+    return {
+        "allow_network": allowed,
+        "allowed_domains": domains if allowed or domains else None,
+        "expose_ports": ports,
+    }
 
 
 def _finish(outcome: cloche.ExecResult) -> ExecutionResult:
@@ -147,9 +178,9 @@ def _finish(outcome: cloche.ExecResult) -> ExecutionResult:
 
 class Session:
     def __init__(self, scheduler: "Scheduler", session: cloche.AsyncSession) -> None:
-        self._translating = scheduler._translating
         self._turns = scheduler._turns
         self._session = session
+        self.exposed_ports = session.exposed_ports
 
     async def exec(
         self,
@@ -161,7 +192,7 @@ class Session:
         on_stderr: Callback | None = None,
     ) -> ExecutionResult:
         async with self._turns:
-            with self._translating():
+            with _translating():
                 outcome = await self._session.exec(
                     code,
                     timeout=timeout_seconds,
@@ -174,25 +205,25 @@ class Session:
     async def write_file(
         self, path: str, content: Data | os.PathLike[str], *, make_executable: bool = False
     ) -> None:
-        with self._translating():
+        with _translating():
             await self._session.write_file(path, content, executable=make_executable)
 
     async def read_file(
         self, path: str, *, destination: str | os.PathLike[str] | None = None
     ) -> bytes | None:
         """Streams it to `destination`, or without one returns it."""
-        with self._translating():
+        with _translating():
             if destination is None:
                 return await self._session.read_file(path)
             await self._session._do(lambda session: session._save_file(path, Path(destination)))
         return None
 
     async def list_files(self, path: str = "") -> list[cloche.FileInfo]:
-        with self._translating():
+        with _translating():
             return await self._session.list_files(path or ".")
 
     async def close(self) -> None:
-        with self._translating():
+        with _translating():
             await self._session.close()
 
     async def __aenter__(self) -> Self:
@@ -205,7 +236,6 @@ class Session:
 class Scheduler:
     def __init__(self, config: SchedulerConfig | None = None) -> None:
         self.config = config = config or SchedulerConfig()
-        _refuse_if_set(s3_bucket=config.s3_bucket)
         if config.max_concurrent_vms is not None and config.max_concurrent_vms < 1:
             raise cloche.InvalidConfigError("max_concurrent_vms must be 1 or more")
         self._client: cloche.AsyncClient | None = None
@@ -213,18 +243,25 @@ class Scheduler:
 
     async def __aenter__(self) -> Self:
         config = self.config
-        local = config.warm_pool_size, config.snapshot_cache_dir, config.images_dir
+        local = (
+            config.warm_pool_size,
+            config.snapshot_cache_dir,
+            config.images_dir,
+            config.s3_bucket,
+        )
         if os.environ.get("CLOCHE_URL") and (any(local) or not config.auto_download_assets):
             raise cloche.InvalidConfigError(
                 "with CLOCHE_URL, the server has the pool and the cache; leave out warm_pool_size, "
-                "images_dir, snapshot_cache_dir and auto_download_assets"
+                "images_dir, snapshot_cache_dir, s3_bucket and auto_download_assets"
             )
         client = cloche.AsyncClient(
             pool=None if os.environ.get("CLOCHE_URL") else config.warm_pool_size,
             cache_dir=config.snapshot_cache_dir or config.images_dir,
             offline=None if config.auto_download_assets else True,
+            s3_bucket=config.s3_bucket,
+            s3_region=config.s3_region if config.s3_bucket else None,
         )
-        with self._translating():
+        with _translating():
             self._client = await client.__aenter__()
         if config.max_concurrent_vms:
             self._turns = asyncio.Semaphore(config.max_concurrent_vms)
@@ -249,11 +286,14 @@ class Scheduler:
         expose_ports: Sequence[PortMapping | int] | None = None,
         on_stdout: Callback | None = None,
         on_stderr: Callback | None = None,
+        on_ports: Callable[[list[cloche.ExposedPort]], object] | None = None,
     ) -> ExecutionResult:
-        client = self._open_client(packages, allow_network, allowed_domains, expose_ports)
-        options = self._options(language, timeout_seconds, memory_mb, env_vars)
+        client = self._open_client()
+        options = self._options(language, packages, timeout_seconds, memory_mb, env_vars)
+        options |= _network(allow_network, allowed_domains, expose_ports)
+        options["on_ports"] = on_ports
         async with self._turns:
-            with self._translating():
+            with _translating():
                 outcome = await client.exec(
                     code, **options, on_stdout=on_stdout, on_stderr=on_stderr
                 )
@@ -272,56 +312,30 @@ class Scheduler:
         allowed_domains: Sequence[str] | None = None,
         expose_ports: Sequence[PortMapping | int] | None = None,
     ) -> Session:
-        client = self._open_client(packages, allow_network, allowed_domains, expose_ports)
-        options = self._options(language, timeout_seconds, memory_mb, env_vars)
-        with self._translating():
+        client = self._open_client()
+        options = self._options(language, packages, timeout_seconds, memory_mb, env_vars)
+        options |= _network(allow_network, allowed_domains, expose_ports)
+        with _translating():
             return Session(self, await client.session(**options, idle_timeout=idle_timeout_seconds))
 
-    def _open_client(
-        self, packages: object, allow_network: object, allowed_domains: object, ports: object
-    ) -> cloche.AsyncClient:
+    def _open_client(self) -> cloche.AsyncClient:
         if not self._client:
             raise SandboxError("the scheduler is not open; use `async with Scheduler() as s:`")
-        _refuse_if_set(
-            packages=packages,
-            allow_network=allow_network,
-            allowed_domains=allowed_domains,
-            expose_ports=ports,
-        )
         return self._client
 
     def _options(
         self,
         language: str,
+        packages: Sequence[str] | None,
         timeout: float | None,
         memory_mb: int | None,
         env_vars: Mapping[str, str] | None,
     ) -> MachineOptions:
         return {
             "language": language,
+            "packages": packages,
+            "validate_packages": self.config.enable_package_validation if packages else None,
             "timeout": self.config.default_timeout_seconds if timeout is None else timeout,
             "memory_mb": self.config.default_memory_mb if memory_mb is None else memory_mb,
             "env_vars": env_vars,
         }
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        can_build = self.config.auto_download_assets
-        kinds: dict[type[SandboxError], type[SandboxError]] = {
-            cloche.MissingDependencyError: SandboxDependencyError,
-            cloche.IsolationUnavailableError: VmBootError,
-            cloche.BootError: VmBootError,
-            cloche.BuildError: AssetDownloadError if can_build else AssetNotFoundError,
-            cloche.GuestError: GuestAgentError,
-            cloche.AuthenticationError: SocketAuthError,
-            cloche.UnreachableError: CommunicationError,
-            cloche.ConnectionLostError: CommunicationError,
-        }
-        try:
-            yield
-        except SandboxError as error:
-            if type(error) not in kinds:
-                raise
-            translated = kinds[type(error)](*error.args)
-            translated.code = error.code
-            raise translated from error

@@ -11,11 +11,12 @@ from typing import NoReturn
 import cloche
 
 EXAMPLES = """\
-With CLOCHE_URL set, that server runs the code. The code has no network.
+With CLOCHE_URL set, that server runs the code. The network is off unless you turn it on.
 
 examples:
   cloche mcp
   cloche mcp --memory 2048 --timeout 120 --upload ~/data
+  cloche mcp -p polars --allow-domain api.github.com
 """
 
 
@@ -58,6 +59,9 @@ def _parse() -> argparse.Namespace:
     add("--disk", type=int, metavar="MB", help="scratch space (1024)")
     add("--image", help="a recipe's path, or one of the server's images")
     add("--idle-timeout", type=float, metavar="SECONDS", help="end an unused sandbox (3600)")
+    add("--network", action="store_true", help="allow the public internet")
+    add("--allow-domain", action="append", metavar="NAME", help="allow only these names")
+    add("-p", "--package", action="append", metavar="SPEC", help="add a package from PyPI")
     many = {"action": "append", "default": []}
     add("-e", "--env", type=_variable, metavar="NAME=VALUE", help="set a variable", **many)  # type: ignore[arg-type]
     add("--upload", type=_existing, metavar="PATH", help="copy a file or folder in", **many)  # type: ignore[arg-type]
@@ -78,6 +82,9 @@ def main() -> None:
         image=args.image,
         idle_timeout=args.idle_timeout,
         env_vars=dict(args.env),
+        packages=args.package,
+        allow_network=args.network or None,
+        allowed_domains=args.allow_domain,
     )
     # The thread that reads stdin cannot be interrupted, and the session ends with this process.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

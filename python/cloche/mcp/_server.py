@@ -23,7 +23,7 @@ MOST_LISTED = 500
 IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 INSTRUCTIONS = """\
-A private Linux VM with no network. Files and variables last from one call to the next.
+A private Linux VM with {network}. Files and variables last from one call to the next.
 Paths start from /home/user. The default image has numpy, pandas, matplotlib, gcc and git."""
 
 
@@ -79,6 +79,15 @@ class Tools:
         async with self._workspace.use() as session:
             result = await session.command(argv, cwd=cwd, stdin=stdin, timeout=timeout)
             return await _report(session, result)
+
+    async def install_packages(self, packages: list[str], language: str = "python") -> str:
+        """Install packages such as ["polars", "rich>=13"]: from PyPI, or for javascript from npm.
+
+        It needs no network in the VM, and keeps the variables. Only popular packages are allowed.
+        """
+        async with self._workspace.use() as session:
+            await session.install(packages, language=language)
+        return f"installed {', '.join(packages)}"
 
     async def read_file(self, path: str, offset: int = 0) -> CallToolResult:
         """Read a text file, 20,000 bytes at a time from `offset`, or look at a PNG, JPEG or GIF."""
@@ -140,13 +149,24 @@ class Tools:
 async def serve(
     client: cloche.AsyncClient, options: cloche.SessionOptions, uploads: Sequence[Path]
 ) -> None:
+    network = "access to the internet" if options.get("allow_network") else ""
+    if domains := options.get("allowed_domains"):
+        network = f"access to {', '.join(domains)} alone"
+    instructions = INSTRUCTIONS.format(network=network or "no network")
     server: MCPServer[None] = MCPServer(
-        "cloche", instructions=INSTRUCTIONS, version=cloche.__version__, log_level="WARNING"
+        "cloche", instructions=instructions, version=cloche.__version__, log_level="WARNING"
     )
     tools = Tools(Workspace(client, options, uploads))
     reading = tools.read_file, tools.list_files
-    for tool in tools.run_code, tools.run_command, tools.write_file, *reading:
-        hints = ToolAnnotations(read_only_hint=tool in reading, open_world_hint=False)
+    for tool in (
+        tools.run_code,
+        tools.run_command,
+        tools.install_packages,
+        tools.write_file,
+        *reading,
+    ):
+        goes_out = tool == tools.install_packages or (bool(network) and tool not in reading)
+        hints = ToolAnnotations(read_only_hint=tool in reading, open_world_hint=goes_out)
         server.add_tool(tool, annotations=hints, structured_output=False)
     async with client:
         await server.run_stdio_async()

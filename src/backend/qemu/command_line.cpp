@@ -108,8 +108,8 @@ void CommandLine::add_incoming(int kernel) {
   }
 }
 
-void CommandLine::add_root_disk(int file) {
-  add_disk("root", cell_.pass_readable(file), "readonly=on");
+void CommandLine::add_read_only_disk(const std::string& role, int file) {
+  add_disk(role, cell_.pass_readable(file), "readonly=on");
 }
 
 void CommandLine::add_scratch_disk(int file) {

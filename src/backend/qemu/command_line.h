@@ -22,7 +22,7 @@ class CommandLine {
   void add_kernel(int kernel, int initramfs);
   // In place of a kernel: the state will arrive by migration.
   void add_incoming(int kernel);
-  void add_root_disk(int file);
+  void add_read_only_disk(const std::string& role, int file);
   void add_scratch_disk(int file);
   void add_channel(int socket);
   void add_monitor(int socket);

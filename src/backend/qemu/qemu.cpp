@@ -35,14 +35,13 @@ class QemuBackend final : public Backend {
   [[nodiscard]] std::string fingerprint() const override {
     return cat(kMachineRevision, qemu_.identity, description(), cpu_identity());
   }
-  Task<std::unique_ptr<Machine>> boot(const image::Entry& image, Shape shape,
-                                      bool savable) override;
-  Task<std::unique_ptr<Machine>> restore(const image::Entry& image, Shape shape,
+  Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) override;
+  Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,
                                          const image::Entry& snapshot) override;
 
  private:
   [[nodiscard]] Fd new_scratch() const;
-  Task<std::unique_ptr<QemuMachine>> launch(CommandLine command, const image::Entry& image,
+  Task<std::unique_ptr<QemuMachine>> launch(CommandLine command, Media media,
                                             QemuMachine::Parts parts);
   Task<std::string> try_kvm(const image::Entry& image);
 
@@ -76,7 +75,8 @@ Task<> QemuBackend::settle(const image::Entry& image) {
 }
 
 Task<std::string> QemuBackend::try_kvm(const image::Entry& image) {
-  const auto machine = co_await boot(image, kTrialShape, false);
+  const Media media{image};
+  const auto machine = co_await boot(media, kTrialShape, false);
   wire::Link link(machine->channel());
   std::string problem = cat("no answer in ", kKvmTrialTime / 1s, " s");
   try {
@@ -111,14 +111,15 @@ Fd QemuBackend::new_scratch() const {
   return file;
 }
 
-Task<std::unique_ptr<QemuMachine>> QemuBackend::launch(CommandLine command,
-                                                       const image::Entry& image,
+Task<std::unique_ptr<QemuMachine>> QemuBackend::launch(CommandLine command, Media media,
                                                        QemuMachine::Parts parts) {
   SocketPair channel = make_socket_pair();
   SocketPair monitor = make_socket_pair();
   parts.channel = std::move(channel.ours);
   parts.monitor = std::move(monitor.ours);
-  command.add_root_disk(image.file("root"));
+  command.add_read_only_disk("root", media.image.file("root"));
+  if (media.layer != nullptr)
+    command.add_read_only_disk(std::string(media.layer_name), media.layer->file("layer"));
   command.add_scratch_disk(parts.scratch.get());
   command.add_channel(channel.theirs.get());
   command.add_monitor(monitor.theirs.get());
@@ -126,8 +127,7 @@ Task<std::unique_ptr<QemuMachine>> QemuBackend::launch(CommandLine command,
   co_return std::make_unique<QemuMachine>(std::move(vmm), std::move(parts));
 }
 
-Task<std::unique_ptr<Machine>> QemuBackend::boot(const image::Entry& image, Shape shape,
-                                                 bool savable) {
+Task<std::unique_ptr<Machine>> QemuBackend::boot(Media media, Shape shape, bool savable) {
   CommandLine command(qemu_, !no_kvm_, shape);
   QemuMachine::Parts parts;
   parts.scratch = new_scratch();
@@ -139,20 +139,20 @@ Task<std::unique_ptr<Machine>> QemuBackend::boot(const image::Entry& image, Shap
   } else {
     command.add_private_memory();
   }
-  const Fd initramfs = make_initramfs(image, assets_);
-  command.add_kernel(image.file("kernel"), initramfs.get());
-  co_return co_await launch(std::move(command), image, std::move(parts));
+  const Fd initramfs = make_initramfs(media.image, assets_);
+  command.add_kernel(media.image.file("kernel"), initramfs.get());
+  co_return co_await launch(std::move(command), media, std::move(parts));
 }
 
-Task<std::unique_ptr<Machine>> QemuBackend::restore(const image::Entry& image, Shape shape,
+Task<std::unique_ptr<Machine>> QemuBackend::restore(Media media, Shape shape,
                                                     const image::Entry& snapshot) {
   CommandLine command(qemu_, !no_kvm_, shape);
   command.add_snapshot_memory(snapshot.file("memory"), shim_.get());
-  command.add_incoming(image.file("kernel"));
+  command.add_incoming(media.image.file("kernel"));
   QemuMachine::Parts parts;
   parts.scratch = new_scratch();
   copy_sparse(snapshot.file("scratch"), parts.scratch.get(), "a scratch disk in the cache");
-  auto machine = co_await launch(std::move(command), image, std::move(parts));
+  auto machine = co_await launch(std::move(command), media, std::move(parts));
 
   std::string problem = "QEMU did not answer";
   try {

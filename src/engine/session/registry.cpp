@@ -27,7 +27,8 @@ wire::Open opening_order(const SessionRequest& session) {
 
 }  // namespace
 
-Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant tenant) {
+Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant tenant,
+                                              Progress progress) {
   const int64_t most = tenant.quota.max_sessions;
   int64_t& opening = opening_[tenant.name];
   if (most > 0 && std::ssize(of(tenant)) + opening >= most) {
@@ -40,10 +41,11 @@ Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant ten
   const ScopeExit leave([&] { --opening; });
 
   Result start;
-  Dispatcher::Loan loan = co_await dispatcher_.lend(request.request, tenant, start);
-  co_await loan.sandbox->open_session(request.request, opening_order(request));
+  Dispatcher::Loan loan = co_await dispatcher_.lend(request.request, tenant, start, progress);
+  co_await loan.sandbox->open_session(request.request, loan.gateway.get(), opening_order(request));
   loan.ticket->keep_memory();
   start.timing = {};
+  for (const auto& warning : std::exchange(start.warnings, {})) progress("warning: " + warning);
   auto session = std::make_shared<Session>(new_session_id(), std::move(tenant), std::move(request),
                                            dispatcher_, std::move(loan), std::move(start));
   sessions_[session->id()] = session;

@@ -15,7 +15,7 @@ class Sessions {
   Task<> end_all(std::string cause);
 
   // It throws as Dispatcher::run does.
-  Task<std::shared_ptr<Session>> open(SessionRequest request, Tenant tenant);
+  Task<std::shared_ptr<Session>> open(SessionRequest request, Tenant tenant, Progress progress);
   // Throws SessionEnded, or NotFound; the latter for another tenant's session too.
   [[nodiscard]] std::shared_ptr<Session> find(std::string_view id, const Tenant& tenant) const;
   // The oldest first.

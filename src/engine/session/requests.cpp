@@ -50,11 +50,12 @@ std::vector<Tool> tools_from(const Field& field) {
   return tools;
 }
 
-// A session's variables are in its processes already.
+// A session's variables and packages are in place already.
 Request defaults_in(const SessionRequest& session) {
   Request request = session.request;
   request.id.clear();
   request.env_vars.clear();
+  request.packages.clear();
   return request;
 }
 
@@ -62,7 +63,7 @@ void check_step(const Request& step, const SessionRequest& session, const Ceilin
   const Request::Limits& ours = step.limits;
   const Request::Limits& fixed = session.request.limits;
   if (ours.open_files != fixed.open_files || ours.file_mb != fixed.file_mb ||
-      ours.disk_read_mb_s != fixed.disk_read_mb_s ||
+      ours.connections != fixed.connections || ours.disk_read_mb_s != fixed.disk_read_mb_s ||
       ours.disk_write_mb_s != fixed.disk_write_mb_s) {
     refuse(
         "limits can change only cpu_seconds, max_stdout and max_stderr here; set the others "
@@ -78,9 +79,10 @@ SessionRequest session_request_from(const boost::json::object& object, const Cei
   const auto ceiling = static_cast<double>(ceilings.max_lifetime);
   SessionRequest session{.max_lifetime = ceiling};
   session.idle_timeout = std::min(session.idle_timeout, ceiling);
-  auto readers =
-      some_readers(machine, {"language", "timeout", "memory_mb", "cpus", "disk_mb", "max_processes",
-                             "limits", "env_vars", "image", "backend", "require", "cold", "id"});
+  auto readers = some_readers(
+      machine, {"language", "timeout", "memory_mb", "cpus", "disk_mb", "max_processes", "limits",
+                "env_vars", "packages", "requirements", "validate_packages", "allow_network",
+                "allowed_domains", "expose_ports", "image", "backend", "require", "cold", "id"});
   const auto seconds = [ceiling](double& into) {
     return [ceiling, &into](const Field& in) {
       into = in.number();
@@ -111,6 +113,17 @@ Submission cell_from(const boost::json::object& object, const SessionRequest& se
   }
   check_step(cell.request, session, ceilings);
   return cell;
+}
+
+Request installation_from(const boost::json::object& object, const SessionRequest& session,
+                          const Ceilings& ceilings) {
+  Submission wanted{.request = defaults_in(session)};
+  read_fields(object,
+              some_readers(wanted, {"packages", "requirements", "validate_packages", "language"}));
+  if (wanted.request.packages.empty())
+    refuse(R"(there is nothing to install; send an object such as {"packages": ["rich"]})");
+  validate(wanted.request, ceilings);
+  return std::move(wanted.request);
 }
 
 CommandRequest command_from(const boost::json::object& object, const SessionRequest& session,

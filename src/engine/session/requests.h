@@ -30,6 +30,8 @@ struct CommandRequest : Submission {
 SessionRequest session_request_from(const boost::json::object& object, const Ceilings& ceilings);
 Submission cell_from(const boost::json::object& object, const SessionRequest& session,
                      const Ceilings& ceilings);
+Request installation_from(const boost::json::object& object, const SessionRequest& session,
+                          const Ceilings& ceilings);
 CommandRequest command_from(const boost::json::object& object, const SessionRequest& session,
                             const Ceilings& ceilings);
 

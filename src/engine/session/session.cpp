@@ -3,6 +3,7 @@
 #include "base/scope_exit.h"
 #include "engine/advice.h"
 #include "engine/execution.h"
+#include "engine/transfer.h"
 
 namespace cloche {
 namespace {
@@ -46,17 +47,21 @@ Session::Session(std::string id, Tenant owner, SessionRequest request, Dispatche
       dispatcher_(dispatcher),
       loan_(std::move(loan)),
       blank_(std::move(blank)),
-      tool_calls_(link(), request_.tools) {}
+      tool_calls_(link(), request_.tools) {
+  packages_[request_.request.registry()] = request_.request.packages;
+}
 
 Task<> Session::live() {
   try {
     auto chores = either(background_.run(), tool_calls_.serve());
+    if (loan_.gateway) chores = either(std::move(chores), loan_.gateway->serve(link()));
     auto life = either(either(ended_.wait(), keep_time()), std::move(chores));
     co_await loan_.sandbox->converse(std::move(life), Fault::GuestFailure);
   } catch (const std::exception& failure) {
     if (is_cancellation(failure)) throw;
     end(as_error(failure).what());
   }
+  loan_.gateway.reset();
   co_await loan_.sandbox->end();
   loan_.ticket.reset();
   gone_.set();
@@ -177,6 +182,7 @@ Task<> Session::cell_step(const Submission& cell, Streams& streams, Latch& stop,
     work = either(std::move(work), relay_calls(request, streams, stop, started, turn));
   co_await std::move(work);
 
+  if (loan_.gateway) note_denials(*loan_.gateway, result);
   std::ranges::move(advice_on(request.code, request.language), std::back_inserter(result.warnings));
   result.timing.total = Clock::now() - arrival;
   history_.add(request, result);
@@ -211,6 +217,7 @@ Task<> Session::command_step(const CommandRequest& command, Streams& streams, La
   wire::Job job(link(), order_for(command));
   Latch started;
   co_await oversee(job, command.request, streams, stop, started, result);
+  if (loan_.gateway) note_denials(*loan_.gateway, result);
   result.timing.total = Clock::now() - arrival;
 }
 
@@ -269,6 +276,33 @@ Task<> Session::reset(std::optional<Language> language) {
     link().send(wire::Reset{each});
     languages_.erase(each);
   }
+}
+
+Task<> Session::install(Request request, const Ceilings& ceilings, Progress progress) {
+  co_await use(install_step(request, ceilings, progress));
+}
+
+// All of a registry's packages are resolved together, so that they agree, into one new layer.
+Task<> Session::install_step(Request& request, const Ceilings& ceilings, const Progress& progress) {
+  const Place place(*this);
+  co_await place.until_first();
+  Layers& layers = dispatcher_.engine().layers();
+  co_await layers.check_names(request);
+  const wire::Registry registry = request.registry();
+  const auto added = request.specs();
+  for (const auto& text : packages_[registry]) {
+    if (std::ranges::count(added, image::Spec::parse(registry, text).name, &image::Spec::name) == 0)
+      request.packages.push_back(text);
+  }
+  validate(request, ceilings);
+  Turn turn;
+  co_await take_turn(request, turn);
+  std::vector<std::string> warnings;
+  const image::Entry layer =
+      co_await layers.obtain(request, loan_.sandbox->image(), progress, warnings);
+  for (const auto& warning : warnings) progress("warning: " + warning);
+  co_await send_layer(link(), request, layer.file("layer"));
+  packages_[registry] = request.packages;
 }
 
 Task<std::string> Session::summary(size_t max_chars) {

@@ -38,6 +38,12 @@ class Session {
   bool interrupt();
   // With no language, all of them.
   Task<> reset(std::optional<Language> language);
+  // Adds the request's packages to those that the session has, in turn with the cells.
+  Task<> install(Request request, const Ceilings& ceilings, Progress progress);
+  // As they were named.
+  [[nodiscard]] const std::map<wire::Registry, std::vector<std::string>>& packages() const {
+    return packages_;
+  }
   Task<std::string> summary(size_t max_chars);
   Task<wire::Backlog> take_background_output();
 
@@ -70,6 +76,7 @@ class Session {
                      Turn& turn);
   Task<> oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
                  Latch& started, Result& result) const;
+  Task<> install_step(Request& request, const Ceilings& ceilings, const Progress& progress);
   Task<> describe(VariablesByLanguage& variables);
   [[nodiscard]] Result result_for(const Request& request) const;
   void check_room_for_command() const;
@@ -88,6 +95,7 @@ class Session {
 
   History history_;
   std::set<Language> languages_;  // Those that have run a cell.
+  std::map<wire::Registry, std::vector<std::string>> packages_;
   std::list<const Place*> line_;
   std::list<Latch*> stops_;
   Turn::weak_type turn_;

@@ -109,8 +109,9 @@ void Resident::submit(const wire::Cell& order) {
   const bool is_in_file = language_ == wire::Language::Shell;
   if (is_in_file) overwrite(code_, order.code);
   if (std::exchange(has_input_, !order.input.empty()) || has_input_) overwrite(input_, order.input);
-  std::string message = cat(order.number, '\0', std::exchange(has_new_outputs_, false) ? "o" : "",
-                            has_input_ ? "i" : "", '\0', order.env.size(), '\0');
+  std::string message =
+      cat(order.number, '\0', std::exchange(has_new_outputs_, false) ? "o" : "",
+          has_input_ ? "i" : "", has_new_packages ? "p" : "", '\0', order.env.size(), '\0');
   for (const auto& entry : order.env) message += entry + '\0';
   message += is_in_file ? cat('0', '\0') : cat(order.code.size(), '\0', order.code);
   has_stopped_ = false;
@@ -140,7 +141,10 @@ void Resident::listen() {
   const auto lines = split(heard_, '\n');
   for (size_t i = 0; i + 1 < lines.size(); ++i) {
     if (lines[i] == "stopped") has_stopped_ = true;
-    if (const auto code = parse_number<uint8_t>(lines[i])) exit_code_ = code;
+    if (const auto code = parse_number<uint8_t>(lines[i])) {
+      exit_code_ = code;
+      has_new_packages = false;
+    }
     if (lines[i] == "ready" && !std::exchange(is_ready_, true)) {
       background_.adopt(std::move(process_.out), Stdio::Out);
       background_.adopt(std::move(process_.err), Stdio::Err);

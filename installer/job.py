@@ -1,0 +1,72 @@
+"""What the engine has asked for, and the conversation with it, which is a line at a time."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+
+class RefusalError(Exception):
+    """The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Job:
+    work: Path
+    task: str
+    bubblewrap: str
+    identity: list[int]
+    """The uid and gid that the jail's programs get, if this runs as root."""
+    answers: int
+    output: int
+    """A descriptor for the file system that is made."""
+    subjects: list[str]
+    """Package specifications, which the engine has checked; or what to call the archive."""
+    archive: str = ""
+    probe: str = ""
+    """What guest/probe.py printed in the image. It may be a lie."""
+    extra_ca: str = ""
+    largest_mb: int = 0
+    secrets: list[str] = field(default_factory=list)
+
+    def tell(self, progress: str) -> None:
+        self._say("::", progress)
+
+    def refuse(self, message: str) -> NoReturn:
+        self._say("!!", message)
+        sys.exit(1)
+
+    def is_known(self, resolution: str) -> bool:
+        """Names the layer after what it will hold. True if the engine has it already."""
+        (self.work / "resolution").write_text(self._without_secrets(resolution))
+        return self._ask("known") == "yes"
+
+    def run_in_vm(self, script: str, given: Path, purpose: str) -> Path:
+        """Runs a script in a fresh VM, with `given` as in.tar, and returns its out.tar."""
+        self.tell(f"{purpose} in a VM")
+        given.rename(self.work / "in.tar")
+        (self.work / "script").write_text(script)
+        if self._ask("run") == "yes":
+            return self.work / "out.tar"
+        log = (self.work / "log").read_text(errors="replace")
+        lines = [line.strip() for line in log.splitlines() if line.strip()]
+        errors = [line for line in lines if re.search(r"\berror\b.*:|Error:", line, re.I)]
+        cause = "; ".join(dict.fromkeys([*errors[:2], *lines[-1:]]))
+        raise RefusalError(
+            f"{purpose} failed in a VM, which has no network: {cause[:700]}; choose a version that "
+            "comes ready to use, or put what it lacks in an image's recipe"
+        )
+
+    def _ask(self, question: str) -> str:
+        self._say("??", question)
+        return os.read(self.answers, 100).decode()
+
+    def _say(self, mark: str, text: str) -> None:
+        print(mark + " ".join(self._without_secrets(text).split()), flush=True)
+
+    def _without_secrets(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "...")
+        return re.sub(r"(?<=://)[^/\s]*@", "", text)

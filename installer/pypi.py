@@ -1,0 +1,252 @@
+"""A layer of Python packages, chosen for the image's Python and installed by uv."""
+
+import email
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from .jail import PYTHON, Jail
+from .job import Job, RefusalError
+from .pip_settings import variables_for_uv
+
+MOUNT_POINT = "/opt/packages/pypi"
+GUEST = Path(__file__).with_name("guest")
+OWN_PYTHON = "{}.{}".format(*sys.version_info)
+OTHER_PYTHONS = [f"3.{minor}" for minor in range(8, sys.version_info.minor + 3)]
+MOST_BUILDS = 30
+# Each site folder has a link to this file. It puts the layer between the home and the image.
+PATH_FILE = (
+    f"import site, sys; layer = '{MOUNT_POINT}/site-packages'; layer in sys.path or ("
+    "sys.path.insert(min(sys.path.index(p) for p in site.getsitepackages() if p in sys.path), "
+    "layer), site.addsitedir(layer))\n"
+)
+
+
+def name_in(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement.strip())[0]).lower()
+
+
+class NarrowedError(Exception):
+    """A version that was chosen has turned out not to fit, and will not be chosen again."""
+
+
+@dataclass(frozen=True)
+class Target:
+    python: str
+    platform: str
+    installed: dict[str, str]
+
+    @classmethod
+    def described_by(cls, probe: str) -> "Target":
+        found = re.match(r"(3\.\d\d?)\n(?:glibc 2\.(\d\d?)|other)\n", probe)
+        if not found:
+            raise RefusalError(
+                "this image has no Python 3, so no PyPI package fits; choose another"
+            )
+        platform = "unknown-linux-musl"
+        if found[2]:  # uv knows only some of the manylinux tags.
+            known = [minor for minor in (17, 28, *range(31, 41)) if minor <= int(found[2])]
+            platform = f"manylinux_2_{max(known, default=17)}"
+        pairs = re.findall(r"^(\w[\w.]*)-(\d+(?:\.\d+)*(?:\.post\d+)?)(?:-py|\.[de])", probe, re.M)
+        installed = {name_in(name): version for name, version in reversed(pairs)}
+        return cls(found[1], f"{os.uname().machine}-{platform}", installed)
+
+
+class Installer:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.jail = Jail(job)
+        self.target = Target.described_by(job.probe)
+        self.variables = variables_for_uv(self.jail)
+        self._wheels_only: dict[str, str] = {}  # With what to say if there is none.
+        self._built: list[str] = []
+        self.jail.folder("built")
+
+    def check_pins(self, requirements: list[str]) -> None:
+        """So that the blame falls on what was asked for, and not on one of its dependencies."""
+        for requirement in requirements:
+            if pinned := re.fullmatch(r"[^=;]*==\s*([\w.!+]+)", requirement):
+                name, version = name_in(requirement), pinned[1]
+                if not self._has_wheel(f"{name}=={version}", self.target.python):
+                    self._insist_on_wheels(name, version)
+
+    def resolve(self, requirements: list[str], preferred: dict[str, str]) -> dict[str, str]:
+        def prepare() -> list[str]:
+            # uv keeps to the versions in its output file, where it can.
+            chosen = self.jail.put("chosen.txt", _pins(preferred))
+            wanted = self.jail.put("wanted.txt", "\n".join(requirements))
+            return ["compile", "--no-header", "--no-annotate", "--output-file", chosen, wanted]
+
+        while True:
+            with suppress(NarrowedError):
+                self._persist(prepare)
+                break
+        return dict(re.findall(r"^([\w.-]+)==(\S+)", self.jail.read("chosen.txt"), re.M))
+
+    def install(self, versions: dict[str, str], folder: str) -> None:
+        def prepare() -> list[str]:
+            pins = self.jail.put("pins.txt", _pins(versions))
+            return ["install", "--no-deps", "--link-mode=copy", "--target", folder, "-r", pins]
+
+        self._persist(prepare)
+
+    def _uv(self, *arguments: str, python: str = "") -> subprocess.CompletedProcess[str]:
+        return self.jail.attempt(
+            *("uv", "pip", *arguments, "--quiet", "--no-config", "--no-build-isolation"),
+            *("--cache-dir=/work/cache", "--python=/usr/bin/python3", "--no-python-downloads"),
+            f"--python-version={python or self.target.python}",
+            f"--python-platform={self.target.platform}",
+            network={**self.variables, "UV_NO_WRAP": "1"},
+        )
+
+    def _persist(self, prepare: Callable[[], list[str]]) -> None:
+        """uv stops at each package that has to be built, and goes on once there is a wheel."""
+        while True:
+            self.jail.put("unbuilt", "")
+            run = self._uv(*prepare(), *(f"--only-binary={name}" for name in self._wheels_only))
+            if run.returncode == 0:
+                return
+            if source := self.jail.read("unbuilt").partition("\n")[0]:
+                self._get_wheel(source)
+                continue
+            if lacking := re.search(r"Wheels are required for `(.*?)`", run.stderr):
+                raise RefusalError(self._wheels_only.get(lacking[1], run.stderr))
+            cause = re.sub(r"^\s*(error|cause|Caused by): ", "", run.stderr.strip(), flags=re.M)
+            cause = cause.partition("\n\nhint")[0] if "No solution" in cause else cause
+            raise RefusalError(
+                f"cannot install from PyPI: {cause.replace('\n', ': ').rstrip('.')[:800]}; check "
+                "the names, the versions and pip's settings"
+            )
+
+    def _get_wheel(self, source: str) -> None:
+        facts = email.message_from_string(self.jail.read(f"{source}/PKG-INFO"))
+        name, version = name_in(facts.get("Name", "")), facts.get("Version", "").strip()
+        pin = f"{name}=={version}"
+        if not re.fullmatch(r"\w[\w-]*==\w[\w.!+-]*", pin) or pin in self._built:
+            raise RefusalError(f"the source of {pin[:100]!r} gives no wheel; pin another version")
+        if len(self._built) == MOST_BUILDS:
+            raise RefusalError(f"over {MOST_BUILDS} packages need a build; put them in a recipe")
+        self._built.append(pin)
+        if self._insist_on_wheels(name, version):
+            raise NarrowedError
+        self._build(f"{name} {version}", source)
+
+    def _insist_on_wheels(self, name: str, version: str) -> bool:
+        """What its makers compile for each Python is slow to build here, and apt to fail."""
+        pythons = [one for one in OTHER_PYTHONS if self._has_wheel(f"{name}=={version}", one)]
+        if pythons:
+            image = " (--image python3.11)" if "3.11" in pythons else ""
+            self._wheels_only[name] = (
+                f"{name} {version} has no wheel for this image's Python {self.target.python}, only "
+                f"for {', '.join(pythons)}; drop the pin, choose another version, or use an image "
+                f"with such a Python{image}"
+            )
+        return bool(pythons)
+
+    def _has_wheel(self, pin: str, python: str) -> bool:
+        ask = "compile", "--no-deps", "--only-binary=:all:", self.jail.put("one.txt", pin)
+        return self._uv(*ask, python=python).returncode == 0
+
+    def _build(self, label: str, source: str) -> None:
+        try:
+            system = tomllib.loads(self.jail.read(f"{source}/pyproject.toml")).get(
+                "build-system", {}
+            )
+        except tomllib.TOMLDecodeError as error:
+            raise RefusalError(
+                f"{label} has a broken pyproject.toml; pin another version"
+            ) from error
+        needs = system.get("requires", ["setuptools"])
+        tools = f"tools-{len(self._built)}"
+        for flag in ("", "--again"):  # The first may only find out what else the build needs.
+            script = f"tar -xf in.tar && python3 build_wheel.py {flag} && tar -cf out.tar -C out ."
+            if not all(re.fullmatch(r"\w[^@/\\#$\n\r]*", str(n)) and " -" not in n for n in needs):
+                raise RefusalError(f"building {label} needs more than the registry; pin another")
+            versions = self.resolve(needs, {})
+            self.install(versions, tools)
+            self.compile(tools, "/home/user/tools", in_vm=False)
+            self.jail.put("system.json", json.dumps(system, default=str))
+            given = {"source": self.jail.outside(source), "tools": self.jail.outside(tools)}
+            given |= {"system.json": self.jail.outside("system.json")}
+            given |= {"build_wheel.py": GUEST / "build_wheel.py"}
+            made = self.job.run_in_vm(script, self.jail.pack(given), f"building {label}")
+            shutil.rmtree(self.jail.outside(tools))
+            self.jail.folder("out")
+            self.jail.unpack(made, "out")
+            if wheels := list(self.jail.outside("out").glob("*.whl")):
+                if name_in(wheels[0].name.partition("-")[0]) != label.split()[0]:
+                    break  # It must not stand in for another package.
+                wheels[0].rename(self.jail.outside("built") / wheels[0].name)
+                return
+            needs = [*needs, *self.jail.read("out/needs").splitlines()]
+        raise RefusalError(f"building {label} gave no wheel; pin another version")
+
+    def compile(self, folder: str, place: str, *, in_vm: bool) -> None:
+        """The layer is read-only, so what is not compiled now is compiled at every import."""
+        options = ["-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "-p", place]
+        if self.target.python == OWN_PYTHON:
+            self.jail.attempt(*PYTHON, *options, "-j0", "-s", folder, folder)
+        elif in_vm:
+            script = (
+                f"tar -xf in.tar; python3 {' '.join(options)} -x /tests/ -s code code; cd code;"
+                "find . -name '*.pyc' | tar -cf ../out.tar -T -"
+            )
+            given = self.jail.pack({"code": self.jail.outside(folder)}, ".py")
+            purpose = f"compiling for Python {self.target.python}"
+            self.jail.unpack(self.job.run_in_vm(script, given, purpose), folder)
+
+
+def _pins(versions: dict[str, str]) -> str:
+    return "".join(f"{name}=={version}\n" for name, version in sorted(versions.items()))
+
+
+def _make_portable(script: Path) -> None:
+    """uv names the jail's Python, and the image may keep its own elsewhere."""
+    if not script.is_symlink() and script.is_file():
+        first, end, rest = script.read_bytes().partition(b"\n")
+        if first == b"#!/usr/bin/python3":
+            script.write_bytes(b"#!/usr/bin/env python3" + end + rest)
+
+
+def _fill(installer: Installer) -> bool:
+    """False if there is no need."""
+    job = installer.job
+    # As with `pip install --upgrade`: a dependency that the image satisfies stays the image's.
+    named = set(map(name_in, job.subjects))
+    kept = {name: at for name, at in installer.target.installed.items() if name not in named}
+    indexes = [installer.variables.get(name, "") for name in ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL")]
+    while True:
+        versions = installer.resolve(job.subjects, kept)
+        versions = {name: at for name, at in versions.items() if kept.get(name) != at}
+        if job.is_known(_pins(versions) + " ".join(indexes)):
+            return False
+        job.tell(f"installing {', '.join(_pins(versions).split()) or 'nothing'}")
+        installer.jail.folder("layer")
+        installer.jail.folder("layer/site-packages")
+        with suppress(NarrowedError):
+            installer.install(versions, "layer/site-packages")
+            return True
+
+
+def make_layer(job: Job) -> None:
+    installer = Installer(job)
+    installer.check_pins(job.subjects)
+    if not _fill(installer):
+        return
+    jail, layer = installer.jail, installer.jail.outside("layer")
+    for script in jail.outside("layer/site-packages/bin").glob("*"):
+        _make_portable(script)
+    installer.compile("layer", MOUNT_POINT, in_vm=True)
+    if os.path.lexists(layer / "bin"):
+        raise RefusalError("a package has tampered with its layer; do not trust it")
+    (layer / "bin").symlink_to("site-packages/bin")
+    jail.put("layer/packages.pth", PATH_FILE)
+    jail.make_file_system("layer", "--all-root")

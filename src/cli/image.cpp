@@ -1,0 +1,169 @@
+// `cloche image`
+#include <unistd.h>
+
+#include <boost/json/array.hpp>
+
+#include "base/hash.h"
+#include "cli/commands.h"
+#include "cli/downloads.h"
+#include "engine/request.h"
+#include "image/export.h"
+#include "image/toolbox.h"
+
+namespace cloche::cli {
+namespace {
+
+image::Files files_to_keep(const image::Entry& image, const image::Names& names) {
+  image::Files files;
+  for (const auto& name : names) files[name] = reopen(image.file(name));
+  return files;
+}
+
+// None of this needs a VM.
+class ImageCommand {
+ public:
+  explicit ImageCommand(const Context& context)
+      : context_(context),
+        arguments_(context.arguments),
+        progress_(context.console.progress()),
+        helper_(sealed_file("cloche-jail", context.assets.at("cloche-jail"))),
+        library_(context.config.images, context.assets, helper_.get(), progress_) {}
+
+  Task<int> run() {
+    const Verb verb = arguments_.verb;
+    if (verb == Verb::ImageList) list();
+    if (verb == Verb::ImageRemove) library_.remove(arguments_.subject);
+    if (verb == Verb::ImageBuild) co_await build();
+    if (verb == Verb::ImageExport) co_await give();
+    if (verb == Verb::ImageImport) co_await take();
+    if (verb == Verb::ImagePull) co_await pull();
+    co_return 0;
+  }
+
+ private:
+  void list() {
+    boost::json::array all;
+    if (!arguments_.json) Console::print("NAME                       SIZE  ORIGIN");
+    for (const auto& [name, origin, bytes] : library_.list()) {
+      all.emplace_back(boost::json::object{{"name", name},
+                                           {"origin", origin},
+                                           {"built", bytes.has_value()},
+                                           {"bytes", bytes.value_or(0)}});
+      const std::string size = bytes ? cat(*bytes / kMiB, " MB") : "not built";
+      const std::string gap(std::max<ssize_t>(31 - std::ssize(name + size), 1), ' ');
+      if (!arguments_.json) Console::print(cat(name, gap, size, "  ", origin));
+    }
+    if (arguments_.json) Console::print_json(all);
+  }
+
+  // It is checked before any slow work.
+  [[nodiscard]] std::string name_for(const std::string& source) const {
+    std::string name = fs::path(source).filename();
+    for (const std::string_view ending : {".gz", ".zst", ".tgz", ".tar", ".oci", ".toml"}) {
+      if (name.ends_with(ending)) name.resize(name.size() - ending.size());
+    }
+    name = arguments_.name.value_or(name);
+    image::Library::check_name(name);
+    return name;
+  }
+
+  void announce(const std::string& name) const {
+    progress_(cat("the image is ready; use it with --image ", name));
+  }
+
+  Task<> build() {
+    const std::string& recipe = arguments_.subject;
+    if (!image::is_recipe(recipe))
+      refuse(quote(recipe), " is not a recipe; give a file that ends in .toml");
+    const bool is_kept = !image::is_shipped(recipe) || arguments_.name;
+    const std::string name = is_kept ? name_for(recipe) : recipe;
+    const image::Entry image = co_await library_.obtain(recipe);
+    const std::string origin = "built from " + printable(recipe);
+    const image::Names names = image::Recipe().files();
+    if (is_kept) co_await library_.keep(name, origin, files_to_keep(image, names));
+    announce(name);
+  }
+
+  Task<> give() {
+    const fs::path path = arguments_.destination;
+    if (arguments_.as_assets && arguments_.subject != "default")
+      refuse("--assets is for the default image; export others without it");
+    if (arguments_.as_assets) check_writable(path, "the folder");
+    const image::Entry image = co_await library_.obtain(arguments_.subject);
+    progress_("compressing the image");
+    if (arguments_.as_assets) {
+      fs::create_directories(path);
+      const image::Release release = library_.release_for(image::own_architecture());
+      const fs::path list = co_await image::write_release(release, image, path);
+      co_return Console::print(cat(digest_of(read_file(list)), "  ", list));
+    }
+    const std::string checksum = co_await image::export_image(library_.cache(), image, path);
+    Console::print(cat(checksum, "  ", path));
+  }
+
+  Task<> take() {
+    const std::string& path = arguments_.subject;
+    const std::string name = name_for(path);
+    const Fd archive(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (!archive)
+      refuse("cannot read ", quote(path), ": ", describe_errno(errno), "; check the path");
+    if (!S_ISREG(status_of(archive.get()).st_mode))
+      refuse(quote(path), " is not a file; save the image as a tar archive");
+    co_await keep(name, archive.get(), quote(path));
+  }
+
+  Task<> pull() {
+    const std::string& url = arguments_.subject;
+    const std::string shown = image::shown_url(url);
+    const std::string checksum = lowercase(arguments_.sha256.value_or(""));
+    if (!url.starts_with("https://") && !url.starts_with("http://") && !url.starts_with("file://"))
+      refuse(quote(shown), " is not a URL; for a container, import what `docker save` writes");
+    if (!is_digest(checksum))
+      refuse("--sha256 needs the file's 64 hexadecimal digits; `cloche image export` prints them");
+    const std::string name = name_for(shown);
+    if (context_.config.images.offline)
+      fail(Fault::AssetNotFound, "`offline` is set, so ", shown, " is not fetched; unset it");
+    progress_("downloading " + shown);
+    const Fd archive = co_await image::download(library_.cache(), url, "check the URL");
+    co_await image::verify(archive.get(), checksum, shown, "check --sha256, and pull it again");
+    co_await keep(name, archive.get(), shown);
+  }
+
+  Task<> keep(std::string name, int archive, std::string label) {
+    image::Files files = co_await image::read_exported(library_.cache(), archive, label);
+    if (files.empty()) files = co_await convert(archive, label);
+    co_await library_.keep(name, "imported from " + label, std::move(files));
+    announce(name);
+  }
+
+  // A container has no kernel, so it gets the default image's.
+  Task<image::Files> convert(int archive, std::string label) {
+    jail::Jail jail(helper_.get(), context_.config.vmm_user);
+    image::Toolbox toolbox(library_, jail, context_.assets, helper_.get());
+    const image::Errand errand{.task = "container",
+                               .subjects = {label},
+                               .archive = archive,
+                               .fault = Fault::InvalidRequest};
+    Fd root = co_await toolbox.run(errand, progress_);
+    const image::Entry usual = co_await library_.obtain("default");
+    image::Files files = files_to_keep(usual, {"kernel", "modules"});
+    files["root"] = std::move(root);
+    co_return files;
+  }
+
+  const Context& context_;
+  const Arguments& arguments_;
+  Progress progress_;
+  Fd helper_;
+  image::Library library_;
+};
+
+}  // namespace
+
+int manage_images(const Context& context) {
+  ImageCommand command(context);
+  Latch stop;
+  return run_interruptibly(command.run(), stop);
+}
+
+}  // namespace cloche::cli

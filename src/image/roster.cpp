@@ -1,0 +1,89 @@
+#include "image/roster.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace cloche::image {
+namespace {
+
+// Modules whose package has quite another name.
+constexpr auto kImportNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"cv2", "opencv-python-headless"},
+    {"dateutil", "python-dateutil"},
+    {"pil", "pillow"},
+    {"skimage", "scikit-image"},
+    {"sklearn", "scikit-learn"},
+    {"yaml", "pyyaml"},
+});
+
+// Letters added, dropped, changed, or swapped with their neighbour.
+size_t edits_between(std::string_view a, std::string_view b) {
+  std::vector<size_t> older(b.size() + 1);
+  auto old = older;
+  auto row = older;
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    std::swap(older, old);
+    std::swap(old, row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({old[j] + 1, row[j - 1] + 1, old[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        row[j] = std::min(row[j], older[j - 2] + 1);
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+Roster::Roster(wire::Registry registry, std::string_view popular,
+               const std::vector<std::string>& own)
+    : registry_(registry), lines_("\n"), has_popular_(!popular.empty()) {
+  for (const auto& entry : own) {
+    const std::string name = normal_name(registry, entry);
+    if (name.ends_with('*')) {
+      prefixes_.push_back(name.substr(0, name.size() - 1));
+    } else {
+      lines_ += name + '\n';
+    }
+  }
+  lines_ += normal_name(registry, popular) + '\n';
+}
+
+void Roster::check(const std::string& name, bool can_skip) const {
+  const auto covers = [&](const std::string& prefix) { return name.starts_with(prefix); };
+  if (lines_.find(cat('\n', name, '\n')) != std::string::npos ||
+      std::ranges::any_of(prefixes_, covers))
+    return;
+  const std::string nearest = nearest_to(name);
+  fail(Fault::PackageNotAllowed, quote(name), " is not among the ",
+       has_popular_ ? "popular" : "allowed", " packages of ",
+       registry_ == wire::Registry::PyPi ? "PyPI; " : "npm; ",
+       nearest.empty() ? "check the name." : cat("did you mean ", quote(nearest), '?'),
+       " If it is right, ", can_skip ? "use --no-validation (validate_packages), or " : "",
+       "have it added to the setting allowed_", name_of(registry_));
+}
+
+std::string Roster::nearest_to(const std::string& name) const {
+  for (const auto& [module, package] : kImportNames) {
+    if (registry_ == wire::Registry::PyPi && name == module &&
+        lines_.find(cat('\n', package, '\n')) != std::string::npos)
+      return std::string(package);
+  }
+  std::string_view nearest;
+  size_t least = 2 + std::min<size_t>(name.size() / 5, 4);
+  for (const auto other : split(lines_, '\n')) {
+    if (std::max(name.size(), other.size()) - std::min(name.size(), other.size()) >= least)
+      continue;
+    if (const size_t edits = edits_between(name, other); edits < least && !other.empty()) {
+      least = edits;
+      nearest = other;
+    }
+  }
+  return std::string(nearest);
+}
+
+}  // namespace cloche::image

@@ -1,0 +1,130 @@
+#include "image/shared_cache.h"
+
+#include "base/error.h"
+#include "base/hash.h"
+
+namespace cloche::image {
+namespace {
+
+constexpr Duration kBucketRest = 5min;  // After a failure, so that not every run waits for one.
+constexpr size_t kSignatureLine = 65;
+
+}  // namespace
+
+bool SharedCache::is_available() const {
+  return !bucket_.name.empty() && !settings_.offline &&
+         !store_.is_put_off("bucket " + request_for("", "").url);
+}
+
+Transfer SharedCache::request_for(std::string_view path, std::string_view checksum) const {
+  std::string url = bucket_.endpoint;
+  if (url.empty()) url = cat("https://s3.", bucket_.region, ".amazonaws.com");
+  if (url.ends_with('/')) url.pop_back();
+  Transfer transfer{cat(url, '/', bucket_.name, '/', bucket_.prefix, "/v1/", path)};
+  if (bucket_.access_key.empty()) return transfer;
+  transfer.options = {{"aws-sigv4", cat("aws:amz:", bucket_.region, ":s3")},
+                      {"user", cat(bucket_.access_key, ':', bucket_.secret_key)},
+                      {"header", cat("x-amz-content-sha256: ", checksum)}};
+  if (!bucket_.session_token.empty())
+    transfer.options.emplace_back("header", "x-amz-security-token: " + bucket_.session_token);
+  return transfer;
+}
+
+void SharedCache::warn(std::string_view what, const Error& error) {
+  const std::string_view cause = error.what();
+  const bool has_answered = cause.find("error: 4") != std::string_view::npos;
+  if (error.fault() == Fault::DownloadFailed && !has_answered)
+    store_.put_off("bucket " + request_for("", "").url, kBucketRest);
+  progress_(cat("warning: ", what, " the S3 cache: ", cause,
+                has_answered ? "; check the bucket and its credentials" : ""));
+}
+
+// "" if there is none.
+Task<std::string> SharedCache::read_list(const Key& key) {
+  Transfer transfer = request_for(key.name(), digest_of(""));
+  transfer.most = kChunk;
+  std::string text;
+  try {
+    const Fd reply = co_await run_curl(store_, std::move(transfer));
+    text = read_at(reply.get(), 0, kChunk);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::AssetNotFound) throw;
+    co_return "";
+  }
+  const std::string list = text.substr(std::min(kSignatureLine, text.size()));
+  const std::string signature = signature_of(cat(key.name(), '\n', list), bucket_.signing_key);
+  // Hashes are compared, so the time that it takes tells nothing of the signature.
+  if (digest_of(text.substr(0, kSignatureLine)) == digest_of(signature + '\n')) co_return list;
+  fail(Fault::ChecksumMismatch, "its manifest is not signed with this host's s3_signing_key");
+}
+
+Task<Files> SharedCache::fetch(Key key, Names names) {
+  if (!is_available()) co_return Files();
+  try {
+    Parcel parcel{.remedy = "it was rejected"};
+    parcel.list = co_await read_list(key);
+    if (parcel.list.empty()) co_return Files();
+    if (key.kind != "pins") progress_(cat("fetching the ", key.kind, " from S3: ", key.label));
+    parcel.fetch = [&](const std::string& part) {
+      return run_curl(store_,
+                      request_for("parts/" + checksum_in(parcel.list, part), digest_of("")));
+    };
+    co_return co_await unwrap(store_, parcel, std::move(names));
+  } catch (const Error& error) {
+    warn(cat("the ", key.kind, " will be made here, as it cannot be had from"), error);
+  }
+  co_return Files();
+}
+
+Task<> SharedCache::put(std::string path, fs::path file, std::string checksum) {
+  Transfer transfer = request_for(path, checksum);
+  transfer.options.emplace_back("upload-file", file);
+  co_await run_curl(store_, std::move(transfer));
+}
+
+// The manifest goes last, so nobody finds half an entry.
+Task<> SharedCache::upload(const Key& key, const Entry& entry) {
+  if (key.kind != "pins") progress_(cat("sharing the ", key.kind, " through S3: ", key.label));
+  const Workspace work = store_.workspace();
+  Names names;
+  for (const auto& [name, file] : entry.files()) names.push_back(name);
+  const std::string list = co_await wrap(entry, names, work.path(), "");
+  for (const auto& name : names) {
+    const std::string checksum = checksum_in(list, name + ".zst");
+    co_await put("parts/" + checksum, work.path() / (name + ".zst"), checksum);
+  }
+  const std::string manifest =
+      cat(signature_of(cat(key.name(), '\n', list), bucket_.signing_key), '\n', list);
+  write_file(work.path() / "manifest", manifest);
+  co_await put(key.name(), work.path() / "manifest", digest_of(manifest));
+}
+
+Task<> SharedCache::share(Key key, const Entry& entry, bool is_new) {
+  if (!bucket_.upload || !is_available()) co_return;
+  const std::string matter = cat("share ", request_for(key.name(), "").url, entry.id());
+  if (!is_new && store_.is_put_off(matter)) co_return;
+  store_.put_off(matter, kBucketRest);
+  try {
+    std::string list;
+    if (!is_new) list = co_await read_list(key);
+    if (list.empty()) co_await upload(key, entry);
+    store_.put_off(matter, 24h);  // By then the bucket may have dropped it.
+  } catch (const Error& error) {
+    warn(cat("the ", key.kind, " was not added to"), error);
+  }
+}
+
+Task<Entry> SharedCache::obtain(Key key, Names names, Build build) {
+  bool is_new = false;
+  const Build get = [&]() -> Task<Files> {
+    Files files = co_await fetch(key, names);
+    is_new = files.empty();
+    if (is_new) files = co_await build();
+    co_return files;
+  };
+  Entry entry = co_await store_.obtain(key, get);
+  co_await share(key, entry, is_new);
+  co_return entry;
+}
+
+}  // namespace cloche::image

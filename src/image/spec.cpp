@@ -1,0 +1,136 @@
+#include "image/spec.h"
+
+#include <algorithm>
+#include <boost/json/parse.hpp>
+
+#include "base/error.h"
+
+namespace cloche::image {
+namespace {
+
+using wire::Registry;
+
+constexpr size_t kLongestSpec = 400;
+
+bool starts_plainly(std::string_view text) {
+  return !text.empty() && is_made_of(text.substr(0, 1), "");
+}
+
+// Installers take these for files, even without a slash.
+bool names_archive(std::string_view text) {
+  constexpr std::array kEndings = {".whl", ".zip", ".tar", ".tgz", ".tbz", ".txz",  ".tlz",
+                                   ".gz",  ".bz2", ".xz",  ".lz",  ".zst", ".lzma", ".egg"};
+  const std::string name = lowercase(trim(text));
+  return std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); });
+}
+
+// Of versions, or of a marker.
+bool is_pypi_clause(std::string_view text, std::string_view punctuation) {
+  return is_made_of(text, punctuation) && text.find(" -") == std::string_view::npos &&
+         !names_archive(text);
+}
+
+std::optional<Spec> parse_pypi(std::string_view text) {
+  const auto name = text.substr(0, text.find_first_of(" [(<>=!~;"));
+  if (!starts_plainly(name) || !is_made_of(name, "-_.") || names_archive(name)) return std::nullopt;
+  const auto rest = trim(text.substr(name.size()));
+  auto versions = trim(rest.substr(0, rest.find(';')));
+  if (!is_pypi_clause(rest.substr(versions.size()), ";-_.<>=!~'\"() ")) return std::nullopt;
+  if (const size_t end = versions.find(']');
+      versions.starts_with('[') && end != std::string::npos) {
+    if (!is_pypi_clause(versions.substr(1, end - 1), "-_., ")) return std::nullopt;
+    versions = trim(versions.substr(end + 1));
+  }
+  if (!versions.empty() &&
+      (versions.find_first_of("(<>=!~") != 0 || !is_pypi_clause(versions, "-_.,<>=!~*+() "))) {
+    return std::nullopt;
+  }
+  Spec spec{normal_name(Registry::PyPi, name)};
+  spec.text = cat(spec.name, rest);
+  spec.is_pinned = versions.starts_with("==") && versions.find('*') == std::string::npos;
+  return spec;
+}
+
+std::optional<Spec> parse_npm(std::string_view text) {
+  const auto name = text.substr(0, text.find('@', 1));
+  const auto parts = split(name.substr(name.starts_with('@') ? 1 : 0), '/');
+  const auto is_part = [](auto part) { return starts_plainly(part) && is_made_of(part, "-_.~"); };
+  const auto range = trim(text.substr(std::min(name.size() + 1, text.size())));
+  if (parts.size() != (name.starts_with('@') ? 2 : 1) || !std::ranges::all_of(parts, is_part) ||
+      !is_made_of(range, "-.+^~<>=*| ") || range.find_first_of(".-") == 0 || names_archive(text)) {
+    return std::nullopt;
+  }
+  const auto numbers = split(range.substr(0, range.find('-')), '.');
+  const auto is_number = [](auto part) { return parse_number<uint64_t>(part).has_value(); };
+  return Spec{std::string(name), std::string(text),
+              numbers.size() == 3 && std::ranges::all_of(numbers, is_number)};
+}
+
+std::vector<std::string> dependencies_in(std::string_view file, std::string_view label) {
+  std::vector<std::string> packages;
+  try {
+    const boost::json::value manifest = boost::json::parse(file);
+    for (const char* section : {"dependencies", "devDependencies"}) {
+      if (!manifest.as_object().contains(section)) continue;
+      for (const auto& entry : manifest.at(section).as_object()) {
+        packages.push_back(
+            cat(std::string_view(entry.key()), '@', std::string_view(entry.value().as_string())));
+      }
+    }
+  } catch (const std::exception&) {
+    fail(Fault::InvalidRequest, label, " is not a valid package.json; give its dependencies like ",
+         R"({"dependencies": {"lodash": "^4"}})");
+  }
+  return packages;
+}
+
+}  // namespace
+
+std::string normal_name(Registry registry, std::string_view name) {
+  if (registry == Registry::Npm) return std::string(name);
+  std::string normal;
+  for (const char c : lowercase(name)) {
+    const bool is_joint = c == '-' || c == '_' || c == '.';
+    if (!is_joint || !normal.ends_with('-')) normal += is_joint ? '-' : c;
+  }
+  return normal;
+}
+
+Spec Spec::parse(Registry registry, std::string_view given) {
+  const bool is_pypi = registry == Registry::PyPi;
+  if (given.size() <= kLongestSpec) {
+    if (auto spec = (is_pypi ? parse_pypi : parse_npm)(trim(given))) return std::move(*spec);
+  }
+  fail(Fault::InvalidRequest, quote(given), " is not a package of ",
+       is_pypi ? "PyPI; write one like rich, rich==13.9.4 or 'pandas[excel]>=2'"
+               : "npm; write one like lodash, lodash@4.17.21 or @scope/name@^1",
+       ", with no option, path or URL");
+}
+
+std::vector<std::string> packages_in(std::string_view file, std::string_view label) {
+  if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
+  if (trim(file).starts_with('{')) return dependencies_in(file, label);
+  std::vector<std::string> packages;
+  std::string joined;
+  size_t number = 0;
+  for (const auto raw : split(file, '\n')) {
+    ++number;
+    std::string line(raw);
+    std::ranges::replace(line, '\t', ' ');
+    joined += trim(std::string_view(line).substr(0, (' ' + line).find(" #")));
+    if (joined.ends_with('\\')) {
+      joined.back() = ' ';
+      continue;
+    }
+    if ((' ' + joined).find(" -") != std::string::npos) {
+      fail(Fault::InvalidRequest, label, ", line ", number, ": ", quote(joined),
+           " has an option of pip's, such as -r or --hash; list packages alone, one to a line");
+    }
+    if (!trim(joined).empty()) packages.emplace_back(trim(joined));
+    joined.clear();
+  }
+  if (!trim(joined).empty()) packages.emplace_back(trim(joined));
+  return packages;
+}
+
+}  // namespace cloche::image

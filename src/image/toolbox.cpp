@@ -1,0 +1,92 @@
+#include "image/toolbox.h"
+
+#include <boost/json/serialize.hpp>
+
+#include "base/hash.h"
+#include "image/chore.h"
+
+namespace cloche::image {
+namespace {
+
+constexpr Duration kLongestErrand = 60min;
+constexpr const char* kLauncher = R"sh(
+umask 022 && work=$1 && shift && mkdir "$work/tools" || exit
+for archive; do tar -C "$work/tools" --no-same-owner -xf "$archive" || exit; done
+exec "$work/tools/python" -c \
+  'import runpy, sys; sys.path.insert(0, sys.argv[1]); runpy.run_module("installer")' "$work"
+)sh";
+
+bool is_installer(const Asset& asset) { return asset.name.starts_with("installer/"); }
+
+}  // namespace
+
+std::string Toolbox::version() const {
+  std::string code;
+  for (const Asset& asset : assets_.files) {
+    if (is_installer(asset)) code += asset.content;
+  }
+  return digest_of(code);
+}
+
+void Toolbox::set_out(const fs::path& folder) const {
+  for (const Asset& asset : assets_.files) {
+    if (!is_installer(asset)) continue;
+    fs::create_directories((folder / asset.name).parent_path());
+    write_file(folder / asset.name, asset.content);
+  }
+}
+
+Task<Fd> Toolbox::run(const Errand& errand, Progress progress) {
+  co_await jail_.settle();
+  for (const Gap& gap : jail_.isolation().missing) {
+    if (gap.layer != Layer::Namespaces) continue;
+    fail(Fault::MissingDependency, "installers run only in namespaces, and ", gap.cause, "; ",
+         gap.remedy);
+  }
+  const Entry tools = co_await library_.obtain("default");
+  const Workspace work = library_.cache().workspace();
+  Fd output = library_.cache().unnamed_file();
+  const Pipe answers = make_pipe();
+
+  Chore chore;
+  chore.plan.argv = {"/bin/sh", "-c",        kLauncher,
+                     "sh",      work.path(), path_of(chore.grant(tools.file("python.tar")))};
+  if (errand.task == "npm") chore.plan.argv.push_back(path_of(chore.grant(tools.file("node.tar"))));
+  chore.plan.epilogue = {"/bin/rm", "-rf", "--one-file-system", work.path()};
+  boost::json::object job;
+  job["task"] = errand.task;
+  job["bubblewrap"] = require_program("bwrap", "bubblewrap").native();
+  job["identity"] = boost::json::array(jail_.identity().begin(), jail_.identity().end());
+  job["answers"] = chore.grant(answers.read.get());
+  job["output"] = chore.grant(output.get());
+  if (errand.archive >= 0) job["archive"] = path_of(chore.grant(errand.archive));
+  job["subjects"] = boost::json::array(errand.subjects.begin(), errand.subjects.end());
+  job["probe"] = to_utf8(errand.probe);
+  job["extra_ca"] = to_utf8(errand.extra_ca);
+  job["largest_mb"] = errand.largest_mb;
+  write_file(work.path() / "job.json", boost::json::serialize(job));
+  set_out(work.path());
+
+  std::string refusal;
+  chore.on_line = [&](std::string line) -> Task<> {
+    if (line.starts_with("!!")) refusal = printable(line.substr(2), 2 * kKiB);
+    if (line != "??known" && line != "??run") co_return;
+    auto question = line == "??run" ? errand.run_in_vm(work.path())
+                                    : errand.is_known(read_file(work.path() / "resolution"));
+    const bool is_so = co_await std::move(question);
+    write_all(answers.write.get(), is_so ? "yes" : "no", "to the installer");
+  };
+  std::optional<std::string> log;
+  const bool in_time =
+      co_await within(kLongestErrand, assign(log, failure_of(chore, helper_, progress)));
+  if (!in_time) {
+    fail(errand.fault, "the installer did not end in ", kLongestErrand / 1min,
+         " minutes; check the network, or name fewer packages");
+  }
+  if (!log) co_return output;
+  if (!refusal.empty()) fail(errand.fault, refusal);
+  fail(Fault::HostFailure, "the installer failed: ", printable(split(trim(*log), '\n').back()),
+       "; check that the cache's disk has room, and is not mounted noexec");
+}
+
+}  // namespace cloche::image

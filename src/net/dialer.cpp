@@ -1,0 +1,168 @@
+#include "net/dialer.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "base/base64.h"
+#include "base/error.h"
+#include "base/sockets.h"
+
+namespace cloche::net {
+namespace {
+
+constexpr int kMostLookups = 256;
+constexpr Duration kLastTry = 30s;
+constexpr Duration kEarlyTry = 2s;  // While there are other addresses.
+constexpr size_t kLongestProxyReply = 16 * kKiB;
+
+// Nothing can interrupt getaddrinfo, and the guest picks the name. So nobody waits for its thread.
+Task<std::vector<Ip>> resolve(std::string host) {
+  if (const auto address = Ip::parse(host)) co_return std::vector{*address};
+  static std::atomic<int> lookups = 0;
+  while (lookups >= kMostLookups) co_await sleep_for(50ms);
+  Pipe done = make_pipe();
+  const auto addresses = std::make_shared<std::vector<Ip>>();
+  const auto is_done = std::make_shared<std::atomic<bool>>();
+  std::thread([host, addresses, is_done, closed_at_the_end = std::move(done.write)] {
+    const addrinfo hints{.ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(host.c_str(), nullptr, &hints, &found) == 0) {
+      for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+        if (const auto address = Ip::of(one->ai_addr)) addresses->push_back(*address);
+      }
+      freeaddrinfo(found);
+    }
+    --lookups;
+    *is_done = true;
+  }).detach();
+  ++lookups;
+  while (!*is_done) co_await until_ready(done.read.get(), POLLIN);
+  co_return *addresses;
+}
+
+std::vector<Ip> own_addresses() {
+  ifaddrs* found = nullptr;
+  check(getifaddrs(&found), "list this host's addresses");
+  std::vector<Ip> addresses;
+  for (const ifaddrs* one = found; one != nullptr; one = one->ifa_next) {
+    if (const auto address = Ip::of(one->ifa_addr)) addresses.push_back(*address);
+  }
+  freeifaddrs(found);
+  return addresses;
+}
+
+Task<Fd> connect_to_any(std::vector<Ip> addresses, uint16_t port) {
+  for (const Ip& address : addresses) {
+    const sockaddr_storage peer = address.with_port(port);
+    Fd line(socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    const Duration patience = &address == &addresses.back() ? kLastTry : kEarlyTry;
+    const int error = co_await connect_within(patience, line.get(), &peer, sizeof(peer));
+    if (error != 0) continue;
+    tune_tcp(line);
+    co_return line;
+  }
+  co_return Fd();
+}
+
+// A byte at a time, since what follows is the server's.
+Task<std::string> read_proxy_reply(int socket) {
+  std::string head;
+  while (!head.ends_with("\r\n\r\n") && head.size() < kLongestProxyReply) {
+    char byte = 0;
+    const ssize_t size = recv(socket, &byte, 1, 0);
+    if (size == 0 || (size < 0 && errno != EAGAIN)) break;
+    if (size > 0) head += byte;
+    if (size < 0) co_await until_ready(socket, POLLIN);
+  }
+  co_return head;
+}
+
+}  // namespace
+
+Dialer::Dialer(const Policy& policy, const Settings& settings)
+    : policy_(policy), no_proxy_(lowercase(settings.no_proxy)) {
+  std::string_view rest = trim(settings.proxy);
+  if (rest.empty()) return;
+  if (lowercase(rest).starts_with("http://")) rest.remove_prefix(7);
+  const bool has_other_scheme = rest.find("://") != std::string_view::npos;
+  if (const size_t at = rest.rfind('@'); at != std::string_view::npos) {
+    const std::string credentials(rest.substr(0, at));
+    proxy_credentials_ = to_base64(percent_decoded(credentials).value_or(credentials));
+    rest.remove_prefix(at + 1);
+  }
+  rest = rest.substr(0, rest.find('/'));
+  if (const size_t colon = rest.rfind(':'); colon != std::string_view::npos && rest.back() != ']') {
+    proxy_port_ = parse_number<uint16_t>(rest.substr(colon + 1)).value_or(0);
+    rest = rest.substr(0, colon);
+  }
+  proxy_host_ = rest.starts_with('[') ? rest.substr(1, rest.size() - 2) : rest;
+  if (has_other_scheme || proxy_host_.empty() || proxy_port_ == 0) {
+    fail(Fault::InvalidConfig, "the proxy (HTTPS_PROXY, or the setting proxy) cannot be used; ",
+         "write it like http://user:password@host:3128, or set proxy to none");
+  }
+}
+
+bool Dialer::goes_by_proxy(const std::string& host) const {
+  const auto address = Ip::parse(host);
+  return !proxy_host_.empty() && std::ranges::none_of(split(no_proxy_, ','), [&](auto entry) {
+    entry = trim(entry);
+    if (const auto range = Range::parse(entry)) return address && range->contains(*address);
+    const auto name = entry.substr(std::min(entry.find_first_not_of("*."), entry.size()));
+    return entry == "*" || (!name.empty() && ('.' + host).ends_with(cat('.', name)));
+  });
+}
+
+Task<bool> Dialer::exists(std::string host) const {
+  if (!policy_.check_host(host, 0).empty()) co_return true;
+  host = normal_name(host).value_or(host);
+  if (goes_by_proxy(host)) co_return true;
+  const auto addresses = co_await resolve(host);
+  co_return !addresses.empty();
+}
+
+Task<Fd> Dialer::dial(std::string host, uint16_t port) const {
+  std::string objection = policy_.check_host(host, port);
+  if (!objection.empty()) throw Refusal(objection);
+  host = normal_name(host).value_or(host);
+  auto addresses = co_await resolve(host);
+  const auto own = own_addresses();
+  std::erase_if(addresses, [&](const Ip& address) {
+    const std::string reason = policy_.check_address(address, own);
+    if (!reason.empty()) objection = reason;
+    return !reason.empty();
+  });
+  // A proxy picks the address for itself, and may know names that this host does not.
+  const bool by_proxy = goes_by_proxy(host);
+  if (by_proxy && addresses.empty() && objection.empty() &&
+      (host.find('.') == std::string::npos || host.ends_with(".localhost"))) {
+    objection = "it is not a public name";
+  }
+  if (!objection.empty() && (by_proxy || addresses.empty())) throw Refusal(objection);
+  auto opening = by_proxy ? tunnel(host, port) : connect_to_any(addresses, port);
+  co_return co_await std::move(opening);
+}
+
+Task<Fd> Dialer::tunnel(std::string host, uint16_t port) const {
+  auto addresses = co_await resolve(proxy_host_);
+  Fd line = co_await connect_to_any(std::move(addresses), proxy_port_);
+  if (!line) throw Refusal("the host's proxy cannot be reached");
+  const std::string target =
+      host.find(':') == std::string::npos ? cat(host, ':', port) : cat('[', host, "]:", port);
+  std::string request = cat("CONNECT ", target, " HTTP/1.1\r\nHost: ", target, "\r\n");
+  if (!proxy_credentials_.empty())
+    request += cat("Proxy-Authorization: Basic ", proxy_credentials_, "\r\n");
+  co_await send_all(line.get(), request += "\r\n");
+  const auto reply = co_await within(kLastTry, read_proxy_reply(line.get()));
+  const std::string head = reply.value_or("");
+  const auto words = split(std::string_view(head).substr(0, head.find('\r')), ' ');
+  const int status = words.size() > 1 ? parse_number<int>(words[1]).value_or(0) : 0;
+  if (status / 100 == 2) co_return line;
+  throw Refusal(status == 0 ? "the host's proxy did not answer"
+                            : cat("the host's proxy answered with HTTP ", status));
+}
+
+}  // namespace cloche::net

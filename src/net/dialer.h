@@ -1,0 +1,35 @@
+// Opens the connections that a policy allows, directly or through the host's proxy.
+#pragma once
+
+#include "base/async.h"
+#include "base/fd.h"
+#include "net/access.h"
+#include "net/policy.h"
+
+namespace cloche::net {
+
+// Why a connection was not made, in words for the caller. The guest never sees them.
+struct Refusal : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+class Dialer {
+ public:
+  // Throws InvalidConfig for a proxy that cannot be used. `policy` must outlive it.
+  Dialer(const Policy& policy, const Settings& settings);
+
+  // A name that is not allowed is never looked up. It seems to exist, so that its port is learnt.
+  [[nodiscard]] Task<bool> exists(std::string host) const;
+  // A non-blocking socket; none if the host does not answer. Throws Refusal.
+  [[nodiscard]] Task<Fd> dial(std::string host, uint16_t port) const;
+
+ private:
+  [[nodiscard]] bool goes_by_proxy(const std::string& host) const;
+  [[nodiscard]] Task<Fd> tunnel(std::string host, uint16_t port) const;
+
+  const Policy& policy_;
+  std::string proxy_host_, proxy_credentials_, no_proxy_;
+  uint16_t proxy_port_ = 80;
+};
+
+}  // namespace cloche::net
