@@ -26,17 +26,24 @@ for item; do
   esac
 done
 
+# Install scripts expect /proc and a few devices. The mounts end with the command.
 in_tree() {
-  chroot "$tree" env -i HOME=/root LANG=C.UTF-8 PATH="/usr/local/bin:$PATH" "$@"
+  # shellcheck disable=SC2016
+  local lend='for path in proc dev/null dev/zero dev/random dev/urandom; do
+    [ -e "$0/$path" ] || touch "$0/$path"; mount --rbind "/$path" "$0/$path"; done; exec "$@"'
+  local prefix=(unshare --mount sh -c "$lend" "$tree")
+  unshare --mount true 2> /dev/null || prefix=()
+  "${prefix[@]}" chroot "$tree" env -i HOME=/root LANG=C.UTF-8 PATH="/usr/local/bin:$PATH" "$@"
 }
 
 install_debian() {
   echo "::installing Debian $release"
   apt-config dump | { grep -Ei '^Acquire::(https?::Proxy|Check-)' || true; } > "$work/apt.conf"
-  # Installing the kernel would pull in an initramfs generator, so it is only downloaded.
+  # Installing the kernel would pull in an initramfs generator, so it is only downloaded, and so is
+  # the program that unpacks it in some releases.
   # shellcheck disable=SC2016
   local fetch_kernel='cd "$1/.." && export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG &&
-    apt-get download $(apt-cache depends "linux-image-cloud-$(dpkg --print-architecture)" |
+    apt-get download lz4 $(apt-cache depends "linux-image-cloud-$(dpkg --print-architecture)" |
       sed -n "s/^ *Depends: \(linux-image-\)/\1/p")'
   TMPDIR=$work mmdebstrap --mode=root --variant=apt --format=directory \
     --include="${packages[*]}" --aptopt="$work/apt.conf" --dpkgopt=force-unsafe-io \
@@ -122,6 +129,7 @@ decompress() {
     $((0xb528))) zstd -dc "$1" ;;
     $((0x37fd))) xz -dc "$1" ;;
     $((0x8b1f))) gzip -dc < "$1" ;;
+    $((0x2102))) in_tree /tmp/lz4/usr/bin/lz4 -dc < "$1" ;;
     *) cat "$1" ;;
   esac
 }
@@ -167,10 +175,11 @@ pack_modules() {
 )
 # shellcheck source=/dev/null
 [[ ! -e $work/toolbox.sh ]] || source "$work/toolbox.sh"
-furnish
-forget_host
 echo "::packing the kernel and the root file system"
+dpkg-deb -x "$work"/lz4_*.deb "$tree/tmp/lz4"
 dpkg-deb -x "$work"/linux-image-*.deb "$work/kernel"
 unpack_kernel "$work"/kernel/boot/vmlinuz-*
 pack_modules "$work/kernel"
+furnish
+forget_host
 mkfs.erofs --quiet -x -1 "$out/root" "$tree"

@@ -29,6 +29,7 @@ class Job:
     """What guest/probe.py printed in the image. It may be a lie."""
     extra_ca: str = ""
     largest_mb: int = 0
+    lacks_avx2: bool = False
     secrets: list[str] = field(default_factory=list)
 
     def tell(self, progress: str) -> None:

@@ -120,7 +120,10 @@ class Installer:
             if lacking := re.search(r"Wheels are required for `(.*?)`", run.stderr):
                 raise RefusalError(self._wheels_only.get(lacking[1], run.stderr))
             cause = re.sub(r"^\s*(error|cause|Caused by): ", "", run.stderr.strip(), flags=re.M)
-            cause = cause.partition("\n\nhint")[0] if "No solution" in cause else cause
+            cause, *hints = re.split(r"\s*\n\s*hint: ", cause)
+            if refusals := [hint for hint in hints if re.search(r"\b40[13]\b", hint)]:
+                cause = refusals[0]  # The other hints are about uv's own options.
+            cause = re.sub(r"\.\s*\n\s*", ". ", cause)
             raise RefusalError(
                 f"cannot install from PyPI: {cause.replace('\n', ': ').rstrip('.')[:800]}; check "
                 "the names, the versions and pip's settings"
@@ -216,6 +219,14 @@ def _make_portable(script: Path) -> None:
             script.write_bytes(b"#!/usr/bin/env python3" + end + rest)
 
 
+def _do_without_avx2(versions: dict[str, str]) -> None:
+    """Polars crashes on such a CPU, and publishes another build of each version for it."""
+    if "polars-runtime-32" in versions:
+        versions["polars-runtime-compat"] = versions.pop("polars-runtime-32")
+    elif "polars" in versions:
+        versions["polars-lts-cpu"] = versions.pop("polars")
+
+
 def _fill(installer: Installer) -> bool:
     """False if there is no need."""
     job = installer.job
@@ -226,6 +237,8 @@ def _fill(installer: Installer) -> bool:
     while True:
         versions = installer.resolve(job.subjects, kept)
         versions = {name: at for name, at in versions.items() if kept.get(name) != at}
+        if job.lacks_avx2:
+            _do_without_avx2(versions)
         if job.is_known(_pins(versions) + " ".join(indexes)):
             return False
         job.tell(f"installing {', '.join(_pins(versions).split()) or 'nothing'}")

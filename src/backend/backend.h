@@ -54,6 +54,8 @@ class Backend {
   [[nodiscard]] virtual std::string description() const = 0;
   // All that a snapshot depends on here. It changes when old snapshots stop being usable.
   [[nodiscard]] virtual std::string fingerprint() const = 0;
+  // True if guests get an x86 CPU without AVX2, which some packages take for granted.
+  [[nodiscard]] virtual bool lacks_avx2() const = 0;
 
   virtual Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) = 0;
   virtual Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,

@@ -33,9 +33,6 @@ Engine::Engine(Config config, const Assets& assets, Progress progress)
 
 Task<> Engine::open() {
   jail_ = std::make_unique<jail::Jail>(helper_.get(), config_.vmm_user);
-  layers_ = std::make_unique<Layers>(config_, library_,
-                                     image::Toolbox(library_, *jail_, assets_, helper_.get()),
-                                     std::bind_front(&Engine::run_for_layers, this));
   const backend::qemu::Options options{.program = config_.qemu, .allow_kvm = config_.kvm};
   try {
     backend_ = co_await backend::qemu::open(*jail_, library_.cache(), assets_, options);
@@ -49,6 +46,9 @@ Task<> Engine::open() {
     for (const auto& package : packages) message.insert(message.size() - 1, ' ' + package);
     fail(Fault::MissingDependency, message);
   }
+  layers_ = std::make_unique<Layers>(config_, library_, *backend_,
+                                     image::Toolbox(library_, *jail_, assets_, helper_.get()),
+                                     std::bind_front(&Engine::run_for_layers, this));
 }
 
 Task<Result> Engine::run(const Request& request, Streams& streams, Latch& stop,

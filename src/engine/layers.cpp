@@ -53,7 +53,8 @@ class Layers::Search {
         request_(request),
         image_(image),
         progress_(std::move(progress)),
-        base_(cat(image.id(), name_of(request.registry()), layers.toolbox_.version())) {
+        base_(cat(image.id(), name_of(request.registry()), layers.toolbox_.version(),
+                  layers.backend_.lacks_avx2() ? "" : "avx2")) {
     for (auto& spec : request.specs()) {
       is_pinned_ = is_pinned_ && spec.is_pinned;
       specs_.push_back(std::move(spec.text));
@@ -133,7 +134,8 @@ class Layers::Search {
     image::Errand errand{.task = std::string(name_of(request_.registry())),
                          .subjects = specs_,
                          .extra_ca = config.network.extra_ca,
-                         .largest_mb = config.packages.max_layer_mb};
+                         .largest_mb = config.packages.max_layer_mb,
+                         .lacks_avx2 = layers_.backend_.lacks_avx2()};
     errand.is_known = [this](const std::string& chosen) { return find_layer(digest_of(chosen)); };
     errand.run_in_vm = [this](const fs::path& folder) {
       return layers_.run_script(request_, folder);

@@ -91,6 +91,8 @@ void tune_kernel() {
            {"kernel/modules_disabled", "1"},
            {"kernel/dmesg_restrict", "1"},
            {"kernel/kptr_restrict", "2"},
+           // There is no root to ask, and a server may want port 80.
+           {"net/ipv4/ip_unprivileged_port_start", "0"},
            // From here on nobody reads the console, except after a panic.
            {"kernel/printk", "1"},
        }) {

@@ -82,7 +82,9 @@ std::optional<Entry> Entry::open(const fs::path& folder) {
 std::string Entry::seal(const std::string& label, const Files& files) {
   Manifest manifest{.label = label};
   for (const auto& [name, file] : files) {
-    check(fchmod(file.get(), kReadOnly), "protect a file in the cache");
+    // One that is shared with another entry may be another user's.
+    if ((status_of(file.get()).st_mode & ALLPERMS) != kReadOnly)
+      check(fchmod(file.get(), kReadOnly), "protect a file in the cache");
     check(fsync(file.get()), "write to the cache");
     const struct stat status = status_of(file.get());
     manifest.records.push_back({name, digest_of_file(file.get()), status.st_size,

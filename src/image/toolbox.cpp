@@ -64,6 +64,7 @@ Task<Fd> Toolbox::run(const Errand& errand, Progress progress) {
   job["probe"] = to_utf8(errand.probe);
   job["extra_ca"] = to_utf8(errand.extra_ca);
   job["largest_mb"] = errand.largest_mb;
+  job["lacks_avx2"] = errand.lacks_avx2;
   write_file(work.path() / "job.json", boost::json::serialize(job));
   set_out(work.path());
 

@@ -12,6 +12,7 @@ struct Errand {
   std::vector<std::string> subjects;
   std::string probe, extra_ca;
   int64_t largest_mb = 0;
+  bool lacks_avx2 = false;
   int archive = -1;
   Fault fault = Fault::PackageFailed;  // For what the installer refuses.
   // True if there is a layer for this resolution already.

@@ -219,18 +219,21 @@ Task<> Gateway::receive_all(wire::Link& link, size_t index) {
         peers.extract(quietest).mapped().lock()->dismissed.set();
       }
       peers[key] = peer = std::make_shared<Peer>();
-      peers_.start(
-          on_its_own(either(converse(link, index, address, peer), peer->dismissed.wait())));
+      peers_.start(on_its_own(host_peer(link, index, address, peer)));
     }
     peer->queue(std::string_view(bytes).substr(0, size));
   }
 }
 
-Task<> Gateway::converse(wire::Link& link, size_t index, sockaddr_in address,
-                         std::shared_ptr<Peer> peer) {
+Task<> Gateway::host_peer(wire::Link& link, size_t index, sockaddr_in address,
+                          std::shared_ptr<Peer> peer) {
+  co_await either(converse(link, index, address, *peer), peer->dismissed.wait());
+}
+
+Task<> Gateway::converse(wire::Link& link, size_t index, sockaddr_in address, Peer& peer) {
   const auto job = co_await dial_guest(link, index);
   if (!job) co_return;
-  co_await either(peer->to_guest(*job), Peer::from_guest(*job, sockets_[index].get(), address));
+  co_await either(peer.to_guest(*job), Peer::from_guest(*job, sockets_[index].get(), address));
 }
 
 }  // namespace cloche::net

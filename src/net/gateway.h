@@ -37,7 +37,8 @@ class Gateway {
   Task<> accept_all(wire::Link& link, size_t index);
   Task<> come_in(wire::Link& link, size_t index, Fd client);
   Task<> receive_all(wire::Link& link, size_t index);
-  Task<> converse(wire::Link& link, size_t index, sockaddr_in address, std::shared_ptr<Peer> peer);
+  Task<> host_peer(wire::Link& link, size_t index, sockaddr_in address, std::shared_ptr<Peer> peer);
+  Task<> converse(wire::Link& link, size_t index, sockaddr_in address, Peer& peer);
   Task<std::unique_ptr<wire::Job>> dial_guest(wire::Link& link, size_t index);
   Task<> carry(wire::Job& job, int socket, Inspector* inspector);
   void deny(std::string_view host, uint16_t port, std::string reason);

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "service")
+pytest.register_assert_rewrite("harness", "island", "service")
 
 import cloche as sdk  # noqa: E402
-from harness import BUILD, ROOT, Cloche, share_image  # noqa: E402
+from harness import BUILD, ROOT, Cloche, share_image, usual_cache  # noqa: E402
+from island import Island  # noqa: E402
 from service import KEY, Server, make_certificates  # noqa: E402
 
 
@@ -25,8 +26,7 @@ def yard():
 @pytest.fixture(scope="session")
 def warm(yard):
     """A cache for the session. The image comes from the usual cache, so it is built only once."""
-    home_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cloche"
-    usual = Cloche(Path(os.environ.get("CLOCHE_CACHE_DIR") or home_cache), yard)
+    usual = Cloche(usual_cache(), yard)
     assert usual.start("prefetch", "-l", "shell", stderr=None).wait() == 0
     cloche = Cloche(yard / "cache", yard)
     share_image(usual, cloche.cache)
@@ -114,3 +114,18 @@ def environment(cloche, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(cloche.cwd)
     return monkeypatch
+
+
+@pytest.fixture(scope="module")
+def island(yard, certificates):
+    if os.geteuid() != 0 or subprocess.call(["unshare", "--net", "--mount", "true"]) != 0:
+        pytest.skip("this test makes a network namespace, which takes a root that may do so")
+    with Island(Path(tempfile.mkdtemp(dir=yard)), certificates) as running:
+        yield running
+
+
+@pytest.fixture
+def islander(island, cloche):
+    """Cloche on the island, whose servers have seen nothing yet."""
+    island.forget()
+    return island.host(cloche)

@@ -28,6 +28,7 @@ class Cloche:
     def environment(self):
         env = {k: v for k, v in os.environ.items() if not k.startswith("CLOCHE_")}
         env |= {"XDG_CONFIG_HOME": self.cwd / "config", "XDG_STATE_HOME": self.cwd / "state"}
+        env |= {"XDG_DATA_HOME": self.cwd / "data"}
         return {k: str(v) for k, v in (env | {"CLOCHE_CACHE_DIR": self.cache} | self.env).items()}
 
     def start(self, *args, **options):
@@ -75,8 +76,13 @@ class Cloche:
         return list((self.cache / "v1/tmp").iterdir())
 
 
+def usual_cache():
+    home_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cloche"
+    return Path(os.environ.get("CLOCHE_CACHE_DIR") or home_cache)
+
+
 def share_image(source, cache):
-    """Gives a cache the image that another used last, as hard links. Never write to it."""
+    """Gives a cache the default image that another used last, as hard links. Never write to it."""
 
     def link(old, new):
         try:
@@ -84,7 +90,7 @@ def share_image(source, cache):
         except OSError:
             shutil.copy2(old, new)
 
-    for image in source.entries("image")[:1]:
+    for image in [path for path in source.entries("image") if (path / "python.tar").exists()][:1]:
         shutil.copytree(image, cache / "v1/image" / image.name, copy_function=link)
 
 

@@ -18,6 +18,7 @@ from harness import PATIENCE, ROOT, eventually, is_alive, vmms_of
 
 KEY = "a-secret-for-the-tests"
 OPENAPI = json.loads((ROOT / "src/server/openapi.json").read_text())
+TEST_NAMES = "DNS:allowed.test,DNS:denied.test,DNS:*.allowed.test"
 LINES = "application/x-ndjson"
 
 
@@ -208,9 +209,9 @@ def make_certificates(folder):
     def signed_by(ca):
         return "-CA", f"{ca}.pem", "-CAkey", f"{ca}.key", "-addext", "basicConstraints=CA:FALSE"
 
-    issue("ca")
+    issue("ca", "-addext", "keyUsage=keyCertSign")
     issue("other-ca")
-    issue("server", *signed_by("ca"), "-addext", "subjectAltName=IP:127.0.0.1")
+    issue("server", *signed_by("ca"), "-addext", f"subjectAltName=IP:127.0.0.1,{TEST_NAMES}")
     issue("alice", *signed_by("ca"))
     issue("bob", *signed_by("ca"))
     issue("stranger", *signed_by("other-ca"))

@@ -162,7 +162,7 @@ def test_mcp_tells_of_an_expired_sandbox_and_makes_another(launch, server, remot
 @pytest.mark.usefixtures("launch")
 def test_mcp_refuses_bad_options_in_one_line(cloche):
     assert_refused(cloche("mcp", "--upload", "absent"), "absent", "does not exist")
-    assert_refused(cloche("mcp", "--network"), "--network")
+    assert_refused(cloche("mcp", "--netwrok"), "--netwrok")
 
 
 def test_the_walk_through_turns_a_csv_into_a_table_and_a_plot(environment, folder):

@@ -76,7 +76,7 @@ BAD_USAGE = {
     "run 1 --require luck": ["'luck'", "kvm"],
     "run 1 --backend firecracker": ["'firecracker'", "qemu"],
     "run 1 --image other": ["'other'", "default"],
-    "run 1 --network": ["unknown option '--network'"],
+    "run 1 --netwrok": ["unknown option '--netwrok'"],
     "run 1 --upload none": ["'none'", "No such file"],
     "run 1 --upload a.rb:/etc/a": ["'/etc/a'", "home"],
     "run 1 --download f:a.rb/f": ["'a.rb'", "writable folder"],

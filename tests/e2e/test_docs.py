@@ -16,7 +16,8 @@ import pytest
 
 from harness import PATIENCE, ROOT, eventually
 
-PAGES = "README.md", *(f"docs/{name}.md" for name in ("python", "service", "sessions", "agents"))
+MANUAL = "python", "service", "sessions", "agents", "packages", "network"
+PAGES = "README.md", *(f"docs/{name}.md" for name in MANUAL)
 
 
 def blocks(language):

@@ -249,7 +249,7 @@ def test_a_server_that_cannot_start_a_vm_says_so(cloche):
         readiness = server.ask("GET", "/readyz")
         assert (readiness.status, readiness.json) == (503, {"status": "failing"})
         assert server.ask("GET", "/healthz").status == 200
-        server.post({"code": "1"}).assert_refused(503, "build_failed", "offline")
+        server.post({"code": "1"}).assert_refused(503, "asset_not_found", "offline")
         assert [server.audit(1)[0][name] for name in ("status", "error")] == [
             "error",
             "build_failed",

@@ -152,7 +152,7 @@ def test_a_first_use_shows_progress_and_a_failure_has_its_remedy(fresh, folder, 
     eventually(lambda: shown.append(capsys.readouterr().err) or "booting once" in "".join(shown))
     with sdk.Client(cache_dir=folder / "empty", offline=True) as client:
         for attempt in (client.wait_ready, lambda: client.exec("1")):
-            with pytest.raises(sdk.BuildError, match="cloche prefetch"):
+            with pytest.raises(sdk.AssetNotFoundError, match="cloche prefetch"):
                 attempt()
 
 
@@ -192,8 +192,6 @@ def test_a_program_for_exec_sandbox_runs(fresh):
             assert caught.value.result.stdout == "so far\n"
             hog = await scheduler.run("tail /dev/zero", language="raw", timeout_seconds=99)
             assert "100 MB" in hog.reason
-            with pytest.raises(compat.SandboxError, match="packages"):
-                await scheduler.run("1", packages=["rich"])
         assert len(fresh.entries("snapshot")) >= 1
 
     asyncio.run(main())

@@ -263,7 +263,5 @@ def test_a_program_for_exec_sandbox_has_sessions(environment, folder):
                 assert [(f.name, f.size) for f in await session.list_files("in")] == [("data", 1)]
             with pytest.raises(exec_sandbox.SandboxError, match="closed"):
                 await session.exec("x")
-            with pytest.raises(exec_sandbox.SandboxError, match="packages"):
-                await scheduler.session(packages=["rich"])
 
     asyncio.run(main())

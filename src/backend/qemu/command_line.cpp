@@ -37,8 +37,7 @@ void CommandLine::add_machine() {
     // Under emulation, five-level paging makes each page walk longer, and "fast" string
     // instructions move one byte at a time.
     std::string emulated = "max,la57=off,erms=off,fsrm=off";
-    // Until 9.1 QEMU misreads the index of some gathers, so numpy's argsort is wrong, or crashes.
-    if (qemu_.version < std::pair(9, 1)) emulated += ",avx2=off,vaes=off";
+    if (!qemu_.emulates_avx2()) emulated += ",avx2=off,vaes=off";
     add({"-cpu", kvm_ ? "host" : emulated});
   } else {
     add({"-machine", cat("virt,memory-backend=ram,gic-version=", kvm_ ? "host" : "3")});

@@ -15,6 +15,9 @@ inline constexpr bool kIsX86 = false;
 #endif
 
 struct Installation {
+  // Until 9.1 QEMU misreads the index of some gathers, so numpy's argsort is wrong, or crashes.
+  [[nodiscard]] bool emulates_avx2() const { return version >= std::pair(9, 1); }
+
   fs::path program;
   std::pair<int, int> version;
   std::string identity;  // Changes when the program does.

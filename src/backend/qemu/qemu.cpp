@@ -35,6 +35,13 @@ class QemuBackend final : public Backend {
   [[nodiscard]] std::string fingerprint() const override {
     return cat(kMachineRevision, qemu_.identity, description(), cpu_identity());
   }
+  [[nodiscard]] bool lacks_avx2() const override {
+#ifdef __x86_64__
+    return no_kvm_ ? !qemu_.emulates_avx2() : __builtin_cpu_supports("avx2") == 0;
+#else
+    return false;
+#endif
+  }
   Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) override;
   Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,
                                          const image::Entry& snapshot) override;

@@ -1,0 +1,134 @@
+"""Images as files: imported from containers, exported, pulled and released."""
+
+import gzip
+import hashlib
+import json
+import platform
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from harness import Cloche, assert_refused
+from registries import tar_of
+
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+REPORT = "echo $(< /kept) $(< /twin) $FROM_IMAGE /gone* /opaque/* ~; echo > ~/x"
+
+
+def link(target, kind=tarfile.SYMTYPE):
+    return lambda member: (setattr(member, "type", kind), setattr(member, "linkname", target))
+
+
+def layers(outside):
+    """This host's bash; and then changes, some of which try to leave the image."""
+    bash = shutil.which("bash")
+    libraries = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", bash], text=True))
+    base = {path[1:]: Path(path).read_bytes() for path in libraries}
+    base |= {"bin/bash": Path(bash).read_bytes(), "gone": "", "opaque/old": "", "kept": "first"}
+    top = {".wh.gone": "", "opaque/.wh..wh..opq": "", "opaque/new": "", "kept": "second"}
+    top |= {"twin": link("kept", tarfile.LNKTYPE), "way": link(str(outside)), "way/escaped": ""}
+    return tar_of(base, "w"), tar_of(top | {f"../../../..{outside}/escaped": ""}, "w")
+
+
+def config(architecture=ARCHITECTURE):
+    return json.dumps({"architecture": architecture, "config": {"Env": ["FROM_IMAGE=yes"]}})
+
+
+def docker_archive(outside, **options):
+    manifest = [{"Config": "config.json", "Layers": ["a/layer.tar", "b/layer.tar"]}]
+    files = {"manifest.json": json.dumps(manifest), "config.json": config(**options)}
+    return tar_of(files | dict(zip(manifest[0]["Layers"], layers(outside), strict=True)), "w")
+
+
+def oci_archive(outside):
+    files = {}
+
+    def blob(content):
+        digest = hashlib.sha256(content).hexdigest()
+        files[f"blobs/sha256/{digest}"] = content
+        return {"digest": f"sha256:{digest}"}
+
+    parts = [blob(gzip.compress(layer, 1)) for layer in layers(outside)]
+    manifest = json.dumps({"config": blob(config().encode()), "layers": parts})
+    files["index.json"] = json.dumps({"manifests": [blob(manifest.encode())]})
+    return tar_of(files, "w")
+
+
+def names(cloche):
+    listing = json.loads(cloche("image", "list", "--json").stdout)
+    return [image["name"] for image in listing if image["built"]]
+
+
+def report(cloche, name):
+    return cloche.sh(REPORT, "--image", name, "--cold")
+
+
+def test_a_container_travels_by_export_and_pull(island, islander):
+    (islander.cwd / "my box.tar").write_bytes(docker_archive(islander.cwd))
+    assert_refused(islander("image", "import", "my box.tar"), "--name")
+    assert islander("image", "import", "my box.tar", "--name", "box").returncode == 0
+    assert not (islander.cwd / "escaped").exists()
+    published = island.site / "copy.tar"
+    checksum = islander("image", "export", "box", published).stdout.split()[0].decode()
+    assert checksum == hashlib.sha256(published.read_bytes()).hexdigest()
+
+    # It needs no default image, and outlives the cache.
+    other = islander.but(cache=islander.cwd / "empty", env={"XDG_DATA_HOME": islander.cwd / "new"})
+    pull = "image", "pull", "-q", "http://allowed.test/to/http/allowed.test/copy.tar", "--sha256"
+    assert_refused(other(*pull, "0" * 64), "is damaged", checksum, status=125)
+    assert names(other) == []
+    assert other(*pull, checksum).returncode == 0
+    shutil.rmtree(other.cache)
+    assert report(other, "copy") == "second second yes /gone* /opaque/new /home/user\n"
+    assert other("image", "remove", "copy").returncode == 0
+    assert_refused(other("run", "1", "--image", "copy"), "no image named 'copy'")
+
+    damaged = bytearray(published.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    published.write_bytes(damaged)
+    assert_refused(other("image", "import", "-q", published), "is damaged", status=125)
+
+
+def test_an_ordinary_user_imports_an_oci_archive(ordinary):
+    (ordinary.cwd / "box.tar").write_bytes(oci_archive(ordinary.cwd))
+    assert ordinary("image", "import", "-q", "box.tar").stderr == b""
+    assert report(ordinary, "box") == "second second yes /gone* /opaque/new /home/user\n"
+    assert (names(ordinary), ordinary.leftovers()) == (["default", "box"], [])
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda at: b"not an archive", ["not a whole image", "docker save"]),
+        (lambda at: docker_archive(at)[:-200_000], ["not a whole image"]),
+        (lambda at: docker_archive(at, architecture="s390x"), ["s390x", ARCHITECTURE]),
+        (lambda at: oci_archive(at).replace(b"FROM_IMAGE", b"FROM_OTHER"), ["is damaged"]),
+    ],
+)
+def test_a_bad_archive(cloche, make, words):
+    (cloche.cwd / "box.tar").write_bytes(make(cloche.cwd))
+    assert_refused(cloche("image", "import", "-q", "box.tar"), *words)
+    assert "box" not in names(cloche)
+
+
+def test_a_release_is_downloaded_instead_of_built(island, cloche):
+    listed = cloche("image", "export", "default", island.site / "release", "--assets").stdout
+    checksum = listed.split()[0].decode()
+    newcomer = island.host(Cloche(cloche.cwd / "empty", cloche.cwd), CURL_CA_BUNDLE=island.ca)
+
+    def using(url, **more):
+        return newcomer.but(env={"CLOCHE_ASSET_URL": url, **more})
+
+    plain = "http://allowed.test/release"
+    assert_refused(using(plain)("run", "-q", "1"), "https://", "asset_sha256")
+    wrong = using(plain, CLOCHE_ASSET_SHA256="0" * 64)
+    assert_refused(wrong("run", "-q", "1"), "is damaged", checksum, status=125)
+    secure = using("https://allowed.test/release")
+    other = {"amd64": "aarch64", "arm64": "x86_64"}[ARCHITECTURE]
+    assert_refused(secure("prefetch", "-q", "--arch", other), f"cloche-{other}-SHA", status=125)
+    assert secure.out("print(1)", "--cold") == "1\n"
+    shutil.rmtree(island.site / "release")

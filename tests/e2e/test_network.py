@@ -1,0 +1,203 @@
+"""Connections out of a VM, to the servers on an island."""
+
+import subprocess
+
+import pytest
+
+import cloche as sdk
+from harness import assert_refused
+from service import KEY, Server
+
+ALLOWED = ("--allow-domain", "allowed.test")
+# Each client fetches a page, and then follows a redirect to a denied name.
+CLIENTS = r"""
+good=https://allowed.test/page hop=https://allowed.test/to/https/denied.test
+python3 - $good $hop/python <<'END'
+import sys, urllib.request, requests
+for get in (lambda u: urllib.request.urlopen(u).read().decode(), lambda u: requests.get(u).text):
+    print(get(sys.argv[1]))
+    try:
+        get(sys.argv[2])
+    except OSError as error:
+        print("refused" in str(error))
+END
+node - $good $hop/node <<'END'
+const [good, hop] = process.argv.slice(2);
+fetch(good).then((reply) => reply.text()).then(console.log)
+  .then(() => fetch(hop)).catch((error) => console.log(error.cause.code));
+END
+curl -s $good; echo
+curl -sL $hop:1/curl; echo $?
+git clone -q https://allowed.test/repository && cat repository/file
+git clone -q $hop:2/git 2>&1 | grep -c 'Failed to connect to denied.test'
+env | grep -ci proxy || true
+"""
+DIAL = """
+import socket, sys
+for target in sys.argv[1:]:
+    host, port = target.rsplit(":", 1)
+    try:
+        with socket.create_connection((host, int(port))) as line:
+            print(line.recv(9).decode().strip())
+    except OSError as error:
+        print(type(error).__name__)
+"""
+REFUSED = "ConnectionRefusedError"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def site(island):
+    (island.site / "page").write_text("a page")
+    script = (
+        "git init -q source; cd source; echo cloned > file; git add file;"
+        "git -c user.name=test -c user.email=test@allowed.test commit -qm first;"
+        "git clone -q --bare . ../repository; git -C ../repository update-server-info"
+    )
+    subprocess.run(["bash", "-ec", script], cwd=island.site, check=True)
+
+
+def dial(cloche, flags, *targets):
+    result = cloche.result(DIAL, *flags, "--", *targets)
+    return result["stdout"].split(), {
+        f"{d['host']}:{d['port']}": d["reason"] for d in result["denied"]
+    }
+
+
+@pytest.fixture
+def client(islander):
+    with (
+        Server(islander, listen=f"unix:{islander.cwd}/socket", pool=1) as server,
+        sdk.Client(server.url, api_key=KEY) as connected,
+    ):
+        connected.wait_ready()
+        yield connected
+
+
+@pytest.mark.parametrize("start", ["boot", "snapshot", "pool"])
+def test_every_client_reaches_an_allowed_name_and_no_other(island, islander, start):
+    socket = f"unix:{islander.cwd}/socket"
+    with Server(islander, listen=socket, pool=int(start == "pool"), pool_languages="sh"):
+        with sdk.Client(socket, api_key=KEY) as client:
+            client.wait_ready()
+            options = {"language": "sh", "timeout": 250, "cold": start == "boot"}
+            result = client.exec(CLIENTS, allowed_domains=["Allowed.Test."], **options)
+    assert (result.start, result.stderr) == (start, "")
+    assert result.stdout.splitlines() == [
+        *("a page", "True", "a page", "True", "a page", "ECONNREFUSED"),
+        *("a page", "7", "cloned", "1", "0"),
+    ]
+    reason = "it is not in allowed_domains"
+    assert result.denied == [sdk.Denial("denied.test", port, reason) for port in (443, 1, 2)]
+    assert "denied.test:443: it is not in" in result.to_text()
+    assert {*island.seen("dns"), *island.seen("tls")} == {"allowed.test"}
+    assert {request.partition("/")[0] for request in island.seen("http")} == {"allowed.test"}
+
+
+def test_the_network_is_off_by_default_and_with_an_empty_list(island, client):
+    targets = {"args": ["allowed.test:7", "11.22.33.44:7"], "timeout": 200}
+    assert client.exec(DIAL, **targets).stdout.split() == ["gaierror", "OSError"]
+    assert client.exec(DIAL, allowed_domains=[], **targets).stdout.split() == [REFUSED] * 2
+    assert island.seen("dns") + island.seen("tcp") == []
+    with pytest.raises(sdk.InvalidRequestError, match="allow_network is false"):
+        client.exec("1", allowed_domains=["allowed.test"], allow_network=False)
+
+
+def test_special_ranges_are_refused_on_the_address_that_is_dialled(island, islander):
+    kinds = {"private.test:7": "private", "loopback.test:7": "loopback", "10.9.0.2:7": "private"}
+    kinds |= {"link.test:7": "link-local", "own.test:7": "own", "::ffff:10.9.0.3:7": "private"}
+    kinds |= {"fd00::9:7": "private"}
+    others = "any.test:7", "11.22.33.5:7", "any.test:9", "missing.test:7"
+    answers, denied = dial(islander, ["--network"], *kinds, *others)
+    assert answers == [REFUSED] * len(kinds) + ["hello", "hello", REFUSED, "gaierror"]
+    assert [kind in why for kind, why in zip(kinds.values(), denied.values(), strict=True)] == [
+        True
+    ] * len(kinds)
+    assert island.seen("tcp") == ["11.22.33.44", "11.22.33.5"]
+
+
+def test_the_operator_can_open_a_range(island, cloche):
+    opened = island.host(cloche, CLOCHE_ALLOWED_RANGES="10.9.0.0/24")
+    answers, _ = dial(opened, ["--network"], "private.test:7", "10.9.1.1:7")
+    assert answers == ["hello", REFUSED]
+
+
+def test_an_allowlist_has_wildcards_ports_and_no_addresses(islander):
+    names = "*.allowed.test", "port.test:7", "other.test:80", "BÜCHER.test", "private.test"
+    good = "a.b.ALLOWED.test.:7", "port.test:7", "bücher.test:7"
+    bad = "allowed.test:7", "other.test:7", "11.22.33.44:7", "private.test:7"
+    answers, denied = dial(islander, [f"--allow-domain={name}" for name in names], *good, *bad)
+    assert (answers, list(denied)) == (["hello"] * 3 + [REFUSED] * 4, list(bad))
+
+
+def test_an_allowed_address_is_no_way_to_a_denied_site(island, islander):
+    script = """
+    curl -s --connect-to denied.test:443:allowed.test:443 https://denied.test/page; echo
+    curl -s -H 'Host: denied.test' http://allowed.test/page; echo
+    curl -s http://allowed.test/page --next -s -H 'Host: second.test' http://allowed.test/page
+    """
+    result = islander.result(script, *ALLOWED, language="shell")
+    assert result["stdout"] == "\n\na page"
+    assert [(d["host"], d["reason"].partition("(")[2]) for d in result["denied"]] == [
+        ("denied.test", "TLS server name)"),
+        ("denied.test", "HTTP Host)"),
+        ("second.test", "HTTP Host)"),
+    ]
+    assert (island.seen("tls"), island.seen("http")) == ([], ["allowed.test/page"])
+
+
+def test_streams_keep_their_bytes_and_their_half_close(islander):
+    code = """
+import os, socket
+from concurrent.futures import ThreadPoolExecutor
+def echo(size):
+    data = os.urandom(size)
+    with socket.create_connection(("allowed.test", 7)) as line, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: (line.sendall(data), line.shutdown(socket.SHUT_WR)))
+        return line.makefile("rb").read() == b"hello\\n" + data + b"bye\\n"
+print(all(ThreadPoolExecutor(20).map(echo, [2**23, *range(40)])))
+"""
+    assert islander.out(code, "--network") == "True\n"
+
+
+def test_connections_are_limited(islander):
+    code = "import socket\nheld = [socket.create_connection(('a.test', 7)) for _ in range(3)]"
+    result = islander.result(code, "--network", "--limit", "connections=2")
+    assert result["exception"]["name"] == REFUSED
+    assert "2 connections are open" in result["denied"][0]["reason"]
+
+
+def test_the_hosts_proxy_is_used_and_stays_secret(island, cloche):
+    island.forget()
+    proxied = island.host(cloche, HTTPS_PROXY="http://reader:hunter2@loopback.test:3128")
+    script = "curl -s https://allowed.test/page http://private.test/; env | grep hunter2"
+    result = proxied.result(script, "--network", language="shell")
+    assert (result["stdout"], island.seen("proxy")) == ("a page", ["allowed.test:443"])
+    assert [denial["host"] for denial in result["denied"]] == ["private.test"]
+
+    wrong = island.host(cloche, HTTPS_PROXY="http://reader:guess@loopback.test:3128")
+    _, denied = dial(wrong, ["--network"], "allowed.test:7")
+    assert denied == {"allowed.test:7": "the host's proxy answered with HTTP 407"}
+
+
+def test_a_session_reports_each_steps_denials(client):
+    with client.session(allowed_domains="allowed.test", timeout=200) as session:
+        session.exec("import socket; line = socket.create_connection(('allowed.test', 7))")
+        refused = session.command(["curl", "-s", "http://denied.test"])
+        assert [denial.host for denial in refused.denied] == ["denied.test"]
+        later = session.exec("line.recv(9)")
+        assert (later.value, later.denied) == (r"b'hello\n'", [])
+
+
+def test_a_key_can_be_kept_off_the_network(islander):
+    config = '[keys.closed]\nsecret = "another-secret-for-tests"\nallow_network = false'
+    socket = f"unix:{islander.cwd}/socket"
+    with Server(islander, config=config, listen=socket) as server:
+        remote = islander.but(env={"CLOCHE_URL": socket, "CLOCHE_API_KEY": KEY})
+        run = remote("run", "-l", "sh", "-c", "curl -s denied.test", *ALLOWED)
+        assert b"denied.test:80" in run.stderr
+        assert (server.audit(1)[0]["network"], len(server.audit(1)[0]["denied"])) == (
+            "allowlist",
+            1,
+        )
+        remote.env["CLOCHE_API_KEY"] = "another-secret-for-tests"
+        assert_refused(remote("run", "1", "--network"), "the network is forbidden")
