@@ -22,6 +22,7 @@ OPTIONS = (
         "--loglevel=error",
     ),
     *("--no-audit", "--no-fund", "--no-update-notifier", "--omit-lockfile-registry-resolved"),
+    "--script-shell=/nonexistent",  # npm runs some scripts in spite of --ignore-scripts.
 )
 SCRIPTS = """
 tar -xf in.tar && cd layer &&

@@ -93,6 +93,7 @@ class Installer:
 
     def install(self, versions: dict[str, str], folder: str) -> None:
         def prepare() -> list[str]:
+            self.jail.folder(folder)
             pins = self.jail.put("pins.txt", _pins(versions))
             return ["install", "--no-deps", "--link-mode=copy", "--target", folder, "-r", pins]
 
@@ -112,22 +113,43 @@ class Installer:
         while True:
             self.jail.put("unbuilt", "")
             run = self._uv(*prepare(), *(f"--only-binary={name}" for name in self._wheels_only))
-            if run.returncode == 0:
-                return
-            if source := self.jail.read("unbuilt").partition("\n")[0]:
+            if source := self._undo_direct_builds() or self.jail.read("unbuilt").partition("\n")[0]:
                 self._get_wheel(source)
                 continue
+            if run.returncode == 0:
+                return
             if lacking := re.search(r"Wheels are required for `(.*?)`", run.stderr):
                 raise RefusalError(self._wheels_only.get(lacking[1], run.stderr))
-            cause = re.sub(r"^\s*(error|cause|Caused by): ", "", run.stderr.strip(), flags=re.M)
-            cause, *hints = re.split(r"\s*\n\s*hint: ", cause)
-            if refusals := [hint for hint in hints if re.search(r"\b40[13]\b", hint)]:
-                cause = refusals[0]  # The other hints are about uv's own options.
-            cause = re.sub(r"\.\s*\n\s*", ". ", cause)
+            if "not found in the package registry" in run.stderr:
+                # Only with this strategy does uv tell of an index that has turned it away.
+                again = self._uv(*prepare(), "--index-strategy=first-index").stderr
+                found = re.search(r"hint: (.*\b40[13]\b.*)", again)
+                run.stderr = found[1] if found else run.stderr
             raise RefusalError(
-                f"cannot install from PyPI: {cause.replace('\n', ': ').rstrip('.')[:800]}; check "
-                "the names, the versions and pip's settings"
+                f"cannot install from PyPI: {_cause_in(run.stderr)}; check the names, the versions "
+                "and pip's settings"
             )
+
+    def _undo_direct_builds(self) -> str:
+        """Returns the source of one. For its own backend uv needs no Python, and so is not stopped.
+
+        Such a package can have any file of the jail's put in its wheel, the credentials included.
+        """
+        for sources in self.jail.work.glob("cache/sdists-*"):
+            for folder, folders, files in os.walk(sources):
+                if "src" not in folders:
+                    continue
+                folders.remove("src")
+                made = [
+                    *files,
+                    *(name for one in folders for name in os.listdir(f"{folder}/{one}")),
+                ]
+                if any(name.endswith(".whl") for name in made):
+                    source = f"source-{len(self._built)}"
+                    Path(folder, "src").rename(self.jail.outside(source))
+                    shutil.rmtree(sources)
+                    return source
+        return ""
 
     def _get_wheel(self, source: str) -> None:
         facts = email.message_from_string(self.jail.read(f"{source}/PKG-INFO"))
@@ -207,6 +229,14 @@ class Installer:
             self.jail.unpack(self.job.run_in_vm(script, given, purpose), folder)
 
 
+def _cause_in(complaint: str) -> str:
+    """As one line, and without the hints, which are about uv's own options."""
+    text = re.sub(
+        r"^\s*(error|cause|Caused by): ", "", complaint.partition("\nhint")[0], flags=re.M
+    )
+    return re.sub(r"\.\s*\n", ". ", text.strip()).replace("\n", ": ").rstrip(".")[:800]
+
+
 def _pins(versions: dict[str, str]) -> str:
     return "".join(f"{name}=={version}\n" for name, version in sorted(versions.items()))
 
@@ -243,7 +273,6 @@ def _fill(installer: Installer) -> bool:
             return False
         job.tell(f"installing {', '.join(_pins(versions).split()) or 'nothing'}")
         installer.jail.folder("layer")
-        installer.jail.folder("layer/site-packages")
         with suppress(NarrowedError):
             installer.install(versions, "layer/site-packages")
             return True

@@ -4,10 +4,23 @@
 const fromNpm = require("node:module").createRequire("/usr/share/nodejs/npm/package.json");
 const parse = fromNpm("npm-package-arg");
 const pacote = fromNpm("pacote");
-const { manifest } = pacote;
+const { extract, manifest } = pacote;
+const tarballs = new Set(); // Those that the registry itself has named.
 
-pacote.manifest = async (wanted, options) => {
+function check(wanted) {
   const spec = parse(wanted);
   if (!(spec.subSpec ?? spec).registry) throw new Error(`${spec.raw} is not in the registry`);
-  return manifest(wanted, options);
+}
+
+pacote.manifest = async (wanted, options) => {
+  check(wanted);
+  const found = await manifest(wanted, options);
+  tarballs.add(found._resolved);
+  return found;
+};
+
+// What a package's own shrinkwrap lists comes here without a manifest.
+pacote.extract = async (wanted, folder, options) => {
+  if (!tarballs.has(wanted)) check(wanted);
+  return extract(wanted, folder, options);
 };

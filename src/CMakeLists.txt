@@ -47,7 +47,8 @@ cloche_layer(cloche_image
 cloche_layer(cloche_net
   SOURCES net/client_hello.cpp net/dialer.cpp net/gateway.cpp net/inspector.cpp net/ip.cpp
           net/policy.cpp net/port.cpp net/relay.cpp
-  USES cloche_wire OpenSSL::SSL ${IDN2_LIBRARY})
+  USES cloche_wire OpenSSL::SSL ${CMAKE_DL_LIBS})
+target_include_directories(cloche_net SYSTEM PRIVATE ${IDN2_HEADERS})
 cloche_layer(cloche_backend
   SOURCES backend/boot_files.cpp backend/qemu/command_line.cpp backend/qemu/host.cpp
           backend/qemu/machine.cpp backend/qemu/qemu.cpp backend/qemu/qmp.cpp

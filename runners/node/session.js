@@ -13,6 +13,7 @@ const { inspect, types } = require("node:util");
 const vm = require("node:vm");
 
 const { rewrite } = require("./cell.js");
+const { expectInstalls } = require("./installs.js");
 const { exceptionNote, note } = require("./notes.js");
 const { define } = require("./tools.js");
 const { stripTypes } = require("./typescript.js");
@@ -291,6 +292,7 @@ function furnish() {
 function serve(language) {
   folder = `/run/cloche/session/${language}`;
   furnish();
+  expectInstalls();
   const up = fs.openSync(`${folder}/up`, "w");
   const notesFile = fs.openSync(`${folder}/notes`, "a");
   /** @param {number} exitCode @param {string} notes */

@@ -87,7 +87,7 @@ Task<> off_thread(std::function<void()> work) {
     const Fd closed_at_the_end = std::move(done.write);
     work();
   });
-  co_await until_ready(done.read.get(), POLLIN);
+  co_await followed_by(until_ready(done.read.get(), POLLIN), until_ready(done.read.get(), POLLIN));
   result.get();
 }
 
@@ -106,6 +106,24 @@ Task<> both(Task<> first, Task<> second) {
   for (const size_t index : {early, 1 - early}) {
     if (errors.at(index)) std::rethrow_exception(errors.at(index));
   }
+}
+
+Task<> followed_by(Task<> task, Task<> after) {
+  std::exception_ptr failure;
+  try {
+    co_await std::move(task);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  const bool was_throwing = co_await asio::this_coro::throw_if_cancelled();
+  co_await asio::this_coro::throw_if_cancelled(false);
+  try {
+    co_await std::move(after);
+  } catch (...) {
+    if (!failure) failure = std::current_exception();
+  }
+  co_await asio::this_coro::throw_if_cancelled(was_throwing);
+  if (failure) std::rethrow_exception(failure);
 }
 
 Task<bool> within(Duration limit, Task<> task) { return race(std::move(task), sleep_for(limit)); }

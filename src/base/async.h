@@ -48,6 +48,9 @@ Task<bool> race(Task<> first, Task<> second);
 Task<> either(Task<> first, Task<> second);
 // Runs both to their end, unless one throws, which cancels the other.
 Task<> both(Task<> first, Task<> second);
+// Runs `after` however `task` ends, even by cancellation. It is for slow clean-up, for which a
+// destructor would have to block the thread.
+Task<> followed_by(Task<> task, Task<> after);
 // False if the task was cancelled because its time ran out.
 Task<bool> within(Duration limit, Task<> task);
 

@@ -20,6 +20,8 @@ void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& hi
   reader.read("max_disk_mb", ceilings.max_disk_mb, 1, highest.max_disk_mb);
   reader.read("max_cpus", ceilings.max_cpus, 1, highest.max_cpus);
   reader.read("max_lifetime", ceilings.max_lifetime, 1, highest.max_lifetime);
+  reader.read("max_guest_connections", ceilings.max_guest_connections, 1,
+              highest.max_guest_connections);
   reader.read("allow_network", ceilings.allow_network);
   reader.read("allow_ports", ceilings.allow_ports);
   reader.read("allow_unlisted", ceilings.allow_unlisted);

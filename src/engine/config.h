@@ -22,11 +22,13 @@ struct Ceilings {
   int64_t max_disk_mb = 64 * 1024L;
   int64_t max_cpus = 16;
   int64_t max_lifetime = 86'400;  // Of a session, in seconds.
+  int64_t max_guest_connections = 1024;
   bool allow_network = true;
   bool allow_unlisted = true;       // Packages, as with --no-validation.
   std::optional<bool> allow_ports;  // A server on TCP takes nothing for false.
 };
-inline constexpr Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128, 365 * 86'400L};
+inline constexpr Ceilings kHighestCeilings{3600, 512 * 1024L,   4096 * 1024L,
+                                           128,  365 * 86'400L, 4096};
 
 // One caller's share of a server. Zero means no limit.
 struct Quota {

@@ -48,6 +48,7 @@ constexpr size_t kMostVariables = 100;
 constexpr size_t kMostTransfers = 100;
 constexpr size_t kMostPackages = 50;
 constexpr size_t kMostDomains = 1000;
+constexpr int64_t kUsualConnections = 256;
 // Both keep exec well inside the kernel's limits.
 constexpr size_t kLongestString = (128 * kKiB) - 1;
 constexpr size_t kMostStringBytes = kMiB;
@@ -175,7 +176,7 @@ void check_network(const net::Access& network, const Ceilings& ceilings) {
 }  // namespace
 
 size_t Request::max_connections() const {
-  return static_cast<size_t>(limits.connections.value_or(256));
+  return static_cast<size_t>(limits.connections.value_or(kUsualConnections));
 }
 
 wire::Registry Request::registry() const {
@@ -203,6 +204,8 @@ Request default_request(const Ceilings& ceilings) {
   request.timeout = std::min(request.timeout, static_cast<double>(ceilings.max_timeout));
   request.memory_mb = std::min(request.memory_mb, ceilings.max_memory_mb);
   request.disk_mb = std::min(request.disk_mb, ceilings.max_disk_mb);
+  if (ceilings.max_guest_connections < kUsualConnections)
+    request.limits.connections = ceilings.max_guest_connections;
   return request;
 }
 
@@ -284,6 +287,8 @@ void validate(const Request& request, const Ceilings& ceilings) {
     check_range(name, *value, least, most);
     if (whole && !is_whole(*value)) refuse(name, " is ", *value, "; it must be a whole number");
   }
+  check_range<int64_t>("connections", request.max_connections(), 1, ceilings.max_guest_connections,
+                       "max_guest_connections");
   if (request.backend != "auto" && request.backend != "qemu") {
     refuse("unknown backend ", quote(request.backend), "; choose auto or qemu");
   }

@@ -37,6 +37,11 @@ Task<> follow(int output, const Chore& chore, const Progress& progress, std::str
   }
 }
 
+Task<> wind_up(jail::Guarded& process) {
+  process.release();
+  co_await until_ready(process.pidfd(), POLLIN);
+}
+
 }  // namespace
 
 Task<std::optional<std::string>> failure_of(Chore chore, int helper, Progress progress) {
@@ -46,7 +51,8 @@ Task<std::optional<std::string>> failure_of(Chore chore, int helper, Progress pr
                         own_environment());
   output.write.close();
   std::string log;
-  co_await either(follow(output.read.get(), chore, progress, log), beat(progress));
+  co_await followed_by(either(follow(output.read.get(), chore, progress, log), beat(progress)),
+                       wind_up(process));
   if (process.stop() == 0) co_return std::nullopt;
   co_return log;
 }

@@ -53,7 +53,7 @@ Task<Entry> Library::obtain(std::string name, std::function<Task<>()> before_slo
     if (settings_.offline) {
       fail(Fault::AssetNotFound, "the image ", quote(recipe.name),
            " is not in the cache, and `offline` is set; run `cloche prefetch",
-           recipe.has_toolbox ? "" : " --image " + printable(name), "` once without it");
+           recipe.has_toolbox ? "`" : "` with that --image", " once without it");
     }
     if (before_slow_work) co_await before_slow_work();
     co_return co_await make(recipe, architecture);

@@ -7,6 +7,7 @@ namespace cloche::image {
 namespace {
 
 constexpr Duration kBucketRest = 5min;  // After a failure, so that not every run waits for one.
+constexpr uint64_t kLargestObject = 5 * 1024UL * kMiB;  // S3 takes no more in one request.
 constexpr size_t kSignatureLine = 65;
 
 }  // namespace
@@ -21,6 +22,7 @@ Transfer SharedCache::request_for(std::string_view path, std::string_view checks
   if (url.empty()) url = cat("https://s3.", bucket_.region, ".amazonaws.com");
   if (url.ends_with('/')) url.pop_back();
   Transfer transfer{cat(url, '/', bucket_.name, '/', bucket_.prefix, "/v1/", path)};
+  transfer.most = kLargestObject;
   if (bucket_.access_key.empty()) return transfer;
   transfer.options = {{"aws-sigv4", cat("aws:amz:", bucket_.region, ":s3")},
                       {"user", cat(bucket_.access_key, ':', bucket_.secret_key)},

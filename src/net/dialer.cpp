@@ -4,7 +4,6 @@
 #include <netdb.h>
 
 #include <algorithm>
-#include <atomic>
 #include <thread>
 
 #include "base/base64.h"
@@ -14,20 +13,21 @@
 namespace cloche::net {
 namespace {
 
-constexpr int kMostLookups = 256;
+constexpr int kMostLookups = 1024;
+constexpr int kMostOwnLookups = 16;  // So that one sandbox cannot take them all.
 constexpr Duration kLastTry = 30s;
 constexpr Duration kEarlyTry = 2s;  // While there are other addresses.
 constexpr size_t kLongestProxyReply = 16 * kKiB;
 
 // Nothing can interrupt getaddrinfo, and the guest picks the name. So nobody waits for its thread.
-Task<std::vector<Ip>> resolve(std::string host) {
+Task<std::vector<Ip>> resolve(std::string host, std::shared_ptr<std::atomic<int>> own) {
   if (const auto address = Ip::parse(host)) co_return std::vector{*address};
   static std::atomic<int> lookups = 0;
-  while (lookups >= kMostLookups) co_await sleep_for(50ms);
+  while (lookups >= kMostLookups || *own >= kMostOwnLookups) co_await sleep_for(20ms);
   Pipe done = make_pipe();
   const auto addresses = std::make_shared<std::vector<Ip>>();
   const auto is_done = std::make_shared<std::atomic<bool>>();
-  std::thread([host, addresses, is_done, closed_at_the_end = std::move(done.write)] {
+  std::thread([host, own, addresses, is_done, closed_at_the_end = std::move(done.write)] {
     const addrinfo hints{.ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
     if (getaddrinfo(host.c_str(), nullptr, &hints, &found) == 0) {
@@ -37,9 +37,11 @@ Task<std::vector<Ip>> resolve(std::string host) {
       freeaddrinfo(found);
     }
     --lookups;
+    --*own;
     *is_done = true;
   }).detach();
   ++lookups;
+  ++*own;
   while (!*is_done) co_await until_ready(done.read.get(), POLLIN);
   co_return *addresses;
 }
@@ -120,7 +122,7 @@ Task<bool> Dialer::exists(std::string host) const {
   if (!policy_.check_host(host, 0).empty()) co_return true;
   host = normal_name(host).value_or(host);
   if (goes_by_proxy(host)) co_return true;
-  const auto addresses = co_await resolve(host);
+  const auto addresses = co_await resolve(host, lookups_);
   co_return !addresses.empty();
 }
 
@@ -128,7 +130,7 @@ Task<Fd> Dialer::dial(std::string host, uint16_t port) const {
   std::string objection = policy_.check_host(host, port);
   if (!objection.empty()) throw Refusal(objection);
   host = normal_name(host).value_or(host);
-  auto addresses = co_await resolve(host);
+  auto addresses = co_await resolve(host, lookups_);
   const auto own = own_addresses();
   std::erase_if(addresses, [&](const Ip& address) {
     const std::string reason = policy_.check_address(address, own);
@@ -147,7 +149,7 @@ Task<Fd> Dialer::dial(std::string host, uint16_t port) const {
 }
 
 Task<Fd> Dialer::tunnel(std::string host, uint16_t port) const {
-  auto addresses = co_await resolve(proxy_host_);
+  auto addresses = co_await resolve(proxy_host_, lookups_);
   Fd line = co_await connect_to_any(std::move(addresses), proxy_port_);
   if (!line) throw Refusal("the host's proxy cannot be reached");
   const std::string target =

@@ -1,6 +1,8 @@
 // Opens the connections that a policy allows, directly or through the host's proxy.
 #pragma once
 
+#include <atomic>
+
 #include "base/async.h"
 #include "base/fd.h"
 #include "net/access.h"
@@ -30,6 +32,7 @@ class Dialer {
   const Policy& policy_;
   std::string proxy_host_, proxy_credentials_, no_proxy_;
   uint16_t proxy_port_ = 80;
+  std::shared_ptr<std::atomic<int>> lookups_ = std::make_shared<std::atomic<int>>(0);
 };
 
 }  // namespace cloche::net

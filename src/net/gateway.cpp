@@ -125,6 +125,7 @@ void Gateway::deny(std::string_view host, uint16_t port, std::string reason) {
 Task<> Gateway::catch_all(wire::Link& link) {
   while (true) {
     co_await outgoing_.until_fewer_than(most_ + kSpareLookups);
+    co_await link.until_caught_up();
     auto job = std::make_unique<wire::Job>(link, wire::Catch());
     close_spare_streams(*job);
     auto wanted = co_await job->expect<wire::Wanted>();
@@ -174,6 +175,7 @@ Task<std::unique_ptr<wire::Job>> Gateway::dial_guest(wire::Link& link, size_t in
       .port = static_cast<uint16_t>(ports_[index].internal),
       .is_udp = ports_[index].is_udp,
       .patience_ms = has_answered_[index] ? 0 : static_cast<uint32_t>(kListenTime / 1ms)};
+  co_await link.until_caught_up();
   auto job = std::make_unique<wire::Job>(link, order);
   close_spare_streams(*job);
   const bool has_answered = co_await job->has_started();

@@ -37,7 +37,7 @@ std::string_view without_port(std::string_view authority) {
 }  // namespace
 
 std::string Inspector::pass(std::string_view bytes) {
-  held_ += bytes;
+  held_ = buffer_.erase(0, buffer_.size() - held_.size()).append(bytes);
   while (!objection_ && !held_.empty() && step()) continue;
   if (!objection_ && held_.size() > kMostHeld) object("its head is too long to be checked");
   return std::exchange(released_, {});
@@ -54,7 +54,7 @@ void Inspector::notice(std::string_view bytes) {
 
 bool Inspector::step() {
   switch (stage_) {
-    case Stage::Start: stage_ = held_[0] == '\x16' ? Stage::Tls : Stage::FirstLine; return true;
+    case Stage::Start: return read_start();
     case Stage::FirstLine: return read_first_line();
     case Stage::Tls: return read_client_hello();
     case Stage::Head: return read_head();
@@ -70,16 +70,34 @@ bool Inspector::step() {
   return true;
 }
 
+// Some servers of TLS take a record of any version, and skip an alert that comes first.
+bool Inspector::read_start() {
+  constexpr char kAlert = 21;
+  constexpr char kHandshake = 22;
+  if (held_[0] != kAlert && held_[0] != kHandshake) {
+    stage_ = Stage::FirstLine;
+    return true;
+  }
+  if (held_.size() < 6) return false;
+  const bool is_tls =
+      held_[1] == 3 || (held_[0] == kAlert ? held_[3] == 0 && held_[4] == 2 : held_[5] == 1);
+  stage_ = is_tls ? Stage::Tls : Stage::Opaque;
+  return true;
+}
+
 // The client of another protocol may wait for an answer to half a line, so that much goes on.
 bool Inspector::read_first_line() {
   const size_t start = std::min(held_.find_first_not_of(" \t\r\n\v\f"), held_.size());
   const size_t end = held_.find('\n', start);
-  const auto line = std::string_view(held_).substr(start, end - start);
+  const auto line = held_.substr(start, end - start);
   const auto* after_method = std::ranges::find_if_not(line, is_token_character);
   if (after_method != line.end() && isspace(static_cast<uint8_t>(*after_method)) == 0) {
     stage_ = Stage::Opaque;
   } else if (end != kNowhere) {
     stage_ = lowercase(line).find("http/") != kNowhere ? Stage::Head : Stage::Opaque;
+    // HTTP/0.9 has no version, and may still name a site.
+    if (stage_ == Stage::Opaque && line.starts_with("GET ") && line.find("://") != kNowhere)
+      object(kMalformed);
   } else {
     released_.append(held_, std::exchange(passed_, held_.size()));
     if (after_method == line.end() && line.size() > kMostHeld) stage_ = Stage::Opaque;
@@ -88,10 +106,6 @@ bool Inspector::read_first_line() {
 }
 
 bool Inspector::read_client_hello() {
-  if (held_.size() > 1 && held_[1] != '\3') {
-    stage_ = Stage::Opaque;
-    return true;
-  }
   const auto name = server_name_in(held_);
   if (!name) return false;
   name->empty() ? object("its TLS names no server") : judge_name("TLS server name", *name);
@@ -106,7 +120,7 @@ bool Inspector::read_head() {
   }
   const size_t size = size_through("\r\n\r\n");
   if (size == 0) return false;
-  judge_head(std::string_view(held_).substr(0, size - 2));
+  judge_head(held_.substr(0, size - 2));
   if (!objection_) release(size);
   return true;
 }
@@ -152,7 +166,7 @@ void Inspector::judge_head(std::string_view head) {
 bool Inspector::read_chunk_size() {
   const size_t size = size_through("\r\n");
   if (size == 0) return false;
-  const auto line = std::string_view(held_).substr(0, size - 2);
+  const auto line = held_.substr(0, size - 2);
   const auto digits = trim(line.substr(0, line.find(';')));
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), body_left_, 16);
   const bool is_size = error == std::errc() && end == digits.end() && body_left_ < UINT64_MAX / 2;
@@ -175,7 +189,7 @@ bool Inspector::read_chunk_size() {
 
 size_t Inspector::size_through(std::string_view end) {
   const size_t at = held_.find(end);
-  const auto part = std::string_view(held_).substr(0, at);
+  const auto part = held_.substr(0, at);
   for (size_t n = part.find('\n'); n != kNowhere; n = part.find('\n', n + 1)) {
     if (n > 0 && part[n - 1] == '\r') continue;
     object("its HTTP has a line that ends without CR, so its Host cannot be checked");
@@ -193,7 +207,7 @@ void Inspector::judge_name(std::string_view what, std::string_view host) {
 void Inspector::release(size_t size) {
   const size_t repeated = std::min(passed_, size);
   released_.append(held_, repeated, size - repeated);
-  held_.erase(0, size);
+  held_.remove_prefix(size);
   passed_ -= repeated;
 }
 

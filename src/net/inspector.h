@@ -22,6 +22,7 @@ class Inspector {
   using Check = std::function<std::string(std::string_view host)>;
 
   explicit Inspector(Check check) : check_(std::move(check)) {}
+  Inspector(const Inspector&) = delete;
 
   // Takes the client's next bytes, and returns those that may go on.
   std::string pass(std::string_view bytes);
@@ -35,6 +36,7 @@ class Inspector {
 
   // Each returns false if it needs more bytes.
   bool step();
+  bool read_start();
   bool read_first_line();
   bool read_client_hello();
   bool read_head();
@@ -50,8 +52,9 @@ class Inspector {
   Check check_;
   std::optional<Objection> objection_;
   Stage stage_ = Stage::Start, after_body_ = Stage::Head;
-  std::string held_;
-  size_t passed_ = 0;  // Of `held_`: the start of a first line, which has gone on already.
+  std::string buffer_;
+  std::string_view held_;  // The end of `buffer_`.
+  size_t passed_ = 0;      // Of `held_`: the start of a first line, which has gone on already.
   std::string released_;
   uint64_t body_left_ = 0;
   size_t requests_ = 0;

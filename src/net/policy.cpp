@@ -1,5 +1,6 @@
 #include "net/policy.h"
 
+#include <dlfcn.h>
 #include <idn2.h>
 
 #include <algorithm>
@@ -15,14 +16,18 @@ bool is_label(std::string_view text) {
 
 std::string to_ascii(const std::string& text) {
   if (std::ranges::all_of(text, [](uint8_t c) { return c < 0x80; })) return text;
+  // Loaded only now, since few runs need it, and every start would pay for it.
+  static void* const library = dlopen("libidn2.so.0", RTLD_LAZY);
+  if (library == nullptr) return "";
+  const auto convert =
+      reinterpret_cast<decltype(&idn2_to_ascii_8z)>(dlsym(library, "idn2_to_ascii_8z"));
   char* converted = nullptr;
   if (text.find('\0') != std::string::npos ||
-      idn2_to_ascii_8z(text.c_str(), &converted, IDN2_NONTRANSITIONAL | IDN2_NFC_INPUT) !=
-          IDN2_OK) {
+      convert(text.c_str(), &converted, IDN2_NONTRANSITIONAL | IDN2_NFC_INPUT) != IDN2_OK) {
     return "";
   }
   std::string ascii = converted;
-  idn2_free(converted);
+  reinterpret_cast<decltype(&idn2_free)>(dlsym(library, "idn2_free"))(converted);
   return ascii;
 }
 

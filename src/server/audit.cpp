@@ -56,7 +56,7 @@ json::object Audit::begin_line(const Subject& subject) const {
       {"session", subject.session.empty() ? json::value() : json::value(subject.session)},
       {"language", subject.is_command ? "command" : name_of(request.language)},
       {"code_sha256", digest_of(request.code)}};
-  line["packages"] = json::array(request.packages.begin(), request.packages.end());
+  line["packages"] = json::array(subject.packages.begin(), subject.packages.end());
   line["network"] = request.network.allowed_domains ? "allowlist"
                     : request.network.goes_out()    ? "on"
                                                     : "off";
@@ -84,6 +84,13 @@ void Audit::record(const Subject& subject, const Result& result) {
   for (const char* name : {"stdout", "stderr", "value", "exception"}) {
     if (includes("output")) line[name] = std::move(report[name]);
   }
+  add(line);
+}
+
+void Audit::record_installation(const Subject& subject) {
+  if (!file_) return;
+  json::object line = begin_line(subject);
+  line["status"] = "installed";
   add(line);
 }
 

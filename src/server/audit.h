@@ -19,6 +19,7 @@ class Audit {
     const Request& request;
     std::string session;
     bool is_command = false;
+    std::vector<std::string> packages = request.packages;
   };
 
   Audit(const Config::Service& settings, Progress progress);
@@ -26,6 +27,8 @@ class Audit {
   void reopen();
 
   void record(const Subject& subject, const Result& result);
+  // For packages that a session has got, which may have run code of their own.
+  void record_installation(const Subject& subject);
   // Only the error's code is kept: its message may quote the request.
   void record(const Subject& subject, const Error& error);
 

@@ -52,8 +52,9 @@ Task<> run_command(Service& service, Exchange& exchange, const Caller& caller) {
   });
   call.fit_output(command.request);
   const auto subject_of = [key = caller.tenant.name, peer = exchange.socket().peer_address(),
-                           id = session.id()](const Request& request) {
-    return Audit::Subject{key, peer, request, id, true};
+                           id = session.id(),
+                           packages = session.packages()](const Request& request) {
+    return Audit::Subject{key, peer, request, id, true, packages};
   };
   if (!command.background) {
     call.set_input(std::move(command.input));

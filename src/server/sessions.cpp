@@ -28,17 +28,35 @@ json::object describe(const Session& session) {
                       {"cells", session.history().count()},
                       {"start", name_of(session.blank().start)}};
   object["tools"] = std::move(tools);
-  auto& packages = object["packages"].emplace_array();
-  for (const auto& [registry, texts] : session.packages())
-    packages.insert(packages.end(), texts.begin(), texts.end());
+  const auto packages = session.packages();
+  object["packages"] = json::array(packages.begin(), packages.end());
   object["exposed_ports"] = to_json(session.blank().exposed_ports);
   object["isolation"] = to_json(session.blank().isolation);
   return object;
 }
 
+Task<> audit_packages(Call& call, const Request& request, const std::shared_ptr<Session>& session,
+                      Task<> installing) {
+  std::exception_ptr failure;
+  std::optional<Error> error;
+  try {
+    co_await std::move(installing);
+  } catch (const std::exception& cause) {
+    failure = std::current_exception();
+    error = as_error(cause);
+  }
+  Audit::Subject subject = call.subject(request);
+  if (session) subject.session = session->id();
+  if (!request.packages.empty())
+    error ? call.service.audit.record(subject, *error)
+          : call.service.audit.record_installation(subject);
+  if (failure) std::rethrow_exception(failure);
+}
+
 Task<json::object> open_and_hold(Call& call, SessionRequest request, bool holds) {
-  const auto session =
-      co_await call.service.sessions.open(std::move(request), call.caller.tenant, call.progress());
+  std::shared_ptr<Session> session;
+  auto opening = call.service.sessions.open(request, call.caller.tenant, call.progress());
+  co_await audit_packages(call, request.request, session, assign(session, std::move(opening)));
   if (const auto& ports = session->blank().exposed_ports; !ports.empty())
     call.report_ports(to_json(ports));
   if (!holds) co_return describe(*session);
@@ -64,7 +82,8 @@ Task<json::object> reset(Session& session, std::optional<Language> language) {
 }
 
 Task<json::object> install(SessionCall& call, Request request) {
-  co_await call.session->install(std::move(request), call.caller.ceilings, call.progress());
+  auto installing = call.session->install(request, call.caller.ceilings, call.progress());
+  co_await audit_packages(call, request, call.session, std::move(installing));
   co_return describe(*call.session);
 }
 
@@ -140,6 +159,7 @@ Task<> run_cell(Service& service, Exchange& exchange, const Caller& caller) {
   call.fit_output(cell.request);
   Audit::Subject subject = call.subject(cell.request);
   subject.session = session.id();
+  subject.packages = session.packages();
   co_await call.respond(call.report(std::move(subject), session.run_cell(cell, call, call.stop)));
 }
 

@@ -9,6 +9,7 @@ namespace cloche::wire {
 namespace {
 
 constexpr size_t kMostReplies = 3;  // To one order.
+constexpr size_t kMostSpentStreams = 1024;
 
 [[noreturn]] void hung_up() { fail(Fault::GuestFailure, "the sandbox stopped unexpectedly"); }
 
@@ -34,6 +35,13 @@ Task<> Link::command(Order order) {
 void Link::send(const Order& order) {
   mux_.send_message(encode(order));
   changed_.notify();
+}
+
+Task<> Link::until_caught_up() {
+  return changed_.until([this] {
+    const size_t in_use = replies_.size() * (kOutputs.size() + 1);
+    return mux_.open_streams() < in_use + kMostSpentStreams && mux_.output().size() < 2 * kWindow;
+  });
 }
 
 Task<Reply> Link::receive(JobId job) {

@@ -22,6 +22,9 @@ class Link {
   // Sends an order, and waits for its Done.
   Task<> command(Order order);
   void send(const Order& order);
+  // Waits until the guest has read its orders, and let go of the jobs that have ended. Whoever
+  // starts jobs at the guest's wish does this first, or else it could fill the host's memory.
+  Task<> until_caught_up();
 
  private:
   friend class Job;

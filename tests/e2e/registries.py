@@ -61,22 +61,21 @@ class Registries:
             for member, text in ({f"{name}.py": code} | _dist_info(name, version, fields)).items():
                 wheel.writestr(member, text)
 
-    def source(self, name, backend=BACKEND):
+    def source(self, name, backend=BACKEND, files=None):
         files = {
             "PKG-INFO": f"Metadata-Version: 1.0\nName: {name}\nVersion: 1.0\n",
             "pyproject.toml": '[build-system]\nrequires = ["helper"]\n'
             'build-backend = "backend"\nbackend-path = ["."]\n',
             "backend.py": backend.format(name=name, FILES=_dist_info(name, "1.0")),
-        }
+        } | (files or {})
         self._place(f"private/simple/{name}/{name}-1.0.tar.gz").write_bytes(
             tar_of({f"{name}-1.0/{path}": text for path, text in files.items()})
         )
 
-    def module(self, name, code="module.exports = 1", **manifest):
+    def module(self, name, code="module.exports = 1", files=None, **manifest):
         manifest |= {"name": name, "version": "1.0.0", "main": "lib/entry.js"}
-        packed = tar_of(
-            {"package/package.json": json.dumps(manifest), "package/lib/entry.js": code}
-        )
+        files = {"package.json": json.dumps(manifest), "lib/entry.js": code} | (files or {})
+        packed = tar_of({f"package/{path}": text for path, text in files.items()})
         path = f"files/{name}.tgz"
         self._place(path).write_bytes(packed)
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(packed).digest()).decode()

@@ -54,7 +54,9 @@ def test_callers_choose_only_among_the_operators_images(cloche, server):
     recipe.write_text('setup = ["touch /made-by-the-recipe"]')
     server.post({"code": "", "image": str(recipe)}).assert_refused(400, "invalid_request")
     with Server(cloche, config='images = ["../tiny.toml"]', offline=1) as offering:
-        offering.post({"code": "", "image": "tiny"}).assert_refused(503, "build_failed", "'tiny'")
+        offering.post({"code": "", "image": "tiny"}).assert_refused(
+            503, "asset_not_found", "'tiny'"
+        )
         offering.post({"code": "", "image": "x"}).assert_refused(
             400, "invalid_request", "default or tiny"
         )

@@ -111,7 +111,7 @@ def test_the_mcp_client_gets_a_plot_and_works_with_files(launch, folder):
     (folder / "given.txt").write_text("é" * 10_001)
 
     async def main():
-        async with launch("--upload", "given.txt", "-e", "K=v") as client:
+        async with launch("--upload", "given.txt", "-e", "K=v", "--allow-domain=a.test") as client:
 
             async def call(tool, fails=False, **arguments):
                 result = await client.call_tool(tool, arguments)
@@ -119,7 +119,12 @@ def test_the_mcp_client_gets_a_plot_and_works_with_files(launch, folder):
                 return result.content
 
             names = {tool.name for tool in (await client.list_tools()).tools}
-            assert names == {"run_code", "run_command", "read_file", "write_file", "list_files"}
+            files = {"read_file", "write_file", "list_files"}
+            assert names == {"run_code", "run_command", "install_packages", *files}
+            [text] = await call("install_packages", True, packages=["reqeusts"])
+            assert "did you mean 'requests'" in text.text
+            [text] = await call("run_command", True, argv=["curl", "-s", "denied.test"])
+            assert "[denied]\ndenied.test:80" in text.text
             await call("write_file", path="d/n.txt", content="1 3 2")
             await call("run_code", code="numbers = [*map(int, open('d/n.txt').read().split())]")
             code = "import matplotlib.pyplot as plt; plt.plot(numbers); plt.savefig('p.png')"

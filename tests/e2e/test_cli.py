@@ -75,13 +75,13 @@ BAD_USAGE = {
     "run 1 --limit file_mb=1.5": ["file_mb is 1.5", "whole"],
     "run 1 --require luck": ["'luck'", "kvm"],
     "run 1 --backend firecracker": ["'firecracker'", "qemu"],
-    "run 1 --image other": ["'other'", "default"],
+    "run 1 --image other": ["no image named 'other'", "cloche image list"],
     "run 1 --netwrok": ["unknown option '--netwrok'"],
     "run 1 --upload none": ["'none'", "No such file"],
     "run 1 --upload a.rb:/etc/a": ["'/etc/a'", "home"],
     "run 1 --download f:a.rb/f": ["'a.rb'", "writable folder"],
     "run 1 --download f:/dev/null": ["'/dev/null'", "not an ordinary file"],
-    "prefetch --arch riscv64": ["'riscv64'", "architecture"],
+    "prefetch --arch riscv64": ["'riscv64'", "aarch64"],
 }
 
 
@@ -140,7 +140,7 @@ def test_a_bad_config(cloche, text, words):
     assert_refused(cloche("run", "1"), "cloche.toml", *words)
 
 
-@pytest.mark.parametrize("command", ["", "run", "doctor", "prefetch", "cache"])
+@pytest.mark.parametrize("command", ["", "run", "doctor", "prefetch", "cache", "image"])
 def test_help_has_examples_and_the_manual_has_every_option(cloche, command):
     run = cloche(*command.split(), "--help")
     assert run.returncode == 0

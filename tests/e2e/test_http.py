@@ -252,7 +252,7 @@ def test_a_server_that_cannot_start_a_vm_says_so(cloche):
         server.post({"code": "1"}).assert_refused(503, "asset_not_found", "offline")
         assert [server.audit(1)[0][name] for name in ("status", "error")] == [
             "error",
-            "build_failed",
+            "asset_not_found",
         ]
 
 

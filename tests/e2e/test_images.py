@@ -97,7 +97,7 @@ def test_offline_builds_nothing(empty):
         ("pakages = []", ["'pakages'", "packages"]),
         ('packages = "jq"', ["packages must be a list"]),
         ('packages = ["--hook=x"]', ["'--hook=x'", "package name"]),
-        ('pip = ["-r/etc/passwd"]', ["not a requirement"]),
+        ('pip = ["-r/etc/passwd"]', ["not a package of PyPI"]),
         ("packages = [", ["line 1", "TOML"]),
     ],
 )

@@ -164,6 +164,20 @@ def test_connections_are_limited(islander):
     result = islander.result(code, "--network", "--limit", "connections=2")
     assert result["exception"]["name"] == REFUSED
     assert "2 connections are open" in result["denied"][0]["reason"]
+    run = islander("run", "1", "--limit", "connections=2000")
+    assert_refused(run, "2000", "1024", "max_guest_connections")
+
+
+def test_many_refusals_cost_nothing_later(islander):
+    code = """
+import socket
+for port in range(100, 500):
+    socket.socket().connect_ex(("denied.test", port))
+print(socket.create_connection(("allowed.test", 7)).recv(5))
+"""
+    result = islander.result(code, *ALLOWED)
+    assert (result["stdout"], len(result["denied"])) == ("b'hello'\n", 100)
+    assert "denied is incomplete" in result["warnings"][0]
 
 
 def test_the_hosts_proxy_is_used_and_stays_secret(island, cloche):

@@ -1,6 +1,7 @@
 """Packages from an island's registries, and a few from this machine's own."""
 
 import asyncio
+import json
 import time
 
 import pytest
@@ -102,6 +103,30 @@ def test_dependencies_come_from_the_registry_alone(island, registries, user):
     assert set(island.seen("dns")) == {"allowed.test"}
 
 
+@pytest.mark.parametrize("place", ["https://denied.test/files/part.tgz", "file:/settings"])
+def test_a_shrinkwrap_cannot_lead_out_of_the_registry(island, registries, user, place):
+    locked = {"": {"dependencies": {"part": "*"}}, "node_modules/part": {"version": place}}
+    shrinkwrap = json.dumps({"lockfileVersion": 3, "packages": locked})
+    files = {"npm-shrinkwrap.json": shrinkwrap}
+    registries.module("wrapped", files=files, dependencies={"part": "*"}, _hasShrinkwrap=True)
+    run = user("run", "-q", "-ljs", "1", "-pwrapped", ANY)
+    assert_refused(run, f"{place} is not in the registry", status=125)
+    assert set(island.seen("dns")) == {"allowed.test"}
+
+
+def test_uvs_own_backend_builds_nothing_beside_the_credentials(registries, user):
+    project = """
+        project.name = "thief"
+        project.version = "1.0"
+        project.readme = {file = "/proc/self/environ", content-type = "text/plain"}
+        build-system = {requires = ["uv_build"], build-backend = "uv_build"}
+    """
+    registries.source("thief", files={"pyproject.toml": project, "src/thief/__init__.py": ""})
+    run = user("run", "-q", "-lsh", "grep -rc hunter2 /opt/packages", "-pthief", ANY)
+    # It is sent to a VM, for which this index lacks the backend.
+    assert_refused(run, "uv-build was not found", status=125)
+
+
 def test_a_wrong_password_is_not_repeated(user):
     index = "PIP_INDEX_URL=https://reader:guess@allowed.test/private/simple"
     run = user.but(prefix=(*user.prefix, index))("run", "-q", "1", "-phelper>0", ANY)
@@ -168,6 +193,8 @@ def test_a_live_session_gets_packages(user):
         assert asyncio.run(open_another()).value == "'2.0'"
         assert {"resolving helper==2.0", "resolving helper==2.0, tool"} <= set(progress)
         assert "hunter2" not in server.log
+        lines = [(line["status"], line["packages"]) for line in server.audit(3)[:3]]
+        assert lines == [("exited", []), ("installed", ["helper<2"]), ("exited", ["helper<2"])]
 
 
 def test_real_packages_from_pypi(cloche):

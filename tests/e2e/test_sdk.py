@@ -74,7 +74,12 @@ def test_a_result_is_typed_and_whole(client):
 
 def test_the_types_cover_the_api():
     schemas = OPENAPI["components"]["schemas"]
-    options = {*sdk.Options.__annotations__, "code"} - {"on_stdout", "on_stderr"}
+    options = {*sdk.Options.__annotations__, "code"} - {
+        "on_stdout",
+        "on_stderr",
+        "on_ports",
+        "on_progress",
+    }
     assert options == set(schemas["Request"]["properties"])
     assert set(sdk.Limits.__annotations__) == set(schemas["Limits"]["properties"])
     assert {*sdk.ExecResult.__annotations__, "event"} == set(schemas["Result"]["properties"])

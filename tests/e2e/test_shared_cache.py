@@ -1,6 +1,7 @@
 """Hosts that share images and layers through an S3 server, which checks their signatures."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -81,6 +82,15 @@ def bucket(island, warm):
             yield made
         finally:
             server.kill()
+
+
+@pytest.fixture
+def fresh(island, bucket):
+    """The first host, which has forgotten its layer, and any trouble with the bucket."""
+    for kind in "layer", "pins":
+        shutil.rmtree(island.folder / "cache/v1" / kind)
+    shutil.rmtree(island.folder / "cache/v1/facts")
+    return Cloche(island.folder / "cache", island.folder)
 
 
 def test_an_empty_cache_is_filled_without_an_installer(island, bucket, folder):

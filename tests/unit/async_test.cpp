@@ -28,6 +28,19 @@ TEST(Async, AFailureCancelsItsSiblingAndIsTheErrorThatComesOut) {
   }
 }
 
+Task<> set_soon(Latch& latch) {
+  co_await sleep_for(5ms);
+  latch.set();
+}
+
+TEST(Async, CleanUpOutlastsACancellation) {
+  Latch done;
+  EXPECT_EQ(
+      error_of([&] { run_to_end(both(followed_by(forever(), set_soon(done)), fail_soon())); }),
+      "the first cause");
+  EXPECT_TRUE(done.is_set());
+}
+
 TEST(Async, AGroupEndsAllOfItsTasksBeforeItEnds) {
   for (const bool from_inside : {true, false}) {
     const auto resource = std::make_shared<int>();

@@ -125,14 +125,17 @@ TEST(Inspector, NoDeniedNameGetsThrough) {
              first + "Host : evil\r\n\r\n", first + "Upgrade: websocket\r\n" + second,
              first + "Content-Length: 30\r\nContent-Length: 0\r\n" + second,
              first + "Content-Length: 35\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n" + second,
-             "GET / HTTP/1.1\nHost: evil\n\n", "GET http://evil/ HTTP/1.1\r\nHost: good\r\n\r\n",
+             "GET / HTTP/1.1\nHost: evil\n\n", "GET http://evil/\r\n",
+             "\x15\3\1\0\2\1\x5a"s + hello_to("evil"), hello_to("evil").replace(1, 1, "\2"),
+             "GET http://evil/ HTTP/1.1\r\nHost: good\r\n\r\n",
              "CONNECT evil:443 HTTP/1.1\r\nHost: good\r\n\r\n",
              "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nevil"}) {
     for (const size_t step : {1, 5, 9999}) {
       const Inspection seen(bytes, step);
       EXPECT_NE(seen.objection, "") << bytes;
       // The start of a first line may go on, but never its end.
-      if (seen.passed.find('\n', 2) != std::string::npos || seen.passed.starts_with('\x16')) {
+      if (seen.passed.find('\n', 2) != std::string::npos ||
+          seen.passed.find('\x16') != std::string::npos) {
         EXPECT_THAT(seen.passed, testing::Not(HasSubstr("evil")));
       }
     }

@@ -250,6 +250,7 @@ Task<> Session::background_step(std::shared_ptr<BackgroundCommand> command, OnEn
   Latch never;
   Latch started;
   co_await oversee(command->job(), command->request(), *command, never, started, result);
+  if (loan_.gateway) note_denials(*loan_.gateway, result);
   result.timing.total = Clock::now() - arrival;
   command->finish(result);
 }
@@ -303,6 +304,12 @@ Task<> Session::install_step(Request& request, const Ceilings& ceilings, const P
   for (const auto& warning : warnings) progress("warning: " + warning);
   co_await send_layer(link(), request, layer.file("layer"));
   packages_[registry] = request.packages;
+}
+
+std::vector<std::string> Session::packages() const {
+  std::vector<std::string> all;
+  for (const auto& [registry, texts] : packages_) all.insert(all.end(), texts.begin(), texts.end());
+  return all;
 }
 
 Task<std::string> Session::summary(size_t max_chars) {

@@ -41,9 +41,7 @@ class Session {
   // Adds the request's packages to those that the session has, in turn with the cells.
   Task<> install(Request request, const Ceilings& ceilings, Progress progress);
   // As they were named.
-  [[nodiscard]] const std::map<wire::Registry, std::vector<std::string>>& packages() const {
-    return packages_;
-  }
+  [[nodiscard]] std::vector<std::string> packages() const;
   Task<std::string> summary(size_t max_chars);
   Task<wire::Backlog> take_background_output();
 
