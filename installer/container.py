@@ -41,7 +41,7 @@ class Archive:
         if file is None:
             raise KeyError(name)
         if named := re.fullmatch(r"blobs/sha256/(\w+)", name):
-            if hashlib.file_digest(file, "sha256").hexdigest() != named[1]:  # type: ignore[arg-type]
+            if hashlib.file_digest(file, "sha256").hexdigest() != named[1]:  # type: ignore[call-overload]
                 raise RefusalError(f"the archive's {name} is damaged; save the image again")
             file.seek(0)
         return file
@@ -189,7 +189,7 @@ def _open_plain(jail: Jail, source: IO[bytes], name: str) -> tarfile.TarFile:
     if not (is_gzip or is_zstd):
         return tarfile.open(fileobj=source)
     with (jail.work / (name + ".zst" * is_zstd)).open("xb") as file:
-        shutil.copyfileobj(gzip.open(source) if is_gzip else source, file)
+        shutil.copyfileobj(gzip.GzipFile(fileobj=source) if is_gzip else source, file)
     if is_zstd:
         jail.run("zstd", "-qd", "--rm", f"{name}.zst")
     return tarfile.open(jail.outside(name))

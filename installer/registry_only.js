@@ -1,5 +1,4 @@
 // Preloaded into npm. A dependency on a URL, a repository or a path fails before it is fetched.
-"use strict";
 
 const fromNpm = require("node:module").createRequire("/usr/share/nodejs/npm/package.json");
 const parse = fromNpm("npm-package-arg");
@@ -7,11 +6,13 @@ const pacote = fromNpm("pacote");
 const { extract, manifest } = pacote;
 const tarballs = new Set(); // Those that the registry itself has named.
 
+/** @param {string} wanted */
 function check(wanted) {
   const spec = parse(wanted);
   if (!(spec.subSpec ?? spec).registry) throw new Error(`${spec.raw} is not in the registry`);
 }
 
+/** @param {string} wanted @param {object} options */
 pacote.manifest = async (wanted, options) => {
   check(wanted);
   const found = await manifest(wanted, options);
@@ -19,7 +20,10 @@ pacote.manifest = async (wanted, options) => {
   return found;
 };
 
-// What a package's own shrinkwrap lists comes here without a manifest.
+/**
+ * What a package's own shrinkwrap lists comes here without a manifest.
+ * @param {string} wanted @param {string} folder @param {object} options
+ */
 pacote.extract = async (wanted, folder, options) => {
   if (!tarballs.has(wanted)) check(wanted);
   return extract(wanted, folder, options);

@@ -3,6 +3,8 @@
 It leaves a wheel in out/, or else a file named needs, with what tools/ has to hold besides.
 """
 
+from __future__ import annotations
+
 import functools
 import importlib
 import json
@@ -23,7 +25,7 @@ site.addsitedir(str(tools))
 
 module, _, names = system.get("build-backend", "setuptools.build_meta:__legacy__").partition(":")
 backend = functools.reduce(getattr, filter(None, names.split(".")), importlib.import_module(module))
-needs = getattr(backend, "get_requires_for_build_wheel", list)()
+needs: list[str] = getattr(backend, "get_requires_for_build_wheel", list)()
 if needs and "--again" not in sys.argv:
     (out / "needs").write_text("\n".join(needs))
 else:

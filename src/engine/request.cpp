@@ -287,8 +287,8 @@ void validate(const Request& request, const Ceilings& ceilings) {
     check_range(name, *value, least, most);
     if (whole && !is_whole(*value)) refuse(name, " is ", *value, "; it must be a whole number");
   }
-  check_range<int64_t>("connections", request.max_connections(), 1, ceilings.max_guest_connections,
-                       "max_guest_connections");
+  check_range<int64_t>("connections", static_cast<int64_t>(request.max_connections()), 1,
+                       ceilings.max_guest_connections, "max_guest_connections");
   if (request.backend != "auto" && request.backend != "qemu") {
     refuse("unknown backend ", quote(request.backend), "; choose auto or qemu");
   }

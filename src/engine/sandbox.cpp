@@ -23,7 +23,7 @@ Task<> answered_in(Duration limit, Task<> task) {
 Task<bool> execute_and_drain(wire::Link& link, const Request& request, net::Gateway& gateway,
                              Streams& streams, Result& result) {
   result.exposed_ports = gateway.ports();
-  if (!gateway.ports().empty()) streams.report_ports(to_json(gateway.ports()));
+  if (!gateway.ports().empty()) streams.report_ports(cloche::to_json(gateway.ports()));
   const bool in_time = co_await execute(link, request, streams, result);
   if (in_time) co_await gateway.drain();
   co_return in_time;

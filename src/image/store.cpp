@@ -94,11 +94,11 @@ Task<Fd> Store::lock(const Key& key) {
 }
 
 Task<Entry> Store::obtain(Key key, Build build, std::function<bool(const Entry&)> will_do) {
-  const auto suits = [&](const auto& entry) { return entry && (!will_do || will_do(*entry)); };
-  if (auto entry = find(key); suits(entry)) co_return std::move(*entry);
+  const auto suits = [&](const Entry& entry) { return !will_do || will_do(entry); };
+  if (auto entry = find(key); entry && suits(*entry)) co_return std::move(*entry);
   const Fd exclusive = co_await lock(key);
   auto old = find(key);
-  if (suits(old)) co_return std::move(*old);
+  if (old && suits(*old)) co_return std::move(*old);
   const fs::path folder = folder_of(key);
   if (!old && fs::exists(folder)) {
     progress_(cat("the cached ", key.kind, " is damaged, so it will be made again"));

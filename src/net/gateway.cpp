@@ -92,7 +92,7 @@ Gateway::Gateway(const Access& access, size_t most, const Settings& settings)
       has_answered_(ports_.size()) {
   for (PortMapping& port : ports_) sockets_.push_back(bind_port(port));
   if (!access.goes_out()) return;
-  dialer_.emplace(policy_, settings);
+  dialer_ = std::make_unique<Dialer>(policy_, settings);
   opening_ = {read_authority(settings.extra_ca)};
 }
 

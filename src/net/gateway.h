@@ -45,7 +45,7 @@ class Gateway {
 
   size_t most_;
   Policy policy_;
-  std::optional<Dialer> dialer_;
+  std::unique_ptr<Dialer> dialer_;
   std::optional<wire::Connect> opening_;
   std::vector<PortMapping> ports_;
   std::vector<Fd> sockets_;

@@ -57,9 +57,8 @@ json::object Audit::begin_line(const Subject& subject) const {
       {"language", subject.is_command ? "command" : name_of(request.language)},
       {"code_sha256", digest_of(request.code)}};
   line["packages"] = json::array(subject.packages.begin(), subject.packages.end());
-  line["network"] = request.network.allowed_domains ? "allowlist"
-                    : request.network.goes_out()    ? "on"
-                                                    : "off";
+  line["network"] = request.network.goes_out() ? "on" : "off";
+  if (request.network.allowed_domains) line["network"] = "allowlist";
   if (includes("code")) line["code"] = bytes_to_json(request.code);
   if (includes("env_vars")) line["env_vars"] = object_of(request.env_vars);
   return line;

@@ -76,11 +76,13 @@ def client(islander):
 @pytest.mark.parametrize("start", ["boot", "snapshot", "pool"])
 def test_every_client_reaches_an_allowed_name_and_no_other(island, islander, start):
     socket = f"unix:{islander.cwd}/socket"
-    with Server(islander, listen=socket, pool=int(start == "pool"), pool_languages="sh"):
-        with sdk.Client(socket, api_key=KEY) as client:
-            client.wait_ready()
-            options = {"language": "sh", "timeout": 250, "cold": start == "boot"}
-            result = client.exec(CLIENTS, allowed_domains=["Allowed.Test."], **options)
+    with (
+        Server(islander, listen=socket, pool=int(start == "pool"), pool_languages="sh"),
+        sdk.Client(socket, api_key=KEY) as client,
+    ):
+        client.wait_ready()
+        options = {"language": "sh", "timeout": 250, "cold": start == "boot"}
+        result = client.exec(CLIENTS, allowed_domains=["Allowed.Test."], **options)
     assert (result.start, result.stderr) == (start, "")
     assert result.stdout.splitlines() == [
         *("a page", "True", "a page", "True", "a page", "ECONNREFUSED"),

@@ -44,7 +44,8 @@ def test_a_layer_is_made_once_and_comes_before_the_image(island, user):
     code = """
 import helper, numpy, os, requests
 print(helper.version, requests.version, numpy.__file__.split("/")[1], flush=True)
-os.system("run-tool; grep -rl hunter2 /opt/packages /proc/self/environ; touch /opt/packages/pypi/x 2>&-")
+os.system("run-tool; grep -rl hunter2 /opt/packages /proc/self/environ")
+os.system("touch /opt/packages/pypi/x")
 print(os.path.exists("/opt/packages/pypi/x"))
 """
     first = user("run", "-t200", "-c", code, *flags)

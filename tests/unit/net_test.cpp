@@ -119,17 +119,26 @@ TEST(Inspector, PassesWhatIsAllowedHoweverItIsSplit) {
 TEST(Inspector, NoDeniedNameGetsThrough) {
   const std::string first = "GET / HTTP/1.1\r\nHost: good\r\n";
   const std::string second = "\r\nGET / HTTP/1.1\r\nHost: evil\r\n\r\n";
-  for (const auto& bytes :
-       Names{hello_to("evil"), hello_to(nullptr), in_records_of(3, hello_to("evil")), second,
-             first + second, first + "Host: evil\r\n\r\n", first + "X: y\nHost: evil\r\n\r\n",
-             first + "Host : evil\r\n\r\n", first + "Upgrade: websocket\r\n" + second,
-             first + "Content-Length: 30\r\nContent-Length: 0\r\n" + second,
-             first + "Content-Length: 35\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n" + second,
-             "GET / HTTP/1.1\nHost: evil\n\n", "GET http://evil/\r\n",
-             "\x15\3\1\0\2\1\x5a"s + hello_to("evil"), hello_to("evil").replace(1, 1, "\2"),
-             "GET http://evil/ HTTP/1.1\r\nHost: good\r\n\r\n",
-             "CONNECT evil:443 HTTP/1.1\r\nHost: good\r\n\r\n",
-             "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nevil"}) {
+  const Names attempts = {
+      hello_to("evil"),
+      hello_to(nullptr),
+      in_records_of(3, hello_to("evil")),
+      second,
+      first + second,
+      first + "Host: evil\r\n\r\n",
+      first + "X: y\nHost: evil\r\n\r\n",
+      first + "Host : evil\r\n\r\n",
+      first + "Upgrade: websocket\r\n" + second,
+      first + "Content-Length: 30\r\nContent-Length: 0\r\n" + second,
+      first + "Content-Length: 35\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n" + second,
+      "GET / HTTP/1.1\nHost: evil\n\n",
+      "GET http://evil/\r\n",
+      "\x15\3\1\0\2\1\x5a"s + hello_to("evil"),
+      hello_to("evil").replace(1, 1, "\2"),
+      "GET http://evil/ HTTP/1.1\r\nHost: good\r\n\r\n",
+      "CONNECT evil:443 HTTP/1.1\r\nHost: good\r\n\r\n",
+      "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nevil"};
+  for (const auto& bytes : attempts) {
     for (const size_t step : {1, 5, 9999}) {
       const Inspection seen(bytes, step);
       EXPECT_NE(seen.objection, "") << bytes;

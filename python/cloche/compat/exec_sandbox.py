@@ -159,7 +159,7 @@ class ExecutionResult(cloche.ExecResult):
 def _network(
     allowed: bool, domains: Sequence[str] | None, ports: Sequence[PortMapping | int] | None
 ) -> MachineOptions:
-    """A list never turns the network on here. With the network off, one that has names is refused."""
+    """A list never turns the network on here. With it off, one that has names is refused."""
     return {
         "allow_network": allowed,
         "allowed_domains": domains if allowed or domains else None,

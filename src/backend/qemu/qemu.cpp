@@ -37,7 +37,7 @@ class QemuBackend final : public Backend {
   }
   [[nodiscard]] bool lacks_avx2() const override {
 #ifdef __x86_64__
-    return no_kvm_ ? !qemu_.emulates_avx2() : __builtin_cpu_supports("avx2") == 0;
+    return no_kvm_ ? !qemu_.emulates_avx2() : !__builtin_cpu_supports("avx2");
 #else
     return false;
 #endif

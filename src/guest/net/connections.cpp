@@ -32,7 +32,7 @@ bool has_udp_socket(int family, uint16_t port) {
   const std::string table = read_file(family == AF_INET ? "/proc/net/udp" : "/proc/net/udp6");
   return std::ranges::any_of(split(table, '\n'), [port](std::string_view line) {
     const auto fields = split(line, ':');  // The slot, the address, and then the port.
-    return fields.size() > 2 && std::strtoul(fields[2].data(), nullptr, 16) == port;
+    return fields.size() > 2 && std::strtoul(std::string(fields[2]).c_str(), nullptr, 16) == port;
   });
 }
 
@@ -150,8 +150,9 @@ void Outbound::open(Poller& poller) {
     if (socket) return join(std::move(socket));
     outlet(Stdio::Out).cut_off();
     give_up();
-  } else if (!wish_ && (wish_ = network_.next())) {
-    tell(network_.describe(*wish_));
+  } else if (!wish_) {
+    wish_ = network_.next();
+    if (wish_) tell(network_.describe(*wish_));
   }
 }
 

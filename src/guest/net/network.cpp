@@ -11,7 +11,7 @@ namespace cloche::guest {
 namespace {
 
 constexpr uint32_t kFirstAddress = 0xc6120001;  // 198.18.0.1
-constexpr size_t kMostNames = 50'000;
+constexpr size_t kMostStandIns = 50'000;
 constexpr size_t kMostWishes = 4096;  // The code's kernel and resolver ask again.
 constexpr const char* kUsualAuthorities = "/etc/ssl/certs/ca-certificates.crt";
 constexpr const char* kAuthorities = "/run/cloche/authorities.pem";
@@ -117,7 +117,7 @@ void Network::send(const Lookup& lookup, std::string_view reply) const {
 
 std::optional<uint32_t> Network::address_for(const std::string& name) {
   if (const auto found = addresses_.find(name); found != addresses_.end()) return found->second;
-  if (names_.size() == kMostNames) return std::nullopt;
+  if (names_.size() == kMostStandIns) return std::nullopt;
   names_.push_back(name);
   return addresses_[name] = kFirstAddress + names_.size() - 1;
 }
