@@ -113,7 +113,8 @@ std::vector<std::string> packages_in(std::string_view file, std::string_view lab
   std::vector<std::string> packages;
   std::string joined;
   size_t number = 0;
-  for (const auto raw : split(file, '\n')) {
+  const char line_end = file.find('\n') == std::string_view::npos ? '\r' : '\n';
+  for (const auto raw : split(file, line_end)) {
     ++number;
     std::string line(raw);
     std::ranges::replace(line, '\t', ' ');

@@ -56,6 +56,7 @@ TEST(PackageSpec, IsNeverAnOptionAPathOrAUrl) {
 TEST(Requirements, AreReadAsPipAndNpmWriteThem) {
   EXPECT_THAT(packages_in("# top\r\n\r\na==1  # why\r\nb \\\r\n  >=2\n\tc", "it"),
               ElementsAre("a==1", "b  >=2", "c"));
+  EXPECT_THAT(packages_in("# top\ra\rb\r", "it"), ElementsAre("a", "b"));
   EXPECT_THAT(packages_in(R"({"dependencies": {"a": "^1"}, "devDependencies": {"@b/c": ""}})", ""),
               ElementsAre("a@^1", "@b/c@"));
   EXPECT_THAT(error_of([] { packages_in("a\n-r more.txt", "it"); }), HasSubstr("it, line 2"));
