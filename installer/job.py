@@ -54,10 +54,10 @@ class Job:
         log = (self.work / "log").read_text(errors="replace")
         lines = [line.strip() for line in log.splitlines() if line.strip()]
         errors = [line for line in lines if re.search(r"\berror\b.*:|Error:", line, re.I)]
-        cause = "; ".join(dict.fromkeys([*errors[:2], *lines[-1:]]))
+        cause = " ".join(dict.fromkeys(errors[:2] or lines[-1:])).rstrip(".")
         raise RefusalError(
-            f"{purpose} failed in a VM, which has no network: {cause[:700]}; choose a version that "
-            "comes ready to use, or put what it lacks in an image's recipe"
+            f"{purpose} failed in a VM: {cause[:700]}; choose a package or version that comes "
+            "ready to use, or put what it lacks in an image's recipe (that VM has no network)"
         )
 
     def _ask(self, question: str) -> str:

@@ -25,6 +25,6 @@ pacote.manifest = async (wanted, options) => {
  * @param {string} wanted @param {string} folder @param {object} options
  */
 pacote.extract = async (wanted, folder, options) => {
-  if (!tarballs.has(wanted)) check(wanted);
+  if (!tarballs.has(parse(wanted).rawSpec)) check(wanted);
   return extract(wanted, folder, options);
 };

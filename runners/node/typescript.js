@@ -67,7 +67,8 @@ function compile(source, target, report) {
   }
   if (result.status === 0) return;
   if (result.error || result.signal) {
-    console.error(`cloche: cannot run esbuild: ${result.error?.message ?? result.signal}`);
+    const cause = result.error?.message.replace(/.*ENOENT/, "the image does not have it");
+    console.error(`cloche: cannot run esbuild: ${cause ?? result.signal}`);
     process.exit(127);
   }
   process.stderr.write(result.stderr);

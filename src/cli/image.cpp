@@ -103,6 +103,7 @@ class ImageCommand {
 
   Task<> take() {
     const std::string& path = arguments_.subject;
+    if (path.ends_with(".toml")) refuse(quote(path), " is a recipe; use `cloche image build`");
     const std::string name = name_for(path);
     const Fd archive(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     if (!archive)

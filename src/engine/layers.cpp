@@ -170,9 +170,7 @@ Task<image::Entry> Layers::obtain(const Request& request, const image::Entry& im
   co_return co_await search.run(warnings);
 }
 
-Task<> Layers::check_names(const Request& request) {
-  if (!request.validate_packages) co_return;
-  const wire::Registry registry = request.registry();
+Task<const image::Roster*> Layers::roster_of(wire::Registry registry) {
   if (!rosters_.contains(registry)) {
     const Config::Packages& settings = config_.packages;
     std::string popular;
@@ -184,8 +182,19 @@ Task<> Layers::check_names(const Request& request) {
         registry, registry, popular,
         registry == wire::Registry::PyPi ? settings.allowed_pypi : settings.allowed_npm);
   }
-  for (const auto& spec : request.specs())
-    rosters_.at(registry).check(spec.name, config_.ceilings.allow_unlisted);
+  co_return &rosters_.at(registry);
+}
+
+Task<> Layers::check_names(const Request& request) {
+  if (!request.validate_packages) co_return;
+  const image::Roster* roster = co_await roster_of(request.registry());
+  for (const auto& spec : request.specs()) {
+    if (roster->has(spec.name)) continue;
+    std::string refusal = roster->refusal_of(spec.name, config_.ceilings.allow_unlisted);
+    const image::Roster* npm = co_await roster_of(wire::Registry::Npm);
+    if (npm->has(spec.name)) refusal += ". For npm's package of that name, choose the language js";
+    fail(Fault::PackageNotAllowed, refusal);
+  }
 }
 
 // An imported image is not trusted, so its Python is asked only inside a VM.

@@ -37,6 +37,7 @@ class Layers {
  private:
   class Search;
 
+  Task<const image::Roster*> roster_of(wire::Registry registry);
   Task<std::string> probe(const Request& request, const image::Entry& image);
   Task<bool> run_script(const Request& request, fs::path folder);
 

@@ -78,7 +78,11 @@ Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, net::Ga
   const ScopeExit measure([&] {
     result.host = machine_->usage();
     result.host.cpu -= std::min(result.host.cpu, cpu_before_);
-    if (gateway != nullptr) note_denials(*gateway, result);
+    if (gateway == nullptr) return;
+    note_denials(*gateway, result);
+    for (const int64_t port : gateway->silent_ports())
+      result.warnings.push_back(
+          cat("port ", port, " had a client, but the code never listened on it"));
   });
   co_await converse(serve(request, std::move(uploads), gateway, streams, result),
                     Fault::GuestFailure);

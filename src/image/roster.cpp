@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace cloche::image {
 namespace {
@@ -17,6 +17,11 @@ constexpr auto kImportNames = std::to_array<std::pair<std::string_view, std::str
     {"sklearn", "scikit-learn"},
     {"yaml", "pyyaml"},
 });
+
+// Of Python's own modules, those that are most often taken for packages.
+constexpr std::string_view kBuiltIn =
+    " asyncio base64 collections csv datetime functools glob hashlib io itertools json math os "
+    "pickle random re shutil socket sqlite3 string subprocess sys threading time tkinter urllib ";
 
 // Letters added, dropped, changed, or swapped with their neighbour.
 size_t edits_between(std::string_view a, std::string_view b) {
@@ -50,27 +55,34 @@ Roster::Roster(wire::Registry registry, std::string_view popular,
       lines_ += name + '\n';
     }
   }
-  lines_ += normal_name(registry, popular) + '\n';
+  std::string more = cat('\n', normal_name(registry, popular), '\n');
+  // So many have made this mistake that it is among the most downloaded.
+  constexpr std::string_view kStub = "\nsklearn";
+  if (const size_t at = more.find(cat(kStub, '\n')); at != std::string::npos)
+    more.erase(at, kStub.size());
+  lines_ += more;
 }
 
-void Roster::check(const std::string& name, bool can_skip) const {
+bool Roster::has(const std::string& name) const {
   const auto covers = [&](const std::string& prefix) { return name.starts_with(prefix); };
-  if (lines_.find(cat('\n', name, '\n')) != std::string::npos ||
-      std::ranges::any_of(prefixes_, covers))
-    return;
+  return lines_.find(cat('\n', name, '\n')) != std::string::npos ||
+         std::ranges::any_of(prefixes_, covers);
+}
+
+std::string Roster::refusal_of(const std::string& name, bool can_skip) const {
+  if (registry_ == wire::Registry::PyPi && kBuiltIn.find(cat(' ', name, ' ')) != std::string::npos)
+    return cat(quote(name), " comes with Python; leave it out of the packages");
   const std::string nearest = nearest_to(name);
-  fail(Fault::PackageNotAllowed, quote(name), " is not among the ",
-       has_popular_ ? "popular" : "allowed", " packages of ",
-       registry_ == wire::Registry::PyPi ? "PyPI; " : "npm; ",
-       nearest.empty() ? "check the name." : cat("did you mean ", quote(nearest), '?'),
-       " If it is right, ", can_skip ? "use --no-validation (validate_packages), or " : "",
-       "have it added to the setting allowed_", name_of(registry_));
+  return cat(quote(name), " is not among the ", has_popular_ ? "popular" : "allowed",
+             " packages of ", registry_ == wire::Registry::PyPi ? "PyPI; " : "npm; ",
+             nearest.empty() ? "check the name." : cat("did you mean ", quote(nearest), '?'),
+             " If it is right, ", can_skip ? "use --no-validation (validate_packages), or " : "",
+             "have it added to the setting allowed_", name_of(registry_));
 }
 
 std::string Roster::nearest_to(const std::string& name) const {
   for (const auto& [module, package] : kImportNames) {
-    if (registry_ == wire::Registry::PyPi && name == module &&
-        lines_.find(cat('\n', package, '\n')) != std::string::npos)
+    if (registry_ == wire::Registry::PyPi && name == module && has(std::string(package)))
       return std::string(package);
   }
   std::string_view nearest;

@@ -10,8 +10,9 @@ class Roster {
   // `popular` has a name on each line, the most used first. One of `own` may end in a *.
   Roster(wire::Registry registry, std::string_view popular, const std::vector<std::string>& own);
 
-  // Throws PackageNotAllowed, with the nearest name. `can_skip` is whether to mention the flag.
-  void check(const std::string& name, bool can_skip) const;
+  [[nodiscard]] bool has(const std::string& name) const;
+  // For a name that it lacks, with the nearest. `can_skip` is whether to mention the flag.
+  [[nodiscard]] std::string refusal_of(const std::string& name, bool can_skip) const;
 
  private:
   [[nodiscard]] std::string nearest_to(const std::string& name) const;

@@ -45,6 +45,8 @@ std::optional<Spec> parse_pypi(std::string_view text) {
       (versions.find_first_of("(<>=!~") != 0 || !is_pypi_clause(versions, "-_.,<>=!~*+() "))) {
     return std::nullopt;
   }
+  if (name.ends_with(".txt") || (versions.starts_with('=') && !versions.starts_with("==")))
+    return std::nullopt;
   Spec spec{normal_name(Registry::PyPi, name)};
   spec.text = cat(spec.name, rest);
   spec.is_pinned = versions.starts_with("==") && versions.find('*') == std::string::npos;
@@ -68,8 +70,10 @@ std::optional<Spec> parse_npm(std::string_view text) {
 
 std::vector<std::string> dependencies_in(std::string_view file, std::string_view label) {
   std::vector<std::string> packages;
+  bool has_overrides = false;
   try {
     const boost::json::value manifest = boost::json::parse(file);
+    has_overrides = manifest.as_object().contains("overrides");
     for (const char* section : {"dependencies", "devDependencies"}) {
       if (!manifest.as_object().contains(section)) continue;
       for (const auto& entry : manifest.at(section).as_object()) {
@@ -81,6 +85,8 @@ std::vector<std::string> dependencies_in(std::string_view file, std::string_view
     fail(Fault::InvalidRequest, label, " is not a valid package.json; give its dependencies like ",
          R"({"dependencies": {"lodash": "^4"}})");
   }
+  if (has_overrides)
+    fail(Fault::InvalidRequest, label, " has overrides, which Cloche cannot follow; take them out");
   return packages;
 }
 
@@ -104,7 +110,10 @@ Spec Spec::parse(Registry registry, std::string_view given) {
   fail(Fault::InvalidRequest, quote(given), " is not a package of ",
        is_pypi ? "PyPI; write one like rich, rich==13.9.4 or 'pandas[excel]>=2'"
                : "npm; write one like lodash, lodash@4.17.21 or @scope/name@^1",
-       ", with no option, path or URL");
+       ", with no option, path or URL",
+       is_pypi && given.find('@') != std::string::npos ? "; for one of npm, choose the language js"
+                                                       : "",
+       given.ends_with(".txt") ? "; give a file with -r" : "");
 }
 
 std::vector<std::string> packages_in(std::string_view file, std::string_view label) {

@@ -89,6 +89,7 @@ Gateway::Gateway(const Access& access, size_t most, const Settings& settings)
     : most_(most),
       policy_(access.allowed_domains, settings.allowed_ranges),
       ports_(access.ports),
+      was_asked_(ports_.size()),
       has_answered_(ports_.size()) {
   for (PortMapping& port : ports_) sockets_.push_back(bind_port(port));
   if (!access.goes_out()) return;
@@ -108,6 +109,14 @@ Task<> Gateway::serve(wire::Link& link) {
 
 Task<> Gateway::drain() {
   if (sending_ > 0) co_await within(kDrainTime, changed_.until([this] { return sending_ == 0; }));
+}
+
+std::vector<int64_t> Gateway::silent_ports() const {
+  std::vector<int64_t> silent;
+  for (size_t index = 0; index < ports_.size(); ++index) {
+    if (was_asked_[index] && !has_answered_[index]) silent.push_back(ports_[index].internal);
+  }
+  return silent;
 }
 
 std::vector<Denial> Gateway::take_denials(bool& is_complete) {
@@ -171,6 +180,7 @@ Task<> Gateway::carry(wire::Job& job, int socket, Inspector* inspector) {
 }
 
 Task<std::unique_ptr<wire::Job>> Gateway::dial_guest(wire::Link& link, size_t index) {
+  was_asked_[index] = true;
   const wire::Dial order{
       .port = static_cast<uint16_t>(ports_[index].internal),
       .is_udp = ports_[index].is_udp,

@@ -26,6 +26,8 @@ class Gateway {
   Task<> serve(wire::Link& link);
   // Waits a while for what the code wrote to its sockets before it ended.
   Task<> drain();
+  // The internal ports that had a client, and never an answer for one.
+  [[nodiscard]] std::vector<int64_t> silent_ports() const;
   // Those since the last call, each once. `is_complete` is cleared if there were too many.
   std::vector<Denial> take_denials(bool& is_complete);
 
@@ -49,7 +51,7 @@ class Gateway {
   std::optional<wire::Connect> opening_;
   std::vector<PortMapping> ports_;
   std::vector<Fd> sockets_;
-  std::vector<bool> has_answered_;
+  std::vector<bool> was_asked_, has_answered_;
   std::vector<Denial> denials_;
   bool has_more_denials_ = false;
   size_t connections_ = 0;  // Outgoing ones.

@@ -92,7 +92,7 @@ def test_an_install_script_runs_in_a_vm(registries, user):
     script = {"postinstall": "echo \"module.exports = '$(uname -n)'\" > lib/entry.js"}
     registries.module("scripted", scripts=script)
     code = "console.log(require('scripted'), (await import('@scope/thing')).default)"
-    assert user.js(code, "-pscripted", "-p@scope/thing@^1", ANY, "--cold") == "cloche 2\n"
+    assert user.js(code, "-pscripted@latest", "-p@scope/thing@^1", ANY, "--cold") == "cloche 2\n"
 
 
 def test_dependencies_come_from_the_registry_alone(island, registries, user):
@@ -139,6 +139,7 @@ def test_a_wrong_password_is_not_repeated(user):
     ("settings", "arguments", "words"),
     [
         ({}, "-p reqeusts", ["did you mean 'requests'?", "--no-validation"]),
+        ({}, "-p lodash", ["PyPI", "choose the language js"]),
         ({}, "-l js -p lodahs", ["did you mean 'lodash'?"]),
         ({}, "-p ./setup.py --no-validation", ["no option, path or URL"]),
         ({}, "-p a" + " -p a" * 50, ["51 packages"]),

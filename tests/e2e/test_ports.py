@@ -80,6 +80,13 @@ def test_the_url_comes_while_the_code_runs(environment):
     assert ports[0].url == f"http://127.0.0.1:{ports[0].external}"
 
 
+def test_a_port_that_the_code_never_opens_is_a_warning(cloche):
+    with cloche.start("run", "-t200", "-c", "input()", "--expose=81", stdin=subprocess.PIPE) as run:
+        port = int(run.stderr.readline().rpartition(b":")[2])
+        with socket.create_connection(("127.0.0.1", port)):
+            assert b"port 81 had a client" in run.communicate(b"\n")[1]
+
+
 def test_a_port_in_use(cloche):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

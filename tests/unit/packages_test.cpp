@@ -47,6 +47,7 @@ TEST(PackageSpec, IsNeverAnOptionAPathOrAUrl) {
                             "a==1\n-e",
                             "a; x\n-r",
                             "a==${X}",
+                            "a=1",
                             "@a/../b"}) {
       EXPECT_THAT(error_of([&] { parsed(registry, bad); }), HasSubstr("is not a package")) << bad;
     }
@@ -60,16 +61,20 @@ TEST(Requirements, AreReadAsPipAndNpmWriteThem) {
   EXPECT_THAT(packages_in(R"({"dependencies": {"a": "^1"}, "devDependencies": {"@b/c": ""}})", ""),
               ElementsAre("a@^1", "@b/c@"));
   EXPECT_THAT(error_of([] { packages_in("a\n-r more.txt", "it"); }), HasSubstr("it, line 2"));
+  EXPECT_THAT(error_of([] { packages_in(R"({"overrides": {}})", "it"); }), HasSubstr("overrides"));
 }
 
 TEST(Roster, SuggestsTheNearestName) {
-  const Roster roster(Registry::PyPi, "requests\nPyYAML\nnumpy\n", {"Our_*", "mine"});
+  const Roster roster(Registry::PyPi, "requests\nPyYAML\nnumpy\nsklearn\nscikit-learn\n",
+                      {"Our_*", "mine"});
   const auto verdict = [&](const char* name) {
-    return error_of([&] { roster.check(name, true); });
+    return roster.has(name) ? "" : roster.refusal_of(name, true);
   };
-  for (const char* name : {"pyyaml", "our-tools", "mine"}) EXPECT_EQ(verdict(name), "(no error)");
+  for (const char* name : {"pyyaml", "our-tools", "mine"}) EXPECT_EQ(verdict(name), "");
   EXPECT_THAT(verdict("reqeusts"), HasSubstr("did you mean 'requests'?"));
   EXPECT_THAT(verdict("request"), HasSubstr("did you mean 'requests'?"));
+  EXPECT_THAT(verdict("sklearn"), HasSubstr("did you mean 'scikit-learn'?"));
+  EXPECT_THAT(verdict("json"), HasSubstr("comes with Python"));
   EXPECT_THAT(verdict("yaml"), HasSubstr("did you mean 'pyyaml'?"));
   EXPECT_THAT(verdict("ours-invented"), HasSubstr("check the name"));
 }

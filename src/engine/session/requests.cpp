@@ -121,7 +121,7 @@ Request installation_from(const boost::json::object& object, const SessionReques
   read_fields(object,
               some_readers(wanted, {"packages", "requirements", "validate_packages", "language"}));
   if (wanted.request.packages.empty())
-    refuse(R"(there is nothing to install; send an object such as {"packages": ["rich"]})");
+    refuse("there is nothing to install; give packages or requirements");
   validate(wanted.request, ceilings);
   return std::move(wanted.request);
 }
