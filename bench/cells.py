@@ -6,13 +6,12 @@ Each is timed from the call to the result.
 
 import argparse
 import os
-import re
 import statistics
 import subprocess
 from pathlib import Path
 
 import cloche
-from host import DEFAULT_BINARY, describe_host, timed
+from host import DEFAULT_BINARY, describe_host, family, megabytes, timed
 
 CODE = {"python": "print(1)", "javascript": "console.log(1)", "shell": "echo 1"}
 # A new process would touch fresh pages of the guest's, which QEMU then keeps.
@@ -21,16 +20,6 @@ READ_MEMORY = {
     "javascript": "console.log(require('fs').readFileSync('/proc/meminfo', 'utf8'))",
     "shell": 'echo "$(< /proc/meminfo)"',
 }
-
-
-def megabytes(text: str, field: str) -> float:
-    return int(re.findall(rf"^{field}:\s*(\d+)", text, re.M)[0]) / 1024
-
-
-def family(pid: int) -> list[int]:
-    tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for task in tasks for child in task.read_text().split()]
-    return [pid, *(member for child in children for member in family(child))]
 
 
 def memory(session: cloche.Session) -> str:

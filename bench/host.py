@@ -19,6 +19,16 @@ def timed(work: Callable[[], None]) -> float:
     return (time.perf_counter() - began) * 1000
 
 
+def megabytes(text: str, field: str) -> float:
+    return int(re.findall(rf"^{field}:\s*(\d+)", text, re.M)[0]) / 1024
+
+
+def family(pid: int) -> list[int]:
+    tasks = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for task in tasks for child in task.read_text().split()]
+    return [pid, *(member for child in children for member in family(child))]
+
+
 def describe_host(cloche: Path) -> str:
     report = json.loads(subprocess.check_output([cloche, "doctor", "--json"]))
     vmm = next(check["detail"] for check in report["checks"] if check["name"] == "qemu")

@@ -21,14 +21,21 @@ Record = dict[str, Any]
 BROKEN_BODY = "    raise NotImplementedError('no body')\n"
 
 
+def read(path: Path) -> list[Record]:
+    with gzip.open(path, "rt") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def program_of(problem: Record, body: str | None = None) -> str:
+    solution = problem["prompt"] + (body or problem["canonical_solution"])
+    return f"{solution}\n{problem['test']}\ncheck({problem['entry_point']})\n"
+
+
 def grade(args: argparse.Namespace, problems: list[Record], body: str | None) -> list[Record]:
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number:03}.py") for number in range(len(problems))]
         for path, problem in zip(paths, problems, strict=True):
-            path.write_text(
-                f"{problem['prompt']}{body or problem['canonical_solution']}\n"
-                f"{problem['test']}\ncheck({problem['entry_point']})\n"
-            )
+            path.write_text(program_of(problem, body))
         command = [args.cloche, "run", "--json", "-j", str(args.jobs), *paths]
         began = time.perf_counter()
         run = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False)
@@ -62,8 +69,7 @@ def main() -> int:
     parser.add_argument("--cloche", type=Path, default=DEFAULT_BINARY)
     parser.add_argument("-j", "--jobs", type=int, default=2)
     args = parser.parse_args()
-    with gzip.open(args.data, "rt") as lines:
-        problems = [json.loads(line) for line in lines]
+    problems = read(args.data)
     subprocess.check_call([args.cloche, "prefetch", "-q", "-l", "python"])
 
     print(describe_host(args.cloche))
