@@ -346,6 +346,7 @@ def test_the_document_is_valid_and_complete(server):
 
 def test_schemathesis_finds_no_server_error(cloche):
     ceilings = {"max_timeout": 2, "max_memory_mb": 512, "max_disk_mb": 1024, "max_cpus": 1}
+    ceilings["offline"] = 1  # Or else it would install whatever names it makes up.
     with Server(cloche, **ceilings, max_sessions=3, max_lifetime=20) as server:
         server.wait_for_pool()
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,"
