@@ -120,15 +120,6 @@ def while_idle(counts: list[int]) -> dict[str, Any]:
     return report
 
 
-def in_any_way(client: cloche.Client) -> Contender:
-    def run(language: str, code: str) -> str:
-        if not (result := client.exec(code, language=language, timeout=600)).ok:
-            raise SystemExit(f"a program failed: {result}")
-        return result.stdout
-
-    return run
-
-
 def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     host = describe_host(Path(os.environ.get("CLOCHE_BINARY", DEFAULT_BINARY)))
     print(host)
@@ -148,7 +139,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             print(f"{name:11}", *(f"{who} {it['median_ms']:.0f} ms;" for who, it in found.items()))
         if args.humaneval:
             programs = list(map(humaneval.program_of, humaneval.read(args.humaneval)))
-            ways = others | {"snapshot": contenders["snapshot"], "pool": in_any_way(pooled)}
+            ways = others | {"snapshot": contenders["snapshot"], "pool": in_cloche(pooled)}
             rates = report["runs_a_second"] = runs_a_second(ways, programs, settle)
             print("runs a second:", *(f"{who} {rate:.1f};" for who, rate in rates.items()))
     report["idle_sessions"] = while_idle(args.idle)

@@ -40,10 +40,12 @@ def on_the_host(scratch: Path) -> dict[str, Contender]:
     return {name: functools.partial(run, prefix) for name, prefix in prefixes.items()}
 
 
-def in_cloche(client: cloche.Client, start: str) -> Contender:
+def in_cloche(client: cloche.Client, start: str | None = None) -> Contender:
+    """With a `start`, every run must begin in that way."""
+
     def run(language: str, code: str) -> str:
         result = client.exec(code, language=language, timeout=600, cold=start == "boot")
-        if not result.ok or result.start != start:
+        if not result.ok or start not in (None, result.start):
             raise SystemExit(f"this is not the run that was meant to be timed: {result}")
         return result.stdout
 
