@@ -51,22 +51,24 @@ cloche_layer(cloche_net
 target_include_directories(cloche_net SYSTEM PRIVATE ${IDN2_HEADERS})
 cloche_layer(cloche_backend
   SOURCES backend/boot_files.cpp backend/qemu/command_line.cpp backend/qemu/host.cpp
-          backend/qemu/machine.cpp backend/qemu/qemu.cpp backend/qemu/qmp.cpp
+          backend/qemu/machine.cpp backend/qemu/migration.cpp backend/qemu/qemu.cpp
+          backend/qemu/qmp.cpp
   USES cloche_image cloche_wire Boost::json)
 cloche_layer(cloche_engine
   SOURCES engine/admission.cpp engine/advice.cpp engine/config.cpp
           engine/dispatcher.cpp engine/engine.cpp engine/execution.cpp engine/json.cpp
           engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp
-          engine/layers.cpp engine/notes.cpp engine/transfer.cpp
+          engine/layers.cpp engine/notes.cpp engine/transfer.cpp engine/vault.cpp
           engine/session/command.cpp engine/session/history.cpp engine/session/registry.cpp
           engine/session/requests.cpp engine/session/session.cpp engine/session/tool_calls.cpp
+          engine/session/undo.cpp
   USES cloche_backend cloche_net)
 cloche_layer(cloche_server
   SOURCES server/access.cpp server/audit.cpp server/downloads.cpp server/event_stream.cpp
           server/exchange.cpp server/execute.cpp server/metrics.cpp server/routes.cpp
           server/call.cpp server/query.cpp server/server.cpp server/session_commands.cpp
-          server/session_files.cpp server/sessions.cpp
+          server/session_files.cpp server/session_undo.cpp server/sessions.cpp
   USES cloche_engine cloche_http)
 target_compile_definitions(cloche_server PUBLIC CLOCHE_VERSION="${PROJECT_VERSION}")
 cloche_layer(cloche_cli

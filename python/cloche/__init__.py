@@ -30,11 +30,12 @@ from ._errors import (
     PackageNotAllowedError,
     PortInUseError,
     QuotaExceededError,
+    RolledBackError,
     SandboxError,
     SessionEndedError,
     UnreachableError,
 )
-from ._records import Cell, FileInfo, Output, SessionInfo
+from ._records import Cell, Checkpoint, FileInfo, Output, SessionInfo
 from ._request import (
     InstallOptions,
     Job,
@@ -72,6 +73,7 @@ __all__ = [
     "BuildError",
     "BusyError",
     "Cell",
+    "Checkpoint",
     "ChangedFile",
     "ChecksumError",
     "Client",
@@ -101,6 +103,7 @@ __all__ = [
     "PortInUseError",
     "PortMapping",
     "QuotaExceededError",
+    "RolledBackError",
     "SandboxError",
     "Session",
     "SessionEndedError",

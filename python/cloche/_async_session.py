@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from ._bridge import Bridge, in_thread
 from ._endpoint import File
-from ._records import Cell, FileInfo, Output, SessionInfo
+from ._records import Cell, Checkpoint, FileInfo, Output, SessionInfo
 from ._request import Data, InstallOptions, StepOptions
 from ._result import ExecResult
 from ._session import Command, Session
@@ -131,6 +131,27 @@ class AsyncSession:
 
     async def reset(self, language: str | None = None) -> None:
         await self._do(lambda session: session.reset(language))
+
+    async def checkpoint(self) -> Checkpoint:
+        return await self._do(Session.checkpoint)
+
+    async def checkpoints(self) -> list[Checkpoint]:
+        return await self._do(Session.checkpoints)
+
+    async def discard(self, checkpoint: Checkpoint | str) -> None:
+        await self._do(lambda session: session.discard(checkpoint))
+
+    async def rollback(self, checkpoint: Checkpoint | str | None = None) -> None:
+        await self._do(lambda session: session.rollback(checkpoint))
+
+    async def fork(
+        self, count: int = 1, *, checkpoint: Checkpoint | str | None = None, detached: bool = False
+    ) -> "list[AsyncSession]":
+        forks = await self._do(lambda one: one.fork(count, checkpoint=checkpoint, detached=detached))
+        return list(map(AsyncSession, forks))
+
+    async def pause(self) -> None:
+        await self._do(Session.pause)
 
     async def close(self) -> None:
         await self._do(Session.close)

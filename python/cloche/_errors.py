@@ -113,6 +113,12 @@ class PortInUseError(SandboxError):
     code = "port_in_use"
 
 
+class RolledBackError(SandboxError):
+    """The session was rolled back during this call, which undid what the call had done."""
+
+    code = "rolled_back"
+
+
 class BootError(SandboxError):
     """The VM did not start. Nothing ran."""
 

@@ -13,7 +13,7 @@ from ._sockets import Lines
 
 class Leases:
     def __init__(self) -> None:
-        self._held: dict[str, tuple[socket.socket, ExitStack]] = {}
+        self._held: dict[str, tuple[socket.socket, ExitStack]] = {}  # Forks share a connection.
 
     def take(self, endpoint: Endpoint, call: Call, lines: Lines) -> dict[str, Any]:
         for session_id, (line, _) in list(self._held.items()):
@@ -22,11 +22,13 @@ class Leases:
         with ExitStack() as stack:
             reply, line = stack.enter_context(kept_open(endpoint, call, lines))
             line.setblocking(False)
-            self._held[reply["id"]] = line, stack.pop_all()
+            ids = [session["id"] for session in reply.get("sessions", [reply])]
+            self._held |= dict.fromkeys(ids, (line, stack.pop_all()))
         return reply
 
     def release(self, session_id: str) -> None:
-        if lease := self._held.pop(session_id, None):
+        lease = self._held.pop(session_id, None)
+        if lease and lease not in list(self._held.values()):
             lease[1].close()
 
     def release_all(self) -> None:

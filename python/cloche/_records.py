@@ -21,6 +21,8 @@ class SessionInfo:
     age: float
     idle: float
     busy: bool
+    paused: bool
+    on_failure: Literal["keep", "rollback"]
     cells: int
     tools: list[str]
     packages: list[str]
@@ -39,6 +41,15 @@ class Cell:
     state: State
     outcome: str
     duration_ms: float
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    id: str
+    cells: int
+    """How many had run when it was made."""
+    size: int
+    """In bytes, on the server's disk."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ._errors import InvalidRequestError
 from ._result import ExposedPort
@@ -97,6 +97,7 @@ class SessionOptions(MachineOptions, total=False):
 
     idle_timeout: float | None
     max_lifetime: float | None
+    on_failure: Literal["keep", "rollback"] | None
 
 
 Job = str | Mapping[str, Any]

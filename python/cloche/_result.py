@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 Status = Literal["exited", "signaled", "timeout", "cpu_limit", "out_of_memory", "cancelled"]
-State = Literal["kept", "lost"]
+State = Literal["kept", "lost", "rolled_back"]
 T = TypeVar("T")
 
 
@@ -118,6 +118,8 @@ class ExecResult:
         verdict = self.reason or f"exit code {self.exit_code}"
         if self.state == "lost":
             verdict += "\nThe interpreter was restarted, and its variables are gone. Files remain."
+        if self.state == "rolled_back":
+            verdict += "\nThe cell was undone: variables and files are as they were before it."
         parts = {"stdout": self.stdout, "stderr": self.stderr, "value": self.value or ""}
         if self.exception and self.exception.name not in self.stderr:
             parts["exception"] = f"{self.exception.name}: {self.exception.message}"
@@ -133,7 +135,7 @@ class ExecResult:
             for name, text in parts.items()
             if text
         }
-        if not parts and self.state != "lost":
+        if not parts and self.state in (None, "kept"):
             verdict += ", no output"
 
         room = max_chars - len(verdict) - sum(map(len, parts))

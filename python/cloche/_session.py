@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -26,6 +26,7 @@ from ._errors import (
 from ._protocol import Call, Listener, post, run_call
 from ._records import (
     Cell,
+    Checkpoint,
     FileInfo,
     Output,
     SessionInfo,
@@ -46,10 +47,25 @@ if TYPE_CHECKING:
 LARGEST_WRITE = 512 * 1024
 
 
+def _is_id(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(r"[\w-]{1,100}", text, re.ASCII))
+
+
 def path_of(session_id: str) -> str:
-    if not (isinstance(session_id, str) and re.fullmatch(r"[\w-]{1,100}", session_id, re.ASCII)):
+    if not _is_id(session_id):
         raise NotFoundError(f"{session_id!r} is not a session's id; take one from `sessions()`")
     return f"/v1/sessions/{session_id}"
+
+
+def _id_of(checkpoint: Checkpoint | str) -> str:
+    name = checkpoint.id if isinstance(checkpoint, Checkpoint) else checkpoint
+    if not _is_id(name):
+        raise NotFoundError(f"{name!r} is not a checkpoint; take one from `checkpoints()`")
+    return name
+
+
+def _naming(checkpoint: Checkpoint | str | None) -> dict[str, str]:
+    return {} if checkpoint is None else {"checkpoint": _id_of(checkpoint)}
 
 
 class Session:
@@ -191,6 +207,42 @@ class Session:
         self._check_not_in_tool()
         self._ask(post("/reset", {"language": language}))
 
+    def checkpoint(self) -> Checkpoint:
+        """Saves the session's memory, processes and files, until it ends or this is discarded."""
+        self._check_not_in_tool()
+        return build(Checkpoint, self._ask(post("/checkpoints", {})))
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Oldest first."""
+        return [build(Checkpoint, one) for one in self._ask(Call("/checkpoints"))["checkpoints"]]
+
+    def discard(self, checkpoint: Checkpoint | str) -> None:
+        self._ask(Call(f"/checkpoints/{_id_of(checkpoint)}", "DELETE"))
+
+    def rollback(self, checkpoint: Checkpoint | str | None = None) -> None:
+        """Goes back to a checkpoint, by default the latest. All checkpoints remain."""
+        self._check_not_in_tool()
+        self._ask(post("/rollback", _naming(checkpoint)))
+
+    def fork(
+        self, count: int = 1, *, checkpoint: Checkpoint | str | None = None, detached: bool = False
+    ) -> "list[Session]":
+        """Independent copies of the session, as it is or as it was at a checkpoint.
+
+        They end with this client or this process, unless they are `detached`.
+        """
+        self._check_not_in_tool()
+        call = post("/fork", {"count": count, **_naming(checkpoint)})
+        if not detached:
+            call.target, call.last_event = f"{call.target}?hold=true", "sessions"
+        reply = self._ask(call, exchange_with if detached else self._client._leases.take)
+        return [Session(self._client, self._endpoint, one, self._tools) for one in reply["sessions"]]
+
+    def pause(self) -> None:
+        """Moves the session to the server's disk. The next call that needs its VM wakes it."""
+        self._check_not_in_tool()
+        self._ask(post("/pause", {}))
+
     def close(self) -> None:
         """Ends the session, if it has not ended."""
         try:
@@ -276,12 +328,14 @@ class Session:
         finally:
             extractor.discard()
 
-    def _ask(self, call: Call) -> dict[str, Any]:
+    def _ask(
+        self, call: Call, send: Callable[[Endpoint, Call, Lines], dict[str, Any]] = exchange_with
+    ) -> dict[str, Any]:
         if self._client._lines.closed.is_set():
             raise SessionEndedError("the session's client was closed; make a new one")
         call.target = path_of(self.id) + call.target
         try:
-            return exchange_with(self._endpoint, call, self._lines)
+            return send(self._endpoint, call, self._lines)
         except UnreachableError as error:
             if not self._client._has_lost_its_server(error, call):
                 raise

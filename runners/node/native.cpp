@@ -28,6 +28,12 @@ int openssl_bytes(void* out, int size) asm("RAND_bytes");
 void* v8_current_isolate() asm("_ZN2v87Isolate10GetCurrentEv");
 void* v8_generator(void* isolate) asm("_ZN2v88internal7Isolate23random_number_generatorEv");
 void v8_set_seed(void* generator, int64_t seed) asm("_ZN2v84base21RandomNumberGenerator7SetSeedEl");
+// These make it take a state again. Which of the last two exists depends on V8's version.
+void** v8_current_context(void* isolate) asm("_ZN2v87Isolate17GetCurrentContextEv");
+[[gnu::weak]] void v8_reset_random(void* context) asm(
+    "_ZN2v88internal10MathRandom12ResetContextENS0_7ContextE");
+[[gnu::weak]] void v8_reset_tagged_random(void* context) asm(
+    "_ZN2v88internal10MathRandom12ResetContextENS0_6TaggedINS0_7ContextEEE");
 }
 
 namespace {
@@ -39,6 +45,17 @@ void* reseed(void* env, void* /*info*/) {
     v8_set_seed(v8_generator(v8_current_isolate()), seed);
   } else {
     napi_throw_error(env, nullptr, "cannot reseed OpenSSL");
+  }
+  return nullptr;
+}
+
+// restartRandom(): Math.random forgets its state, and the batch that it has drawn.
+void* restart_random(void* env, void* /*info*/) {
+  auto* reset = &v8_reset_random != nullptr ? &v8_reset_random : &v8_reset_tagged_random;
+  if (reset != nullptr) {
+    reset(*v8_current_context(v8_current_isolate()));
+  } else {
+    napi_throw_error(env, nullptr, "cannot reseed Math.random");
   }
   return nullptr;
 }
@@ -79,6 +96,7 @@ extern "C" void* napi_register_module_v1(void* env, void* exports) {
     napi_set_named_property(env, exports, name, function);
   };
   offer("reseed", reseed);
+  offer("restartRandom", restart_random);
   offer("dup2", duplicate);
   offer("connectToHost", connect_to_host);
   return exports;

@@ -18,7 +18,7 @@ const { exceptionNote, note } = require("./notes.js");
 const { define } = require("./tools.js");
 const { stripTypes } = require("./typescript.js");
 
-/** @type {{ dup2(from: number, to: number): void }} */
+/** @type {{ dup2(from: number, to: number): void, reseed(): void, restartRandom(): void }} */
 const native = createRequire(__filename)("./native.node");
 const [NativeMap, NativeSet] = [Map, Set];
 const HOME = "/home/user";
@@ -85,6 +85,16 @@ function route(stream) {
     done();
   };
   stream._writev = undefined;
+}
+
+/** For a copy of the session. Node.js draws two kinds of values in batches, which are used up. */
+function reseed() {
+  native.reseed();
+  native.restartRandom();
+  if (!Reflect.get(process, "moduleLoadList").includes("NativeModule internal/crypto/random")) return;
+  const { randomInt, randomUUID } = require("node:crypto");
+  for (let i = 0; i < 128; i++) randomUUID();
+  for (let i = 0; i < 1024; i++) randomInt(2);
 }
 
 /** Leaves the runner's frames out of an error's stack. @param {unknown} thrown */
@@ -194,6 +204,7 @@ function run(order, isTypeScript, report) {
     reopen(`${folder}/out`, "w", 1);
     reopen(`${folder}/err`, "w", 2);
   }
+  if (order.flags.includes("r")) reseed();
   if (order.number === 0) return report(0, variableNotes(declared));
 
   const hasInput = order.flags.includes("i");

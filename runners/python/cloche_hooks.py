@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 FOLDER = __file__.rpartition("/")[0]
 OURS = frozenset(
     f"cloche_{name}"
-    for name in ("display", "notes", "output", "session", "tools", "values", "variables")
+    for name in ("chance", "display", "notes", "output", "session", "tools", "values", "variables")
 )
-ADAPTED = frozenset(("matplotlib.pyplot", "PIL.Image", "IPython.display"))
+# Each module, and the one of ours whose `adapt` gets it.
+adapters = dict.fromkeys(("matplotlib.pyplot", "PIL.Image", "IPython.display"), "cloche_display")
 
 
 def display(*objects: object, raw: bool = False) -> None:
@@ -35,22 +36,29 @@ class ClocheFinder:
     ) -> "ModuleSpec | None":
         if name in OURS:
             return PathFinder.find_spec(name, [FOLDER])
-        spec = PathFinder.find_spec(name, path, target) if name in ADAPTED else None
+        spec = PathFinder.find_spec(name, path, target) if name in adapters else None
         if spec is None or (loader := spec.loader) is None:
             return None
 
         def exec_and_adapt(module: "ModuleType") -> None:
             del vars(loader)["exec_module"]
             loader.exec_module(module)
-            import cloche_display
-
-            cloche_display.adapt(module)
+            __import__(adapters[name]).adapt(module)
 
         vars(loader)["exec_module"] = exec_and_adapt
         return spec
 
 
 def install() -> None:
-    if not any(getattr(finder, "__name__", "") == "ClocheFinder" for finder in sys.meta_path):
-        sys.meta_path.insert(0, ClocheFinder)
+    """A session imports this module again, and its finder then takes the place of the first."""
+    others = [finder for finder in sys.meta_path if getattr(finder, "__name__", "") != "ClocheFinder"]
+    sys.meta_path[:] = [ClocheFinder, *others]
     vars(builtins)["display"] = display
+
+
+def watch_seeds() -> None:
+    """For an interpreter that may be copied once it has drawn random numbers."""
+    for name in ("random", "numpy.random"):
+        adapters[name] = "cloche_chance"
+        if name in sys.modules:
+            __import__("cloche_chance").adapt(sys.modules[name])

@@ -103,6 +103,8 @@ class Resident:
                 cloche_output.reopen(f"{FOLDER}/err", O_WRONLY, 2)
             if b"p" in cell.flags:
                 _notice_packages()
+            if b"r" in cell.flags:
+                self._guarded(_reseed)
             exit_code = self._run(cell) if cell.number else self._describe()
             write(self.up, b"%d\n" % exit_code)
 
@@ -360,6 +362,12 @@ class LatecomerFinder:
         return PathFinder.find_spec(name)
 
 
+def _reseed() -> None:
+    import cloche_chance
+
+    cloche_chance.reseed()
+
+
 def _notice_packages() -> None:
     """Does what a new Python would do with the layer. What is imported already stays."""
     for entry in [entry for entry in sys.path_importer_cache if entry.startswith(LAYER)]:
@@ -389,5 +397,6 @@ def serve() -> None:
         vars(sys.modules["__main__"]).pop(name, None)
     cloche_notes.path = f"{FOLDER}/notes"
     cloche_hooks.install()
+    cloche_hooks.watch_seeds()
     _expect_installs()
     Resident().serve()

@@ -14,7 +14,7 @@ _cloche=/run/cloche/session/shell
 _cloche_hidden='@(_|_cloche*|BASH*|COMP_*|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|HOSTNAME'
 _cloche_hidden+='|HOSTTYPE|LINENO|MACHTYPE|OPTERR|OSTYPE|PIPESTATUS|PPID|RANDOM|SECONDS|SHELLOPTS'
 _cloche_hidden+='|SHLVL|SRANDOM|UID)'
-_cloche_state=idle _cloche_at_exit='' _cloche_restore=''
+_cloche_state=idle _cloche_at_exit='' _cloche_restore='' _cloche_is_seeded=''
 declare -a _cloche_names
 declare -A _cloche_seen
 
@@ -91,6 +91,7 @@ _cloche_take_cell() {
   IFS= builtin read -r -d '' _cloche_count
   _cloche_input=/dev/null _cloche_restore=''
   [[ $_cloche_field == *i* ]] && _cloche_input=$_cloche/in
+  [[ $_cloche_field == *r* && ! $_cloche_is_seeded ]] && RANDOM=$SRANDOM
   for (( ; _cloche_count > 0; _cloche_count--)); do
     IFS= builtin read -r -d '' _cloche_field
     local _cloche_name=${_cloche_field%%=*}
@@ -114,6 +115,7 @@ _cloche_turn() {
   done
   builtin trap '{ [[ $_cloche_state != running ]] || exit 130; } 2> /dev/null' INT
   IFS= builtin read -r -d '' _cloche_code < "$_cloche/cell"
+  [[ $_cloche_code == RANDOM=* || $_cloche_code == *[^[:alnum:]_]RANDOM=* ]] && _cloche_is_seeded=yes
   _cloche_state=running OPTIND=1
 }
 

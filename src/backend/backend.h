@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "image/entry.h"
+#include "image/store.h"
 #include "jail/jail.h"
 
 namespace cloche::backend {
@@ -41,6 +41,9 @@ class Machine {
   virtual Task<std::string> autopsy() = 0;
   // Ends the machine, and returns a snapshot. It must have been booted as savable.
   virtual Task<image::Files> save() = 0;
+  // Returns a snapshot of a machine that lives on, in unnamed files on the store's disk. Its agent
+  // must be at rest. Throws TooLarge if it would take more than `most_bytes`.
+  virtual Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) = 0;
 };
 
 class Backend {
@@ -59,7 +62,7 @@ class Backend {
 
   virtual Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) = 0;
   virtual Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,
-                                                 const image::Entry& snapshot) = 0;
+                                                 const image::Files& snapshot) = 0;
 };
 
 }  // namespace cloche::backend

@@ -69,4 +69,10 @@ Task<> format_scratch(int file, uint32_t megabytes) {
   }
 }
 
+Task<> copy_disk(int from, int to) {
+  const auto copy = [=] { copy_sparse(reopen(from).get(), to, "a scratch disk in the cache"); };
+  if (bytes_used_by(from) < 2 * kMiB) co_return copy();
+  co_await off_thread(copy);
+}
+
 }  // namespace cloche::backend

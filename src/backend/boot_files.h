@@ -13,4 +13,7 @@ Fd make_initramfs(const image::Entry& image, const Assets& assets);
 // Turns an empty file into a sparse ext4 disk that can hold at least `megabytes`.
 Task<> format_scratch(int file, uint32_t megabytes);
 
+// Into an empty file.
+Task<> copy_disk(int from, int to);
+
 }  // namespace cloche::backend

@@ -126,6 +126,21 @@ Task<> followed_by(Task<> task, Task<> after) {
   if (failure) std::rethrow_exception(failure);
 }
 
+Task<> shielded(Task<> task) {
+  const auto executor = co_await asio::this_coro::executor;
+  Latch ended;
+  std::exception_ptr failure;
+  asio::co_spawn(executor, std::move(task), [&](const std::exception_ptr& error) {
+    failure = error;
+    ended.set();
+  });
+  const bool was_throwing = co_await asio::this_coro::throw_if_cancelled();
+  co_await asio::this_coro::throw_if_cancelled(false);
+  co_await ended.wait();
+  co_await asio::this_coro::throw_if_cancelled(was_throwing);
+  if (failure) std::rethrow_exception(failure);
+}
+
 Task<bool> within(Duration limit, Task<> task) { return race(std::move(task), sleep_for(limit)); }
 
 Task<> Condition::until(std::function<bool()> holds) {

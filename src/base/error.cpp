@@ -17,6 +17,7 @@ constexpr auto kFaultNames = std::to_array<std::pair<Fault, std::string_view>>({
     {Fault::TooSlow, "too_slow"},
     {Fault::FileError, "file_error"},
     {Fault::SessionEnded, "session_ended"},
+    {Fault::RolledBack, "rolled_back"},
     {Fault::PortInUse, "port_in_use"},
     {Fault::PackageNotAllowed, "package_not_allowed"},
     {Fault::PackageFailed, "package_failed"},

@@ -24,6 +24,7 @@ enum class Fault : uint8_t {
   TooSlow,
   FileError,
   SessionEnded,
+  RolledBack,
   PortInUse,
   PackageNotAllowed,
   PackageFailed,

@@ -57,6 +57,8 @@ std::string path_of(int fd);
 // For reading, with an offset of its own.
 inline Fd reopen(int fd) { return open_file(path_of(fd), O_RDONLY); }
 struct stat status_of(int fd);
+// Holes do not count.
+inline uint64_t bytes_used_by(int fd) { return status_of(fd).st_blocks * 512; }
 void set_nonblocking(int fd);
 
 // Up to `limit` bytes: "" at the end of the input, and nothing if the read would block.

@@ -57,7 +57,7 @@ Task<> TaskGroup::run() {
   co_await changed_.until([this] { return running_ == 0; });
   co_await asio::this_coro::throw_if_cancelled(true);
   waiting_.clear();
-  std::rethrow_exception(failure_);
+  std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 }  // namespace cloche

@@ -17,6 +17,7 @@ class TaskGroup {
   // The task begins once `run` gets its turn, so never inside this call.
   void start(Task<> task);
   // Ends only when it is cancelled or a task throws, and then after all of its tasks have ended.
+  // It can then be run again.
   Task<> run();
 
   [[nodiscard]] size_t size() const { return waiting_.size() + running_; }

@@ -32,6 +32,7 @@ void read_quota(SettingReader& reader, Quota& quota) {
   reader.read("max_waiting", quota.max_waiting, 1, INT32_MAX);
   reader.read("runs_per_minute", quota.runs_per_minute, 1, INT32_MAX);
   reader.read("max_sessions", quota.max_sessions, 1, INT32_MAX);
+  reader.read("max_checkpoint_mb", quota.max_checkpoint_mb, 1, INT32_MAX);
 }
 
 // Names go into logs and metrics. Those with a colon are kept for callers who have no key.

@@ -36,6 +36,7 @@ struct Quota {
   int64_t max_waiting = 0;
   int64_t runs_per_minute = 0;
   int64_t max_sessions = 0;
+  int64_t max_checkpoint_mb = 16 * 1024L;
 };
 
 // A [keys.NAME] table: who may call the server, known by any of three proofs.

@@ -40,6 +40,7 @@ Dispatcher::Dispatcher(Engine& engine, const Config& config, Progress progress)
     : engine_(engine),
       progress_(std::move(progress)),
       usual_(default_request(config.ceilings)),
+      vault_(engine.library().cache()),
       pool_(engine, config.service.pool, progress_),
       admission_(limits_for(config.service),
                  [this] { pool_.set_idle_millicpus(admission_.idle_millicpus()); }) {
@@ -52,7 +53,7 @@ Dispatcher::Dispatcher(Engine& engine, const Config& config, Progress progress)
   if (!languages.empty()) usual_.language = languages.front();
 }
 
-Task<> Dispatcher::maintain() { return both(teardowns_.run(), prove_host()); }
+Task<> Dispatcher::maintain() { return both(both(teardowns_.run(), vault_.maintain()), prove_host()); }
 
 // The first sandbox may have to wait for an image, and tells whether this host can run any.
 Task<> Dispatcher::prove_host() {
@@ -99,8 +100,8 @@ void Dispatcher::expect_more(const Request& request) {
 Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& tenant,
                                         Result& result, Progress progress) {
   engine_.check_isolation(request);
-  Loan loan{.ticket = admission_.enqueue(tenant, demand_of(request))};
-  co_await loan.ticket->wait_for_turn();
+  Loan loan;
+  loan.ticket = co_await reserve(request, tenant);
   loan.gateway = engine_.gateway_for(request);
   if (loan.gateway) result.exposed_ports = loan.gateway->ports();
   loan.sandbox = co_await pool_.take(request);
@@ -112,6 +113,17 @@ Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& te
   }
   result.isolation = engine_.backend()->isolation();
   co_return loan;
+}
+
+Task<std::unique_ptr<Admission::Ticket>> Dispatcher::reserve(const Request& request,
+                                                             const Tenant& tenant) {
+  auto ticket = admission_.enqueue(tenant, demand_of(request));
+  co_await ticket->wait_for_turn();
+  co_return ticket;
+}
+
+Task<std::unique_ptr<backend::Machine>> Dispatcher::restore(const SavedVm& saved) {
+  return engine_.backend()->restore(saved.hardware->media(), saved.hardware->shape, saved.files);
 }
 
 Task<std::unique_ptr<Admission::Ticket>> Dispatcher::take_turn(const Request& request,

@@ -3,6 +3,7 @@
 
 #include "engine/admission.h"
 #include "engine/pool.h"
+#include "engine/vault.h"
 
 namespace cloche {
 
@@ -25,6 +26,9 @@ class Dispatcher {
     std::unique_ptr<net::Gateway> gateway;  // Null if it needs no network.
   };
   Task<Loan> lend(const Request& request, const Tenant& tenant, Result& result, Progress progress);
+  // The CPUs and the memory for a sandbox.
+  Task<std::unique_ptr<Admission::Ticket>> reserve(const Request& request, const Tenant& tenant);
+  Task<std::unique_ptr<backend::Machine>> restore(const SavedVm& saved);
   // The CPUs for some work in such a sandbox.
   Task<std::unique_ptr<Admission::Ticket>> take_turn(const Request& request, const Tenant& tenant);
 
@@ -34,6 +38,7 @@ class Dispatcher {
     return is_ready() ? std::nullopt : obstacle_;
   }
   Engine& engine() { return engine_; }
+  Vault& vault() { return vault_; }
   [[nodiscard]] const Admission& admission() const { return admission_; }
   [[nodiscard]] const Pool& pool() const { return pool_; }
 
@@ -48,6 +53,7 @@ class Dispatcher {
   Progress progress_;
   Request usual_;
   std::optional<Error> obstacle_;
+  Vault vault_;
   Pool pool_;
   Admission admission_;
   TaskGroup teardowns_;

@@ -132,21 +132,19 @@ Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, Res
 Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, Result& result,
                                                     const Progress& progress) {
   std::optional<Stopwatch> phase(result.timing.setup);
-  image::Entry image = co_await admit(request);
-  std::optional<image::Entry> layer;
+  const auto hardware = std::make_shared<Hardware>();
+  hardware->image = co_await admit(request);
+  hardware->registry = request.registry();
+  hardware->shape = SizeClass::of(request).shape();
   if (!request.packages.empty()) {
     co_await layers_->check_names(request);
-    layer = co_await layers_->obtain(request, image, progress, result.warnings);
+    hardware->layer = co_await layers_->obtain(request, hardware->image, progress, result.warnings);
   }
   phase.emplace(result.timing.boot);
   if (request.cold) result.start = Start::Boot;
-  const backend::Media media{image, layer ? &*layer : nullptr, name_of(request.registry())};
   auto starting =
-      request.cold ? boot(media, request, false) : restore(media, request, result.start);
-  auto sandbox = co_await std::move(starting);
-  sandbox->hold_image(std::move(image));
-  if (layer) sandbox->hold(std::move(*layer));
-  co_return sandbox;
+      request.cold ? boot(hardware, request, false) : restore(hardware, request, result.start);
+  co_return co_await std::move(starting);
 }
 
 // Refuses a request that this host cannot isolate well enough, and returns its image.
@@ -185,12 +183,13 @@ void Engine::announce_gaps() {
   if (is_news && shown) library_.cache().remember("gaps", all);
 }
 
-Task<std::unique_ptr<Sandbox>> Engine::boot(backend::Media media, const Request& request,
+Task<std::unique_ptr<Sandbox>> Engine::boot(SharedHardware hardware, const Request& request,
                                             bool savable) {
   const auto size = SizeClass::of(request);
-  auto sandbox = std::make_unique<Sandbox>(co_await backend_->boot(media, size.shape(), savable));
+  auto machine = co_await backend_->boot(hardware->media(), hardware->shape, savable);
+  auto sandbox = std::make_unique<Sandbox>(hardware, std::move(machine));
   co_await sandbox->greet();
-  if (media.layer != nullptr) co_await sandbox->attach(request.registry());
+  if (hardware->layer) co_await sandbox->attach(request.registry());
   const wire::Prepare interpreter{.language = request.language, .warm = savable};
   co_await sandbox->prepare(size.limits(), interpreter);
   co_await sandbox->greet();  // The time in the first greeting grew old during the boot.
@@ -198,45 +197,46 @@ Task<std::unique_ptr<Sandbox>> Engine::boot(backend::Media media, const Request&
 }
 
 // No code has run when a restore fails, so it is safe to make the snapshot again and retry.
-Task<std::unique_ptr<Sandbox>> Engine::restore(backend::Media media, const Request& request,
+Task<std::unique_ptr<Sandbox>> Engine::restore(SharedHardware hardware, const Request& request,
                                                Start& start) {
   for (bool is_retry = false;; is_retry = true) {
-    image::Entry snapshot = co_await obtain_snapshot(media, request, start);
+    const auto snapshot = std::make_shared<image::Entry>();
+    *snapshot = co_await obtain_snapshot(hardware, request, start);
     try {
-      auto machine = co_await backend_->restore(media, SizeClass::of(request).shape(), snapshot);
-      auto sandbox = std::make_unique<Sandbox>(std::move(machine));
+      auto machine =
+          co_await backend_->restore(hardware->media(), hardware->shape, snapshot->files());
+      auto sandbox = std::make_unique<Sandbox>(hardware, std::move(machine), snapshot);
       co_await sandbox->greet();
       if (start == Start::None) start = Start::Snapshot;
-      sandbox->hold(std::move(snapshot));
       co_return sandbox;
     } catch (const Error& error) {
       if (error.fault() != Fault::BootFailed) throw;
-      library_.cache().discard(snapshot);
+      library_.cache().discard(*snapshot);
       if (is_retry) throw;
       progress_("the cached snapshot does not work, so it will be made again");
     }
   }
 }
 
-Task<image::Entry> Engine::obtain_snapshot(backend::Media media, const Request& request,
+Task<image::Entry> Engine::obtain_snapshot(SharedHardware hardware, const Request& request,
                                            Start& start) {
   const std::string label = label_of(request);
   const image::Key key{
       "snapshot",
-      cat(media.image.id(), media.layer != nullptr ? media.layer->id() : "", assets_.digest,
-          backend_->fingerprint(), label, encode(SizeClass::of(request).shape())),
+      cat(hardware->image.id(), hardware->layer ? hardware->layer->id() : "", assets_.digest,
+          backend_->fingerprint(), label, encode(hardware->shape)),
       label + contents_of(request)};
   co_return co_await library_.cache().obtain(key,
-                                             [&] { return take_snapshot(media, request, start); });
+                                             [&] { return take_snapshot(hardware, request, start); });
 }
 
-Task<image::Files> Engine::take_snapshot(backend::Media media, const Request& request,
+Task<image::Files> Engine::take_snapshot(SharedHardware hardware, const Request& request,
                                          Start& start) {
   co_await check_before_slow_work(request);
   progress_(cat("booting once to make a snapshot: ", label_of(request), contents_of(request),
                 ", on ", backend_->description()));
   start = Start::Boot;
-  const auto sandbox = co_await boot(media, request, true);
+  const auto sandbox = co_await boot(hardware, request, true);
   co_return co_await sandbox->save();
 }
 

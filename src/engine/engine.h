@@ -58,11 +58,12 @@ class Engine {
   Task<> check_before_slow_work(const Request& request);
   void announce_gaps();
 
-  Task<std::unique_ptr<Sandbox>> boot(backend::Media media, const Request& request, bool savable);
-  Task<std::unique_ptr<Sandbox>> restore(backend::Media media, const Request& request,
+  Task<std::unique_ptr<Sandbox>> boot(SharedHardware hardware, const Request& request,
+                                      bool savable);
+  Task<std::unique_ptr<Sandbox>> restore(SharedHardware hardware, const Request& request,
                                          Start& start);
-  Task<image::Entry> obtain_snapshot(backend::Media media, const Request& request, Start& start);
-  Task<image::Files> take_snapshot(backend::Media media, const Request& request, Start& start);
+  Task<image::Entry> obtain_snapshot(SharedHardware hardware, const Request& request, Start& start);
+  Task<image::Files> take_snapshot(SharedHardware hardware, const Request& request, Start& start);
 
   Config config_;
   const Assets& assets_;

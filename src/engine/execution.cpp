@@ -102,6 +102,7 @@ class Execution {
     }
     if (result_.state == State::Kept && report.loss != wire::Loss::None) {
       result_.state = State::Lost;
+      result_.loss = report.loss;
       if (report.loss == wire::Loss::BeforeCell) {
         result_.warnings.emplace_back(
             "the interpreter had died since its last cell, so this one ran in a new one");
@@ -117,7 +118,7 @@ class Execution {
 
   // Returns only if the guest ignores the deadline.
   Task<> keep_time() {
-    const auto started = co_await within(kStartTime, job_.expect<wire::Started>());
+    const auto started = co_await job_.expect_within<wire::Started>(kStartTime);
     if (!started) {
       fail(Fault::GuestFailure, "the sandbox did not start the code in ", kStartTime / 1s, " s");
     }
@@ -132,7 +133,7 @@ class Execution {
     // Time that the front end spends on the output is not the guest's to answer for.
     constexpr Duration kTick = 100ms;
     for (Duration left = kWindUpTime; left > 0s; left -= deliveries_ == 0 ? kTick : 0s) {
-      co_await sleep_for(kTick);
+      co_await job_.elapse(kTick);
     }
     fail(Fault::GuestFailure, "the sandbox did not finish after its code had ended");
   }
@@ -140,9 +141,9 @@ class Execution {
   Task<std::optional<wire::Exited>> await_exit() {
     const Stopwatch running(result_.timing.execute);
     const Duration limit = std::chrono::microseconds(microseconds(request_.timeout));
-    auto exited = co_await within(limit + oversight_.overtime, job_.expect<wire::Exited>());
+    auto exited = co_await job_.expect_within<wire::Exited>(limit + oversight_.overtime);
     // If it was this process that stood still, as after Ctrl-Z, the answer is about to be read.
-    if (!exited) exited = co_await within(100ms, job_.expect<wire::Exited>());
+    if (!exited) exited = co_await job_.expect_within<wire::Exited>(100ms);
     co_return exited;
   }
 

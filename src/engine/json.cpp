@@ -134,6 +134,7 @@ json::array to_json(const std::vector<net::PortMapping>& ports) {
 
 json::value to_json(State state) {
   if (state == State::None) return nullptr;
+  if (state == State::RolledBack) return "rolled_back";
   return json::string(state == State::Kept ? "kept" : "lost");
 }
 

@@ -26,7 +26,7 @@ inline constexpr std::string_view kIncompleteChanges =
     "changed_files is incomplete: there are too many files";
 
 // Of a session's interpreter.
-enum class State : uint8_t { None, Kept, Lost };
+enum class State : uint8_t { None, Kept, Lost, RolledBack };
 
 struct Exception {
   std::string name;  // Empty if there was none.
@@ -53,6 +53,7 @@ struct Result {
   std::vector<std::string> displays;  // As the guest wrote them, which should be JSON.
   std::vector<Variable> variables;
   State state = State::None;
+  wire::Loss loss = wire::Loss::None;
   std::vector<wire::ChangedFile> changed_files;
   std::vector<net::Denial> denied;
   std::vector<net::PortMapping> exposed_ports;

@@ -37,10 +37,10 @@ void note_denials(net::Gateway& gateway, Result& result) {
   if (!is_complete) result.warnings.emplace_back("denied is incomplete: there were too many");
 }
 
-Task<> Sandbox::greet() {
+Task<> Sandbox::greet(bool is_copy) {
   greeted_ = Clock::now();
   date_given_ = std::chrono::system_clock::now();
-  co_await start_up(link_.greet());
+  co_await start_up(link_.greet(is_copy));
   if (cpu_before_ > 0s) cpu_before_ = machine_->usage().cpu;
 }
 
@@ -67,10 +67,35 @@ Task<> Sandbox::rehearse(Language language) {
 }
 
 Task<image::Files> Sandbox::save() {
-  co_await start_up(link_.command(wire::Rest()));
+  const wire::Rest order{.settles = true};
+  co_await start_up(link_.command(order));
   auto files = co_await within(kStartUpTime, machine_->save());
   if (!files) fail(Fault::BootFailed, "the VM was not saved in time; try again, or use --cold");
   co_return std::move(*files);
+}
+
+Task<> Sandbox::rest() { return answered_in(kAnswerTime, link_.rest(wire::Rest())); }
+
+Task<image::Files> Sandbox::copy(const image::Store& store, uint64_t most_bytes) {
+  const auto machine = machine_;
+  co_return co_await machine->copy(store, most_bytes);
+}
+
+std::shared_ptr<backend::Machine> Sandbox::exchange(std::unique_ptr<backend::Machine> machine,
+                                                    std::shared_ptr<const void> origin) {
+  link_.attach(-1);
+  origin_ = std::move(origin);
+  return std::exchange(machine_, std::move(machine));
+}
+
+Task<> Sandbox::carry_on(bool is_copy) {
+  link_.attach(machine_->channel());
+  return answered_in(kStartUpTime, link_.greet(is_copy));
+}
+
+Task<> Sandbox::end() {
+  if (machine_) co_await machine_->end();
+  origin_.reset();
 }
 
 Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, net::Gateway* gateway,
@@ -138,7 +163,9 @@ Task<> Sandbox::converse(Task<> conversation, Fault fault) {
     if (error.fault() != Fault::GuestFailure) throw;
     problem = error.what();
   }
-  const std::string finding = co_await machine_->autopsy();
+  std::string finding;
+  // A session may be putting another in its place.
+  if (const auto machine = machine_) finding = co_await machine->autopsy();
   fail(fault, problem, finding.empty() ? "" : cat(" (", finding, ')'),
        fault == Fault::BootFailed ? "; see `cloche doctor`, or try `cloche cache prune --all`"
                                   : "; it was destroyed, and the code may have run");

@@ -1,8 +1,8 @@
 // One machine, and the conversation with its agent. The destructor ends both.
 #pragma once
 
-#include "backend/backend.h"
 #include "base/error.h"
+#include "engine/hardware.h"
 #include "engine/request.h"
 #include "engine/result.h"
 #include "engine/streams.h"
@@ -13,18 +13,20 @@ namespace cloche {
 
 class Sandbox {
  public:
-  explicit Sandbox(std::unique_ptr<backend::Machine> machine)
-      : machine_(std::move(machine)), link_(machine_->channel()) {}
+  // `origin` is the snapshot that the machine maps, which is kept for as long.
+  Sandbox(SharedHardware hardware, std::unique_ptr<backend::Machine> machine,
+          std::shared_ptr<const void> origin = nullptr)
+      : hardware_(std::move(hardware)),
+        origin_(std::move(origin)),
+        machine_(std::move(machine)),
+        link_(machine_->channel()) {}
 
-  // Keeps a cache entry from eviction while the sandbox lives.
-  void hold(image::Entry entry) { held_.push_back(std::move(entry)); }
-  void hold_image(image::Entry image) { image_ = std::move(image); }
-  [[nodiscard]] const image::Entry& image() const { return image_; }
+  [[nodiscard]] const SharedHardware& hardware() const { return hardware_; }
 
   // These run nothing of the user's, and throw BootFailed.
 
   // Waits for the agent, and gives the guest the time and fresh entropy.
-  Task<> greet();
+  Task<> greet(bool is_copy = false);
   Task<> attach(wire::Registry registry);
   Task<> prepare(wire::Limits limits, wire::Prepare interpreter);
   // Takes a program of our own through every step of a run, and prepares a new interpreter.
@@ -41,7 +43,21 @@ class Sandbox {
   // For a session: `link` works while `conversation` runs. If the guest fails, it throws `fault`.
   Task<> converse(Task<> conversation, Fault fault);
   wire::Link& link() { return link_; }
-  [[nodiscard]] jail::HostUsage usage() const { return machine_->usage(); }
+  [[nodiscard]] jail::HostUsage usage() const {
+    return machine_ ? machine_->usage() : jail::HostUsage();
+  }
+
+  // These five are for the time of such a conversation.
+
+  // The guest then stands still until `carry_on`.
+  Task<> rest();
+  // At rest. As Machine::copy.
+  Task<image::Files> copy(const image::Store& store, uint64_t most_bytes);
+  // Leaves it at rest, and returns the machine that it had. Either may be null.
+  std::shared_ptr<backend::Machine> exchange(std::unique_ptr<backend::Machine> machine,
+                                             std::shared_ptr<const void> origin);
+  Task<> carry_on(bool is_copy);
+  [[nodiscard]] bool has_machine() const { return machine_ != nullptr; }
 
   // Between two conversations: true if the machine has died, or has spoken out of turn.
   [[nodiscard]] bool is_broken() const {
@@ -51,7 +67,7 @@ class Sandbox {
   [[nodiscard]] bool is_fresh(Duration age) const;
   void set_frozen(bool frozen) { machine_->set_frozen(frozen); }
   // Does the destructor's work without blocking.
-  Task<> end() { return machine_->end(); }
+  Task<> end();
 
  private:
   Task<> configure(const Request& request, const net::Gateway* gateway);
@@ -59,9 +75,9 @@ class Sandbox {
                Streams& streams, Result& result);
   Task<> start_up(Task<> step);
 
-  image::Entry image_;
-  std::vector<image::Entry> held_;
-  std::unique_ptr<backend::Machine> machine_;
+  SharedHardware hardware_;
+  std::shared_ptr<const void> origin_;
+  std::shared_ptr<backend::Machine> machine_;
   wire::Link link_;
   Clock::time_point greeted_;
   std::chrono::system_clock::time_point date_given_;

@@ -114,8 +114,10 @@ Session& Agent::session() {
 void Agent::obey(const wire::Hello& order) {
   if (order.version != wire::kVersion) fail(Fault::GuestFailure, "the protocol versions differ");
   renew(order);
+  if (session_ && order.is_copy) session_->expect_twins();
+  if (session_ && !greeted_) Cage::set_frozen(false);
   greeted_ = true;
-  acknowledge();
+  mux_.resume(encode(wire::Reply(wire::Done{})));
 }
 
 void Agent::obey(const wire::Limits& order) {
@@ -131,13 +133,12 @@ void Agent::obey(const wire::Prepare& order) {
   acknowledge();
 }
 
-void Agent::obey(const wire::Rest& /*order*/) {
-  if (mux_.open_streams() > 0) fail(Fault::GuestFailure, "cannot rest while a job runs");
-
-  // Deferred work in the kernel finishes now, or else every clone would have to do it.
-  std::this_thread::sleep_for(300ms);
+void Agent::obey(const wire::Rest& order) {
+  if (order.settles) std::this_thread::sleep_for(300ms);
+  if (session_) Cage::set_frozen(true);
   greeted_ = false;
   acknowledge();
+  mux_.hold();
 }
 
 void Agent::obey(const wire::Attach& order) {

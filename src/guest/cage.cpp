@@ -82,6 +82,8 @@ void Cage::throttle_disk(bool is_on) const {
 
 void Cage::kill_singly() { write_file(control("memory.oom.group"), "0"); }
 
+void Cage::set_frozen(bool frozen) { write_file(control("cgroup.freeze"), frozen ? "1" : "0"); }
+
 void Cage::restrict(pid_t pid) const {
   const auto set = [&](auto resource, rlim_t value) {
     const rlimit limit{value, value};

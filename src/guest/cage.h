@@ -40,6 +40,7 @@ class Cage : public Group {
 
   // From now on a lack of memory ends the largest process, as on any machine, and not all of them.
   static void kill_singly();
+  static void set_frozen(bool frozen);
   // Applies the limits that belong to a process rather than to the cgroup.
   void restrict(pid_t pid) const;
   // Lifts the limits on rates, under which code can take seconds to die.

@@ -181,6 +181,7 @@ Task<> Gateway::carry(wire::Job& job, int socket, Inspector* inspector) {
 
 Task<std::unique_ptr<wire::Job>> Gateway::dial_guest(wire::Link& link, size_t index) {
   was_asked_[index] = true;
+  if (doorbell_) co_await doorbell_();
   const wire::Dial order{
       .port = static_cast<uint16_t>(ports_[index].internal),
       .is_udp = ports_[index].is_udp,

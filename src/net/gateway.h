@@ -22,8 +22,10 @@ class Gateway {
   // The order that must come before any code. Nothing if the network is off.
   [[nodiscard]] const std::optional<wire::Connect>& opening() const { return opening_; }
 
-  // Ends only by cancellation, or if the guest breaks the protocol.
+  // Ends only by cancellation, or if the guest breaks the protocol. Its connections end with it.
   Task<> serve(wire::Link& link);
+  // A client of an exposed port waits for this before the guest is dialled.
+  void set_doorbell(std::function<Task<>()> doorbell) { doorbell_ = std::move(doorbell); }
   // Waits a while for what the code wrote to its sockets before it ended.
   Task<> drain();
   // The internal ports that had a client, and never an answer for one.
@@ -46,6 +48,7 @@ class Gateway {
   void deny(std::string_view host, uint16_t port, std::string reason);
 
   size_t most_;
+  std::function<Task<>()> doorbell_;
   Policy policy_;
   std::unique_ptr<Dialer> dialer_;
   std::optional<wire::Connect> opening_;

@@ -22,6 +22,7 @@ int status_of(const Error& error) {
     case Fault::MethodNotAllowed: return 405;
     case Fault::TooSlow: return 408;
     case Fault::FileError: return error.system_error() == ENOENT ? 404 : 409;
+    case Fault::RolledBack:
     case Fault::PortInUse: return 409;
     case Fault::SessionEnded: return 410;
     case Fault::TooLarge: return 413;

@@ -8,6 +8,11 @@
 
 namespace cloche::server {
 
+inline Audit::Subject subject_of(const Session& session, const CommandRequest& command) {
+  return {session.owner().name, command.peer, command.request, session.id(), true,
+          session.packages()};
+}
+
 struct Service {
   const Config& config;
   const Assets& assets;
@@ -16,7 +21,11 @@ struct Service {
   Audit audit;
   Metrics metrics;
 
-  Sessions sessions{dispatcher};
+  Sessions sessions{
+      dispatcher,
+      [this](const Session& session, const CommandRequest& command, const Result& result) {
+        record(subject_of(session, command), result);
+      }};
 
   size_t connections = 0;
   size_t executions = 0;  // Calls that have not been answered in full.

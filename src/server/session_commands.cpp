@@ -16,6 +16,18 @@ FieldReaders::value_type timeout_reader(Duration& patience) {
           }};
 }
 
+Task<json::object> start(Session& session, CommandRequest command) {
+  const uint64_t number = co_await session.start_command(std::move(command));
+  co_return json::object{{"command", number}};
+}
+
+Task<> signal_now(BackgroundCommand& command, uint8_t signal) { co_return command.kill(signal); }
+
+Task<json::object> send_signal(Session& session, BackgroundCommand& command, uint8_t signal) {
+  co_await session.use(signal_now(command, signal));
+  co_return json::object();
+}
+
 Task<json::object> next_output(Session& session, BackgroundCommand& command, Duration patience) {
   BackgroundCommand::Output output;
   co_await session.use(assign(output, command.read(patience)));
@@ -51,22 +63,13 @@ Task<> run_command(Service& service, Exchange& exchange, const Caller& caller) {
     command = command_from(body, session.request(), caller.ceilings);
   });
   call.fit_output(command.request);
-  const auto subject_of = [key = caller.tenant.name, peer = exchange.socket().peer_address(),
-                           id = session.id(),
-                           packages = session.packages()](const Request& request) {
-    return Audit::Subject{key, peer, request, id, true, packages};
-  };
+  command.peer = exchange.socket().peer_address();
   if (!command.background) {
     call.set_input(std::move(command.input));
     auto run = session.run_command(command, call, call.stop);
-    co_return co_await call.respond(call.report(subject_of(command.request), std::move(run)));
+    co_return co_await call.respond(call.report(subject_of(session, command), std::move(run)));
   }
-  json::object reply;
-  reply["command"] = session.start_command(
-      std::move(command), [&service, subject_of](const Request& request, const Result& result) {
-        service.record(subject_of(request), result);
-      });
-  co_await call.respond_with(std::move(reply));
+  co_await call.respond_unless_stopped(start(session, std::move(command)));
 }
 
 Task<> read_command(Service& service, Exchange& exchange, const Caller& caller) {
@@ -108,8 +111,8 @@ Task<> kill_command(Service& service, Exchange& exchange, const Caller& caller) 
                                    if (signal < 1 || signal > 64) in.expected("from 1 to 64");
                                  }}};
   co_await call.read_fields(readers);
-  command->kill(static_cast<uint8_t>(signal));
-  co_await call.respond_with(json::object());
+  co_await call.respond_unless_stopped(
+      send_signal(*call.session, *command, static_cast<uint8_t>(signal)));
 }
 
 }  // namespace cloche::server

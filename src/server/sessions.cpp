@@ -9,32 +9,6 @@ namespace json = boost::json;
 
 double seconds_of(Duration duration) { return std::round(in_seconds(duration) * 1000) / 1000; }
 
-json::object describe(const Session& session) {
-  const SessionRequest& settings = session.request();
-  const Request& request = settings.request;
-  json::array tools;
-  for (const Tool& tool : settings.tools) tools.emplace_back(tool.name);
-  json::object object{{"id", session.id()},
-                      {"label", request.id.empty() ? json::value() : json::value(request.id)},
-                      {"language", name_of(request.language)},
-                      {"memory_mb", request.memory_mb},
-                      {"cpus", request.cpus},
-                      {"disk_mb", request.disk_mb},
-                      {"idle_timeout", settings.idle_timeout},
-                      {"max_lifetime", settings.max_lifetime},
-                      {"age", seconds_of(session.age())},
-                      {"idle", seconds_of(session.idle_time())},
-                      {"busy", session.is_busy()},
-                      {"cells", session.history().count()},
-                      {"start", name_of(session.blank().start)}};
-  object["tools"] = std::move(tools);
-  const auto packages = session.packages();
-  object["packages"] = json::array(packages.begin(), packages.end());
-  object["exposed_ports"] = to_json(session.blank().exposed_ports);
-  object["isolation"] = to_json(session.blank().isolation);
-  return object;
-}
-
 Task<> audit_packages(Call& call, const Request& request, const std::shared_ptr<Session>& session,
                       Task<> installing) {
   std::exception_ptr failure;
@@ -60,14 +34,8 @@ Task<json::object> open_and_hold(Call& call, SessionRequest request, bool holds)
   if (const auto& ports = session->blank().exposed_ports; !ports.empty())
     call.report_ports(to_json(ports));
   if (!holds) co_return describe(*session);
-  const ScopeExit leave([&] {
-    // A drain cancels the cells first, so that they have results.
-    if (!call.service.cancel_all.is_set()) session->end("the client that held it has gone");
-  });
   call.events.push("session", describe(*session));
-  call.let_drain_pass();
-  co_await session->until_gone();
-  throw ended_error(session->ending());
+  co_return co_await hold(call, std::vector(1, session));
 }
 
 Task<json::object> close(Session& session) {
@@ -104,6 +72,52 @@ Task<json::object> background_output_of(Session& session) {
 
 }  // namespace
 
+json::object describe(const Session& session) {
+  const SessionRequest& settings = session.request();
+  const Request& request = settings.request;
+  json::array tools;
+  for (const Tool& tool : settings.tools) tools.emplace_back(tool.name);
+  json::object object{{"id", session.id()},
+                      {"label", request.id.empty() ? json::value() : json::value(request.id)},
+                      {"language", name_of(request.language)},
+                      {"memory_mb", request.memory_mb},
+                      {"cpus", request.cpus},
+                      {"disk_mb", request.disk_mb},
+                      {"idle_timeout", settings.idle_timeout},
+                      {"max_lifetime", settings.max_lifetime},
+                      {"age", seconds_of(session.age())},
+                      {"idle", seconds_of(session.idle_time())},
+                      {"busy", session.is_busy()},
+                      {"paused", session.is_paused()},
+                      {"on_failure", settings.rolls_back ? "rollback" : "keep"},
+                      {"cells", session.history().count()},
+                      {"start", name_of(session.blank().start)}};
+  object["tools"] = std::move(tools);
+  const auto packages = session.packages();
+  object["packages"] = json::array(packages.begin(), packages.end());
+  object["exposed_ports"] = to_json(session.blank().exposed_ports);
+  object["isolation"] = to_json(session.blank().isolation);
+  return object;
+}
+
+bool wants_hold(const Call& call) {
+  const bool holds = call.query.flag("hold", false);
+  if (holds && !call.is_streamed())
+    refuse("hold needs a stream; send Accept: application/x-ndjson");
+  return holds;
+}
+
+Task<json::object> hold(Call& call, std::vector<std::shared_ptr<Session>> sessions) {
+  const ScopeExit leave([&] {
+    // A drain cancels the cells first, so that they have results.
+    if (call.service.cancel_all.is_set()) return;
+    for (const auto& session : sessions) session->end("the client that held it has gone");
+  });
+  call.let_drain_pass();
+  for (const auto& session : sessions) co_await session->until_gone();
+  throw ended_error(sessions.back()->ending());
+}
+
 uint64_t SessionCall::number() const {
   const auto text = exchange.segment(4);
   if (const auto number = parse_number<uint64_t>(text)) return *number;
@@ -119,9 +133,7 @@ void add_stream(json::object& reply, const char* name, std::string_view bytes, u
 
 Task<> open_session(Service& service, Exchange& exchange, const Caller& caller) {
   Call call(service, exchange, caller, {"hold"});
-  const bool holds = call.query.flag("hold", false);
-  if (holds && !call.is_streamed())
-    refuse("hold needs a stream; send Accept: application/x-ndjson");
+  const bool holds = wants_hold(call);
   SessionRequest request;
   co_await call.read_json(
       [&](const json::object& body) { request = session_request_from(body, caller.ceilings); });

@@ -27,8 +27,16 @@ Handler interrupt_session, reset_session, show_history, show_summary, take_backg
 Handler install_packages;
 // session_commands.cpp
 Handler run_command, read_command, write_command, wait_for_command, kill_command;
+// session_undo.cpp
+Handler make_checkpoint, list_checkpoints, discard_checkpoint, roll_back, fork_session;
+Handler pause_session;
 // session_files.cpp
 Handler get_file, put_file, list_files, upload_files, download_files;
+
+boost::json::object describe(const Session& session);
+bool wants_hold(const Call& call);
+// Ends the sessions when the client hangs up. It throws SessionEnded once all of them have gone.
+Task<boost::json::object> hold(Call& call, std::vector<std::shared_ptr<Session>> sessions);
 
 // Adds a stream's exact bytes, and to `truncated` its true size if that is more.
 void add_stream(boost::json::object& reply, const char* name, std::string_view bytes, uint64_t size,

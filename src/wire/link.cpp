@@ -3,6 +3,9 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <csignal>
+
 #include "base/codec.h"
 
 namespace cloche::wire {
@@ -15,16 +18,24 @@ constexpr size_t kMostSpentStreams = 1024;
 
 }  // namespace
 
-Task<> Link::drive(Task<> conversation) {
-  return either(std::move(conversation), both(read_socket(), write_socket()));
+void Link::attach(int socket) {
+  if (socket_ < 0) time_detached_ += Clock::now() - detached_since_;
+  detached_since_ = Clock::now();
+  socket_ = socket;
+  ++attachment_;
+  reattached_.notify();
 }
 
-Task<> Link::greet() {
-  Hello hello;
+Task<> Link::drive(Task<> conversation) { return either(std::move(conversation), carry()); }
+
+Task<> Link::greet(bool is_copy) {
+  Hello hello{.is_copy = is_copy};
   hello.entropy.resize(64);
   check(getrandom(hello.entropy.data(), hello.entropy.size(), 0), "get random bytes");
   hello.unix_nanoseconds = std::chrono::system_clock::now().time_since_epoch() / 1ns;
-  co_await command(hello);
+  state_.mux.resume(encode(Order(hello)));
+  changed_.notify();
+  co_await expect<Done>(0);
 }
 
 Task<> Link::command(Order order) {
@@ -33,19 +44,37 @@ Task<> Link::command(Order order) {
 }
 
 void Link::send(const Order& order) {
-  mux_.send_message(encode(order));
+  state_.mux.send_message(encode(order));
   changed_.notify();
 }
 
 Task<> Link::until_caught_up() {
   return changed_.until([this] {
-    const size_t in_use = replies_.size() * (kOutputs.size() + 1);
-    return mux_.open_streams() < in_use + kMostSpentStreams && mux_.output().size() < 2 * kWindow;
+    const size_t in_use = state_.jobs.size() * (kOutputs.size() + 1);
+    return state_.mux.open_streams() < in_use + kMostSpentStreams &&
+           state_.mux.backlog() < 2 * kWindow;
   });
 }
 
+Task<> Link::rest(Rest order) {
+  send(order);
+  state_.mux.hold();
+  co_await expect<Done>(0);
+  attach(-1);
+}
+
+void Link::inherit(State state, const std::vector<JobId>& kept) {
+  state.last_job = std::max(state.last_job, state_.last_job);
+  state_ = std::move(state);
+  std::vector<JobId> others;
+  for (const auto& [id, job] : state_.jobs) {
+    if (id != 0 && std::ranges::count(kept, id) == 0) others.push_back(id);
+  }
+  for (const JobId id : others) abandon(id, SIGKILL);
+}
+
 Task<Reply> Link::receive(JobId job) {
-  auto& replies = replies_.at(job);
+  auto& replies = state_.jobs.at(job).replies;
   co_await changed_.until([&] { return !replies.empty(); });
   Reply reply = std::move(replies.front());
   replies.pop_front();
@@ -57,33 +86,70 @@ void Link::deliver(const Message& message) {
   if (const auto* failed = std::get_if<Failed>(&reply)) {
     fail(Fault::GuestFailure, "the sandbox's agent failed: ", printable(failed->message));
   }
-  const auto found = replies_.find(message.job);
-  if (found != replies_.end() && found->second.size() < kMostReplies) {
-    found->second.push_back(std::move(reply));
-  } else if (found == replies_.end() && strays_allowed_ > 0) {
-    --strays_allowed_;
+  const auto found = state_.jobs.find(message.job);
+  if (found != state_.jobs.end() && found->second.replies.size() < kMostReplies) {
+    found->second.replies.push_back(std::move(reply));
+  } else if (found == state_.jobs.end() && state_.strays_allowed > 0) {
+    --state_.strays_allowed;
   } else {
     violation("messages that nobody asked for");
   }
 }
 
-Task<> Link::read_socket() {
+void Link::close(JobId job, Stdio stdio) {
+  if (!std::exchange(state_.jobs.at(job).is_open.at(static_cast<size_t>(stdio)), false)) return;
+  const StreamId id = stream_of(job, stdio);
+  stdio == Stdio::In ? state_.mux.finish(id) : state_.mux.close(id);
+  changed_.notify();
+}
+
+void Link::abandon(JobId job, uint8_t signal) {
+  if (!state_.jobs.at(job).has_exited) send(Stop{job, signal});
+  close(job, Stdio::In);
+  for (const Stdio stdio : kOutputs) close(job, stdio);
+  state_.jobs.erase(job);
+  state_.strays_allowed += kMostReplies;
+}
+
+Task<> Link::elapse(Duration time) {
+  const auto now = [this] {
+    return (socket_ < 0 ? detached_since_ : Clock::now()) - time_detached_;
+  };
+  for (const auto end = now() + time; now() < end;) {
+    if (socket_ < 0) co_await reattached_.until([this] { return socket_ >= 0; });
+    co_await sleep_for(end - now());
+  }
+}
+
+Task<> Link::carry() {
   while (true) {
-    const std::string bytes = co_await read_next(socket_);
-    if (bytes.empty()) hung_up();
-    mux_.feed(bytes);
-    while (const auto message = mux_.next_message()) deliver(*message);
+    if (socket_ < 0) co_await reattached_.until([this] { return socket_ >= 0; });
+    const uint64_t attachment = attachment_;
+    co_await either(either(read_socket(attachment), write_socket(attachment)),
+                    reattached_.until([&] { return attachment_ != attachment; }));
+  }
+}
+
+Task<> Link::read_socket(uint64_t attachment) {
+  while (attachment_ == attachment) {
+    co_await until_ready(socket_, POLLIN);
+    const auto bytes = attachment_ == attachment ? read_some(socket_) : std::nullopt;
+    if (!bytes) continue;
+    if (bytes->empty()) hung_up();
+    state_.mux.feed(*bytes);
+    while (const auto message = state_.mux.next_message()) deliver(*message);
     changed_.notify();
   }
 }
 
-Task<> Link::write_socket() {
+Task<> Link::write_socket(uint64_t attachment) {
   while (true) {
-    co_await changed_.until([this] { return !mux_.output().empty(); });
-    const auto bytes = mux_.output();
+    co_await changed_.until([this] { return !state_.mux.output().empty(); });
+    if (attachment_ != attachment) co_return;
+    const auto bytes = state_.mux.output();
     const ssize_t size = ::send(socket_, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (size >= 0) {
-      mux_.wrote(size);
+      state_.mux.wrote(size);
       changed_.notify();
     } else if (errno == EAGAIN) {
       co_await until_ready(socket_, POLLOUT);
@@ -93,61 +159,47 @@ Task<> Link::write_socket() {
   }
 }
 
-Job::Job(Link& link) : link_(link), id_(++link.last_job_) {
-  link_.replies_[id_];
-  link_.mux_.open_sender(stream_of(id_, Stdio::In));
-  for (const Stdio stdio : kOutputs) link_.mux_.open_receiver(stream_of(id_, stdio));
+Job::Job(Link& link) : link_(link), id_(++link.state_.last_job), state_(link.state_.jobs[id_]) {
+  link_.state_.mux.open_sender(stream_of(id_, Stdio::In));
+  for (const Stdio stdio : kOutputs) link_.state_.mux.open_receiver(stream_of(id_, stdio));
 }
 
-Job::~Job() {  // NOLINT(bugprone-exception-escape): its streams are known.
-  if (!has_exited_) stop();
-  finish_input();
-  for (const Stdio stdio : kOutputs) close(stdio);
-  link_.replies_.erase(id_);
-  link_.strays_allowed_ += kMostReplies;
+Job::Job(Link& link, JobId id) : link_(link), id_(id), state_(link.state_.jobs.at(id)) {
+  if (std::exchange(state_.has_started, false)) state_.replies.emplace_front(Started{});
 }
 
 Task<bool> Job::has_started() {
   const Reply reply = co_await link_.receive(id_);
-  has_exited_ = std::holds_alternative<Exited>(reply);
-  if (!has_exited_ && !std::holds_alternative<Started>(reply)) violation("a message out of turn");
-  co_return !has_exited_;
+  state_.has_exited = std::holds_alternative<Exited>(reply);
+  if (!has_exited() && !std::holds_alternative<Started>(reply)) violation("a message out of turn");
+  co_return !has_exited();
 }
 
 Task<bool> Job::write(std::string_view bytes) {
   const StreamId id = stream_of(id_, Stdio::In);
-  Mux& mux = link_.mux_;
+  Mux& mux = link_.state_.mux;
   const auto is_shut = [&] { return !is_open(Stdio::In) || mux.unwanted(id); };
   while (!bytes.empty()) {
     co_await link_.changed_.until([&] { return is_shut() || mux.room(id) > 0; });
     if (is_shut()) co_return false;
     const auto part = bytes.substr(0, mux.room(id));
     mux.send(id, part);
+    state_.written += part.size();
     bytes.remove_prefix(part.size());
     link_.changed_.notify();
   }
   co_return true;
 }
 
-void Job::finish_input() {
-  if (std::exchange(is_open(Stdio::In), false)) link_.mux_.finish(stream_of(id_, Stdio::In));
-  link_.changed_.notify();
-}
-
 Task<std::string> Job::read(Stdio stdio) {
   const StreamId id = stream_of(id_, stdio);
-  Mux& mux = link_.mux_;
+  Mux& mux = link_.state_.mux;
   if (!is_open(stdio)) co_return "";
   co_await link_.changed_.until([&] { return !mux.peek(id).empty() || mux.drained(id); });
   std::string bytes(mux.peek(id));
   bytes.empty() ? close(stdio) : mux.consume(id, bytes.size());
   link_.changed_.notify();
   co_return bytes;
-}
-
-void Job::close(Stdio stdio) {
-  if (std::exchange(is_open(stdio), false)) link_.mux_.close(stream_of(id_, stdio));
-  link_.changed_.notify();
 }
 
 }  // namespace cloche::wire

@@ -9,22 +9,45 @@
 namespace cloche::wire {
 
 class Link {
+  struct JobState {
+    std::deque<Reply> replies;
+    std::array<bool, 4> is_open = {true, true, true, true};
+    bool has_started = false;
+    bool has_exited = false;
+    uint64_t written = 0;
+  };
+
  public:
-  // `socket` stays the caller's.
+  // All that the host knows of the connection. Taken at rest, it matches a copy of the guest.
+  struct State {
+    Mux mux{kLargestReply};
+    std::map<JobId, JobState> jobs = {{0, {}}};
+    size_t strays_allowed = 0;  // Replies that abandoned jobs may still send.
+    JobId last_job = 0;
+  };
+
+  // A socket stays the caller's. With -1 there is none, and the link's time stands still.
   explicit Link(int socket) : socket_(socket) {}
+  void attach(int socket);
 
   // Moves bytes while `conversation` runs. Every task below, and every Job's, must run during such
   // a call, which throws if the guest breaks the protocol or hangs up.
   Task<> drive(Task<> conversation);
 
   // Sends Hello with fresh entropy and the time, and waits for the answer.
-  Task<> greet();
+  Task<> greet(bool is_copy = false);
   // Sends an order, and waits for its Done.
   Task<> command(Order order);
   void send(const Order& order);
   // Waits until the guest has read its orders, and let go of the jobs that have ended. Whoever
   // starts jobs at the guest's wish does this first, or else it could fill the host's memory.
   Task<> until_caught_up();
+
+  // Lets go of the socket with nothing in flight. Jobs wait for the next greeting.
+  Task<> rest(Rest order);
+  [[nodiscard]] const State& state() const { return state_; }
+  // Goes back to a state at rest, and kills all of its jobs but `kept`. No Job may exist.
+  void inherit(State state, const std::vector<JobId>& kept);
 
  private:
   friend class Job;
@@ -38,15 +61,19 @@ class Link {
 
   Task<Reply> receive(JobId job);
   void deliver(const Message& message);
-  Task<> read_socket();
-  Task<> write_socket();
+  void close(JobId job, Stdio stdio);
+  void abandon(JobId job, uint8_t signal);
+  Task<> elapse(Duration time);
+  Task<> carry();
+  Task<> read_socket(uint64_t attachment);
+  Task<> write_socket(uint64_t attachment);
 
   int socket_;
-  Mux mux_{kLargestReply};
-  std::map<JobId, std::deque<Reply>> replies_ = {{0, {}}};
-  size_t strays_allowed_ = 0;  // Replies that abandoned jobs may still send.
-  Condition changed_;
-  JobId last_job_ = 0;
+  uint64_t attachment_ = 0;  // Counts the changes of socket.
+  Clock::time_point detached_since_ = Clock::now();
+  Duration time_detached_{};
+  State state_;
+  Condition changed_, reattached_;
 };
 
 // One job, from its order on. If it is not over by then, the destructor stops it and lets go of its
@@ -58,40 +85,56 @@ class Job {
     order.job = id_;
     link_.send(std::move(order));
   }
+  // Takes over one that the link has inherited. Its first reply is Started once more.
+  Job(Link& link, JobId id);
   Job(const Job&) = delete;
-  ~Job();
+  ~Job() { link_.abandon(id_, 0); }  // NOLINT(bugprone-exception-escape): its streams are known.
 
   // The job's next reply, which must be of this type.
   template <class Kind>
   Task<Kind> expect() {
     Kind reply = co_await link_.expect<Kind>(id_);
-    has_exited_ = has_exited_ || std::is_same_v<Kind, Exited>;
+    state_.has_started = state_.has_started || std::is_same_v<Kind, Started>;
+    state_.has_exited = state_.has_exited || std::is_same_v<Kind, Exited>;
+    co_return reply;
+  }
+
+  // Sleeps for that much of the link's time, which is what a guest can be held to.
+  Task<> elapse(Duration time) { return link_.elapse(time); }
+  template <class Kind>
+  Task<std::optional<Kind>> expect_within(Duration time) {
+    std::optional<Kind> reply;
+    co_await either(assign(reply, expect<Kind>()), elapse(time));
     co_return reply;
   }
 
   // True if the next reply is Started, and false if it is Exited.
   Task<bool> has_started();
+  [[nodiscard]] bool has_exited() const { return state_.has_exited; }
 
   // False if the guest wants no more, or the input has been finished.
   Task<bool> write(std::string_view bytes);
-  void finish_input();
+  [[nodiscard]] uint64_t written() const { return state_.written; }
+  void finish_input() { close(Stdio::In); }
 
   // The next bytes; "" at the end.
   Task<std::string> read(Stdio stdio);
   // The rest of the stream is dropped.
-  void close(Stdio stdio);
+  void close(Stdio stdio) { link_.close(id_, stdio); }
 
+  [[nodiscard]] JobId id() const { return id_; }
   void stop(uint8_t signal = 0) { link_.send(Stop{id_, signal}); }
   void judge(bool is_granted) { link_.send(Verdict{id_, is_granted}); }
 
  private:
   explicit Job(Link& link);
-  bool& is_open(Stdio stdio) { return is_open_.at(static_cast<size_t>(stdio)); }
+  [[nodiscard]] bool is_open(Stdio stdio) const {
+    return state_.is_open.at(static_cast<size_t>(stdio));
+  }
 
   Link& link_;
   JobId id_;
-  std::array<bool, 4> is_open_ = {true, true, true, true};
-  bool has_exited_ = false;
+  Link::JobState& state_;
 };
 
 }  // namespace cloche::wire

@@ -45,6 +45,7 @@ struct Hello {
   uint32_t version = kVersion;
   std::string entropy;
   int64_t unix_nanoseconds = 0;
+  bool is_copy = false;  // Of a session, whose interpreters have drawn random numbers already.
 };
 
 // Zero means no limit.
@@ -67,8 +68,11 @@ struct Prepare {
   bool warm = false;  // Also read the files that most programs need into the page cache.
 };
 
-// Ends the connection with nothing in flight. The agent then waits for a new Hello.
-struct Rest {};
+// After this and its answer, neither side sends a byte before a new Hello, and a session's code
+// stands still. So the guest can be saved, and each copy can take the connection up again.
+struct Rest {
+  bool settles = false;  // First let the kernel finish what every clone would have to do.
+};
 
 // Mounts the layer of packages that is on the disk named after the registry.
 struct Attach {
@@ -195,9 +199,9 @@ struct Reset {
   Language language = Language::Python;
 };
 
-using Order =
-    std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Run, Unpack, Pack, List, Open, Cell,
-                 Spawn, Accept, Collect, Install, Catch, Verdict, Dial, Stop, Reset>;
+using Order = std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Run,
+                           Unpack, Pack, List, Open, Cell, Spawn, Accept, Collect, Install, Catch,
+                           Verdict, Dial, Stop, Reset>;
 
 // From the guest.
 

@@ -63,7 +63,7 @@ void Mux::apply_to_sender(const FrameHeader& header, std::string_view payload) {
 
 size_t Mux::room(StreamId id) const {
   // A peer that returns credit without reading must not make the backlog grow.
-  return output_.size() < kWindow ? std::min(senders_.at(id).credit, kChunk) : 0;
+  return backlog() < kWindow ? std::min(senders_.at(id).credit, kChunk) : 0;
 }
 
 void Mux::send(StreamId id, std::string_view bytes) {
@@ -102,10 +102,18 @@ void Mux::close(StreamId id) {
   postponed_ += encode(FrameHeader{0, id, FrameKind::Close});
 }
 
+void Mux::resume(std::string_view message) {
+  is_holding_ = false;
+  output_ += encode(FrameHeader{static_cast<uint32_t>(message.size()), 0, FrameKind::Message});
+  output_ += message;
+  output_ += std::exchange(held_, {});
+}
+
 void Mux::put(FrameKind kind, StreamId id, std::string_view payload) {
-  output_ += std::exchange(postponed_, {});
-  output_ += encode(FrameHeader{static_cast<uint32_t>(payload.size()), id, kind});
-  output_ += payload;
+  std::string& queue = is_holding_ ? held_ : output_;
+  queue += std::exchange(postponed_, {});
+  queue += encode(FrameHeader{static_cast<uint32_t>(payload.size()), id, kind});
+  queue += payload;
 }
 
 }  // namespace cloche::wire

@@ -54,6 +54,11 @@ class Mux {
   // What is waiting to go to the peer.
   [[nodiscard]] std::string_view output() const { return output_; }
   void wrote(size_t size) { output_.erase(0, size); }
+  // That, and what is being held back.
+  [[nodiscard]] size_t backlog() const { return output_.size() + held_.size(); }
+  // From `hold` on, frames are kept out of the output. `resume` lets them follow its message.
+  void hold() { is_holding_ = true; }
+  void resume(std::string_view message);
 
   // The sending end of a stream. After `finish` the stream must not be named again.
   void open_sender(StreamId id) { senders_.try_emplace(id); }
@@ -93,6 +98,8 @@ class Mux {
   std::string input_;
   size_t parsed_ = 0;
   std::string output_;
+  std::string held_;
+  bool is_holding_ = false;
   std::string postponed_;  // Frames that go with the next.
   std::map<StreamId, Sender> senders_;
   std::map<StreamId, Receiver> receivers_;

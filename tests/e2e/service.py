@@ -47,6 +47,7 @@ class Reply:
         assert [word for word in words if word not in error["message"]] == [], error
 
     def check_against_document(self, method, path):
+        path = re.sub(r"(?<=/checkpoints/)[^/]+", "{checkpoint}", path)
         path = re.sub(r"/\d+\b", "/{number}", re.sub(r"(?<=/sessions/)[^/]+", "{id}", path))
         operation = OPENAPI["paths"].get(path, {}).get(method.lower())
         if not operation:

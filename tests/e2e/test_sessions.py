@@ -57,6 +57,16 @@ def test_every_route_answers_as_the_document_says(server):
     assert ask("POST", "/interrupt", {}).json == {"interrupted": False}
     assert ask("POST", "/background_output", {}).json["stdout"] == ""
     ask("POST", "/reset", {})
+
+    mark = ask("POST", "/checkpoints", {}).json
+    assert ask("GET", "/checkpoints").json == {"checkpoints": [mark]}
+    assert ask("POST", "/pause", {}).json["paused"]
+    assert not ask("POST", "/rollback", {"checkpoint": mark["id"]}).json["paused"]
+    (fork,) = ask("POST", "/fork", {}).json["sessions"]
+    assert server.ask("DELETE", f"/v1/sessions/{fork['id']}").status == 200
+    ask("DELETE", f"/checkpoints/{mark['id']}")
+    server.ask("POST", f"{base}/rollback", {}).assert_refused(404, "not_found", "no checkpoint")
+    server.ask("POST", f"{base}/fork", {"count": 0}).assert_refused(400, "invalid_request", "64")
     ask("DELETE", "")
     server.ask("GET", base).assert_refused(410, "session_ended", "closed")
 

@@ -1,11 +1,17 @@
 #include "backend/qemu/machine.h"
 
+#include <unistd.h>
+
+#include "backend/boot_files.h"
+#include "backend/qemu/migration.h"
 #include "base/error.h"
 
 namespace cloche::backend::qemu {
 namespace {
 
 constexpr size_t kLargestState = 256 * kMiB;
+constexpr Duration kMonitorTime = 60s;
+constexpr uint64_t kSlowestCopy = 8 * kMiB;  // In a second.
 
 Task<> collect(int socket, int file) {
   for (size_t size = 0; size < kLargestState;) {
@@ -23,28 +29,44 @@ Task<> deliver(int file, Fd socket) {
 
 }  // namespace
 
-// With x-ignore-shared, a migration carries the devices and leaves memory to its file.
-Qmp QemuMachine::prepare_migration(int socket) {
-  Qmp monitor(std::move(parts_.monitor));
-  monitor.send("migrate-set-capabilities",
-               R"({"capabilities":[{"capability":"x-ignore-shared","state":true}]})");
-  monitor.send("getfd", R"({"fdname":"state"})", socket);
-  return monitor;
+// With x-ignore-shared, a migration carries the devices and leaves shared memory to its file.
+QemuMachine::QemuMachine(jail::Inmate vmm, Parts parts)
+    : parts_(std::move(parts)), monitor_(std::move(parts_.monitor)), vmm_(std::move(vmm)) {
+  monitor_.send("migrate-set-capabilities",
+                R"({"capabilities":[{"capability":"x-ignore-shared","state":true}]})");
+}
+
+// Returns our end of the stream.
+Fd QemuMachine::begin_migration(std::string_view command) {
+  SocketPair stream = make_socket_pair();
+  monitor_.send("getfd", R"({"fdname":"state"})", stream.theirs.get());
+  monitor_.send(command, R"({"uri":"fd:state"})");
+  return std::move(stream.ours);
+}
+
+// True if it succeeded.
+Task<bool> QemuMachine::until_migration_ends() {
+  while (true) {
+    monitor_.send("query-migrate");
+    auto migration = co_await monitor_.answer();
+    monitor_.send("query-status");
+    auto machine = co_await monitor_.answer();
+    const auto& status = migration["status"];
+    const bool is_over = status.is_null() || status == "completed" || status == "failed";
+    if (is_over && machine["status"] != "finish-migrate") co_return status == "completed";
+    co_await sleep_for(1ms);
+  }
 }
 
 // The guest is not stopped first, so a clone starts to run as soon as its state has loaded.
 Task<image::Files> QemuMachine::save() {
-  SocketPair stream = make_socket_pair();
-  Qmp monitor = prepare_migration(stream.theirs.get());
-  stream.theirs.close();
-  monitor.send("migrate", R"({"uri":"fd:state"})");
-  co_await monitor.answer();
+  const Fd stream = begin_migration("migrate");
+  co_await monitor_.answer();
   image::Files files;
   files["state"] = memory_file("state");
-  co_await collect(stream.ours.get(), files["state"].get());
-  monitor.send("query-migrate");
-  auto outcome = co_await monitor.answer();
-  if (outcome["status"] != "completed") fail(Fault::BootFailed, "QEMU could not save the VM");
+  co_await collect(stream.get(), files["state"].get());
+  const bool is_whole = co_await until_migration_ends();
+  if (!is_whole) fail(Fault::BootFailed, "QEMU could not save the VM");
 
   vmm_.stop();  // From here on, nothing can write to these files.
   files["memory"] = std::move(parts_.memory);
@@ -52,12 +74,45 @@ Task<image::Files> QemuMachine::save() {
   co_return files;
 }
 
+Task<image::Files> QemuMachine::copy(const image::Store& store, uint64_t most_bytes) {
+  image::Files files;
+  for (const char* name : {"memory", "state", "scratch"}) files[name] = store.unnamed_file();
+  co_await followed_by(copy_into(files, most_bytes), carry_on());
+  // No VMM has had these files, and each gets them for reading alone.
+  for (auto& [name, file] : files) {
+    check(fchmod(file.get(), 0444), "protect a checkpoint");
+    file = reopen(file.get());
+  }
+  co_return files;
+}
+
+// QEMU stops the guest when it has sent the last of it, and so the disk is of the same moment.
+Task<> QemuMachine::copy_into(image::Files& files, uint64_t most_bytes) {
+  const uint64_t disk_bytes = bytes_used_by(parts_.scratch.get());
+  if (disk_bytes > most_bytes) fail(Fault::TooLarge, "the VM is too large to save");
+  const MigrationParts parts{files["memory"].get(), files["state"].get()};
+  check(ftruncate(parts.memory, static_cast<off_t>(parts_.memory_bytes)), "write a checkpoint");
+  // The defaults are for a network: a limit on the rate, and many passes to keep the pause short.
+  monitor_.send("migrate-set-parameters",
+                R"({"max-bandwidth":1099511627776,"downtime-limit":2000000})");
+  const Fd stream = begin_migration("migrate");
+  const Duration patience = kMonitorTime + (parts_.memory_bytes / kSlowestCopy * 1s);
+  co_await off_thread(
+      [&] { split_migration(stream.get(), parts, most_bytes - disk_bytes, patience); });
+  const auto is_whole = co_await within(kMonitorTime, until_migration_ends());
+  if (is_whole != true) fail(Fault::BootFailed, "QEMU could not save the VM");
+  co_await copy_disk(parts_.scratch.get(), files["scratch"].get());
+}
+
+// If it fails, the agent will not answer, which tells.
+Task<> QemuMachine::carry_on() {
+  co_await within(kMonitorTime, until_migration_ends());
+  monitor_.send("cont");
+}
+
 Task<> QemuMachine::resume(int state) {
-  SocketPair stream = make_socket_pair();
-  Qmp monitor = prepare_migration(stream.theirs.get());
-  stream.theirs.close();
-  monitor.send("migrate-incoming", R"({"uri":"fd:state"})");
-  co_await both(deliver(state, std::move(stream.ours)), monitor.until_event("RESUME"));
+  co_await both(deliver(state, begin_migration("migrate-incoming")),
+                monitor_.until_event("RESUME"));
 }
 
 Task<> QemuMachine::end() {

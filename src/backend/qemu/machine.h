@@ -11,8 +11,9 @@ class QemuMachine final : public Machine {
   struct Parts {
     Fd channel, monitor, scratch;
     Fd memory;  // Only if it can be saved.
+    uint64_t memory_bytes = 0;
   };
-  QemuMachine(jail::Inmate vmm, Parts parts) : parts_(std::move(parts)), vmm_(std::move(vmm)) {}
+  QemuMachine(jail::Inmate vmm, Parts parts);
 
   [[nodiscard]] int channel() const override { return parts_.channel.get(); }
   [[nodiscard]] jail::HostUsage usage() const override { return vmm_.usage(); }
@@ -21,14 +22,19 @@ class QemuMachine final : public Machine {
   Task<> end() override;
   Task<std::string> autopsy() override;
   Task<image::Files> save() override;
+  Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
 
   // Feeds it the state of a snapshot, and returns once the guest runs.
   Task<> resume(int state);
 
  private:
-  Qmp prepare_migration(int socket);
+  Fd begin_migration(std::string_view command);
+  Task<bool> until_migration_ends();
+  Task<> copy_into(image::Files& files, uint64_t most_bytes);
+  Task<> carry_on();
 
   Parts parts_;
+  Qmp monitor_;
   jail::Inmate vmm_;
 };
 

@@ -44,7 +44,7 @@ class QemuBackend final : public Backend {
   }
   Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) override;
   Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,
-                                         const image::Entry& snapshot) override;
+                                         const image::Files& snapshot) override;
 
  private:
   [[nodiscard]] Fd new_scratch() const;
@@ -138,10 +138,11 @@ Task<std::unique_ptr<Machine>> QemuBackend::boot(Media media, Shape shape, bool 
   CommandLine command(qemu_, !no_kvm_, shape);
   QemuMachine::Parts parts;
   parts.scratch = new_scratch();
+  parts.memory_bytes = shape.memory_mb * kMiB;
   co_await format_scratch(parts.scratch.get(), shape.disk_mb);
   if (savable) {
     parts.memory = memory_file("guest memory");
-    check(ftruncate(parts.memory.get(), static_cast<off_t>(shape.memory_mb * kMiB)), "get memory");
+    check(ftruncate(parts.memory.get(), static_cast<off_t>(parts.memory_bytes)), "get memory");
     command.add_shared_memory(parts.memory.get());
   } else {
     command.add_private_memory();
@@ -152,18 +153,19 @@ Task<std::unique_ptr<Machine>> QemuBackend::boot(Media media, Shape shape, bool 
 }
 
 Task<std::unique_ptr<Machine>> QemuBackend::restore(Media media, Shape shape,
-                                                    const image::Entry& snapshot) {
+                                                    const image::Files& snapshot) {
   CommandLine command(qemu_, !no_kvm_, shape);
-  command.add_snapshot_memory(snapshot.file("memory"), shim_.get());
+  command.add_snapshot_memory(snapshot.at("memory").get(), shim_.get());
   command.add_incoming(media.image.file("kernel"));
   QemuMachine::Parts parts;
   parts.scratch = new_scratch();
-  copy_sparse(snapshot.file("scratch"), parts.scratch.get(), "a scratch disk in the cache");
+  co_await copy_disk(snapshot.at("scratch").get(), parts.scratch.get());
+  parts.memory_bytes = shape.memory_mb * kMiB;
   auto machine = co_await launch(std::move(command), media, std::move(parts));
 
   std::string problem = "QEMU did not answer";
   try {
-    const bool resumed = co_await within(kRestoreTime, machine->resume(snapshot.file("state")));
+    const bool resumed = co_await within(kRestoreTime, machine->resume(snapshot.at("state").get()));
     if (resumed) co_return machine;
   } catch (const Error& error) {
     if (error.fault() != Fault::BootFailed) throw;

@@ -1,4 +1,4 @@
-// A client of QEMU's control protocol. It is closed before any of the user's code runs.
+// A client of QEMU's control protocol. It reads only while it waits for an answer, and bounds that.
 #pragma once
 
 #include <boost/json/object.hpp>

@@ -21,22 +21,32 @@ wire::Spawn order_for(const CommandRequest& command) {
 }
 
 BackgroundCommand::BackgroundCommand(wire::Link& link, CommandRequest command)
-    : command_(std::move(command)),
-      job_(link, order_for(command_)),
+    : command_(std::make_shared<CommandRequest>(std::move(command))),
+      job_(std::make_unique<wire::Job>(link, order_for(*command_))),
       unread_(no_output()),
       last_read_(Clock::now()) {}
 
+BackgroundCommand::BackgroundCommand(wire::Link& link, const Saved& saved)
+    : command_(saved.command),
+      job_(std::make_unique<wire::Job>(link, saved.job)),
+      unread_(no_output()),
+      last_read_(Clock::now()) {}
+
+std::optional<BackgroundCommand::Saved> BackgroundCommand::save() const {
+  if (!job_ || job_->has_exited()) return std::nullopt;
+  return Saved{command_, job_->id()};
+}
+
 void BackgroundCommand::finish(Result result) {
   result_ = std::move(result);
-  command_.input = {};
-  job_.finish_input();
+  job_->finish_input();
   changed_.notify();
 }
 
 // Input that came with the request is all that there is.
 Task<std::string> BackgroundCommand::read_input() {
-  if (!command_.has_input) co_await forever();
-  co_return std::exchange(command_.input, {});
+  if (!command_->has_input) co_await forever();
+  co_return std::exchange(has_fed_, true) ? "" : command_->input.substr(job_->written());
 }
 
 Task<> BackgroundCommand::write_output(wire::Stdio stdio, std::string_view bytes) {
@@ -60,7 +70,7 @@ Task<BackgroundCommand::Output> BackgroundCommand::read(Duration patience) {
 }
 
 Task<> BackgroundCommand::write(std::string_view bytes, bool then_close) {
-  bool is_taken = !command_.has_input;
+  bool is_taken = job_ && !command_->has_input;
   if (is_taken) {
     co_await changed_.until([this] { return !is_writing_; });
     is_writing_ = true;
@@ -68,8 +78,8 @@ Task<> BackgroundCommand::write(std::string_view bytes, bool then_close) {
       is_writing_ = false;
       changed_.notify();
     });
-    is_taken = co_await job_.write(bytes);
-    if (then_close) job_.finish_input();
+    is_taken = co_await job_->write(bytes);
+    if (then_close) job_->finish_input();
   }
   if (is_taken || bytes.empty()) co_return;
   throw Error(Fault::FileError, "the command's stdin is closed; start it again, without `stdin`", 0,
@@ -77,7 +87,7 @@ Task<> BackgroundCommand::write(std::string_view bytes, bool then_close) {
 }
 
 void BackgroundCommand::kill(uint8_t signal) {
-  if (!result_ || signal == SIGKILL) job_.stop(signal);
+  if (job_ && (!result_ || signal == SIGKILL)) job_->stop(signal);
 }
 
 }  // namespace cloche

@@ -17,11 +17,22 @@ class BackgroundCommand : public Streams {
     bool has_ended = false;
   };
 
+  // One that was running when a checkpoint was made.
+  struct Saved {
+    std::shared_ptr<const CommandRequest> command;
+    wire::JobId job = 0;
+  };
+
   BackgroundCommand(wire::Link& link, CommandRequest command);
+  BackgroundCommand(wire::Link& link, const Saved& saved);
+  // Nothing if it has exited.
+  [[nodiscard]] std::optional<Saved> save() const;
 
   // For the session, which sees the job through.
-  wire::Job& job() { return job_; }
+  wire::Job& job() { return *job_; }
   void finish(Result result);
+  // Lets go of the job, which nobody may be using.
+  void leave_link() { job_.reset(); }
 
   // What has come since the last call, once there is any, or `patience` has run out.
   Task<Output> read(Duration patience);
@@ -32,15 +43,16 @@ class BackgroundCommand : public Streams {
     return changed_.until([this] { return result_.has_value(); });
   }
 
-  [[nodiscard]] const Request& request() const { return command_.request; }
+  [[nodiscard]] const CommandRequest& command() const { return *command_; }
   [[nodiscard]] const std::optional<Result>& result() const { return result_; }
 
  private:
   Task<std::string> read_input() override;
   Task<> write_output(wire::Stdio stdio, std::string_view bytes) override;
 
-  CommandRequest command_;
-  wire::Job job_;
+  std::shared_ptr<const CommandRequest> command_;
+  std::unique_ptr<wire::Job> job_;
+  bool has_fed_ = false;
   Output unread_;
   Clock::time_point last_read_;
   bool is_writing_ = false;

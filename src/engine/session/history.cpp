@@ -18,6 +18,12 @@ std::string outcome_of(const Result& result) {
   return printable(result.value.value_or(""), kLongestOutcome);
 }
 
+std::string_view aftermath_of(State state) {
+  if (state == State::Lost)
+    return "Its interpreter was restarted, and lost its variables. Files remain.\n";
+  return state == State::RolledBack ? "All that it did was undone.\n" : "";
+}
+
 std::string describe_last(const History& history) {
   if (history.entries().empty()) return "No cell has run.\n";
   const History::Entry& last = history.entries().back();
@@ -25,9 +31,7 @@ std::string describe_last(const History& history) {
   return cat("Cell ", last.number, " (", name_of(last.language), ") ",
              is_ok ? "succeeded" : cat("failed with exit code ", last.exit_code),
              last.outcome.empty() ? "" : ": ", last.outcome, '\n',
-             last.state == State::Lost
-                 ? "Its interpreter was restarted, and lost its variables. Files remain.\n"
-                 : "");
+             aftermath_of(last.state));
 }
 
 }  // namespace

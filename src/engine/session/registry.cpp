@@ -1,8 +1,5 @@
 #include "engine/session/registry.h"
 
-#include <sys/random.h>
-
-#include "base/hash.h"
 #include "base/scope_exit.h"
 #include "engine/execution.h"
 
@@ -10,12 +7,6 @@ namespace cloche {
 namespace {
 
 constexpr size_t kMostGraves = 4096;
-
-std::string new_session_id() {
-  std::string bytes(32, '\0');
-  check(getrandom(bytes.data(), bytes.size(), 0), "get random bytes");
-  return digest_of(bytes).substr(0, 32);
-}
 
 wire::Open opening_order(const SessionRequest& session) {
   wire::Open order{.language = session.request.language, .env = environment_of(session.request)};
@@ -27,30 +18,88 @@ wire::Open opening_order(const SessionRequest& session) {
 
 }  // namespace
 
-Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant tenant,
-                                              Progress progress) {
+int64_t& Sessions::claim(const Tenant& tenant, int64_t count) {
   const int64_t most = tenant.quota.max_sessions;
   int64_t& opening = opening_[tenant.name];
-  if (most > 0 && std::ssize(of(tenant)) + opening >= most) {
+  const int64_t used = std::ssize(of(tenant)) + opening;
+  if (most > 0 && used + count > most) {
     throw Error(Fault::QuotaExceeded,
-                cat("the key ", quote(tenant.name), " has its ", most,
-                    " sessions (max_sessions); close one"),
+                cat("the key ", quote(tenant.name), " has ", used, " of its ", most,
+                    " sessions (max_sessions); close ", count > 1 ? "some, or fork fewer" : "one"),
                 5);
   }
-  ++opening;
+  return opening += count;
+}
+
+Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant tenant,
+                                              Progress progress) {
+  int64_t& opening = claim(tenant, 1);
   const ScopeExit leave([&] { --opening; });
 
-  Result start;
-  Dispatcher::Loan loan = co_await dispatcher_.lend(request.request, tenant, start, progress);
-  co_await loan.sandbox->open_session(request.request, loan.gateway.get(), opening_order(request));
+  Seed seed{.request = std::move(request)};
+  const Request& machine = seed.request.request;
+  seed.loan = co_await dispatcher_.lend(machine, tenant, seed.blank, progress);
+  co_await seed.loan.sandbox->open_session(machine, seed.loan.gateway.get(),
+                                           opening_order(seed.request));
+  seed.loan.ticket->keep_memory();
+  seed.blank.timing = {};
+  for (const auto& warning : std::exchange(seed.blank.warnings, {}))
+    progress("warning: " + warning);
+  co_return plant(tenant, std::move(seed), nullptr);
+}
+
+Task<std::vector<std::shared_ptr<Session>>> Sessions::fork(Session& parent, size_t count,
+                                                           SharedCheckpoint checkpoint) {
+  const Tenant& owner = parent.owner();
+  int64_t& opening = claim(owner, static_cast<int64_t>(count));
+  const ScopeExit leave([&] { opening -= static_cast<int64_t>(count); });
+  if (!checkpoint) checkpoint = co_await parent.checkpoint(false);
+
+  std::vector<Seed> seeds(count);
+  for (Seed& seed : seeds) {
+    seed.request = parent.request();
+    seed.blank = parent.blank();
+  }
+  // A few at a time, so that a fork does not overflow its owner's place in the queue.
+  size_t next = 0;
+  const auto copy_all = [&]() -> Task<> {
+    while (next < count) co_await copy(owner, *checkpoint, seeds[next++]);
+  };
+  Task<> copying = copy_all();
+  int64_t lanes = dispatcher_.admission().limits().capacity.millicpus / 1000;
+  if (owner.quota.max_waiting > 0) lanes = std::min(lanes, owner.quota.max_waiting);
+  while (--lanes > 0) copying = both(std::move(copying), copy_all());
+  co_await std::move(copying);
+
+  std::vector<std::shared_ptr<Session>> forks;
+  forks.reserve(count);
+  for (Seed& seed : seeds) forks.push_back(plant(owner, std::move(seed), checkpoint.get()));
+  co_return forks;
+}
+
+Task<> Sessions::copy(const Tenant& owner, const Checkpoint& checkpoint, Seed& seed) {
+  Request& request = seed.request.request;
+  Dispatcher::Loan& loan = seed.loan;
+  loan.ticket = co_await dispatcher_.reserve(request, owner);
+  for (net::PortMapping& port : request.network.ports) port.external = 0;
+  loan.gateway = dispatcher_.engine().gateway_for(request);
+  if (loan.gateway) seed.blank.exposed_ports = loan.gateway->ports();
+  seed.blank.start = Start::Snapshot;
+  auto machine = co_await dispatcher_.restore(*checkpoint.vm);
+  loan.sandbox =
+      std::make_unique<Sandbox>(checkpoint.vm->hardware, std::move(machine), checkpoint.vm);
+  checkpoint.hand_to(loan.sandbox->link());
+  co_await loan.sandbox->greet(true);
   loan.ticket->keep_memory();
-  start.timing = {};
-  for (const auto& warning : std::exchange(start.warnings, {})) progress("warning: " + warning);
-  auto session = std::make_shared<Session>(new_session_id(), std::move(tenant), std::move(request),
-                                           dispatcher_, std::move(loan), std::move(start));
+}
+
+std::shared_ptr<Session> Sessions::plant(const Tenant& owner, Seed seed, const Checkpoint* origin) {
+  auto session =
+      std::make_shared<Session>(owner, std::move(seed.request), dispatcher_, std::move(seed.loan),
+                                std::move(seed.blank), on_end_, origin);
   sessions_[session->id()] = session;
   lives_.start(keep(session));
-  co_return session;
+  return session;
 }
 
 Task<> Sessions::end_all(std::string cause) {

@@ -7,7 +7,8 @@ namespace cloche {
 
 class Sessions {
  public:
-  explicit Sessions(Dispatcher& dispatcher) : dispatcher_(dispatcher) {}
+  Sessions(Dispatcher& dispatcher, Session::OnEnd on_end)
+      : dispatcher_(dispatcher), on_end_(std::move(on_end)) {}
 
   // The work in the background. It ends only by cancellation, and the sessions end with it.
   Task<> maintain() { return lives_.run(); }
@@ -16,6 +17,9 @@ class Sessions {
 
   // It throws as Dispatcher::run does.
   Task<std::shared_ptr<Session>> open(SessionRequest request, Tenant tenant, Progress progress);
+  // All of them, or none. With no checkpoint, they are copies of the parent as it is.
+  Task<std::vector<std::shared_ptr<Session>>> fork(Session& parent, size_t count,
+                                                   SharedCheckpoint checkpoint);
   // Throws SessionEnded, or NotFound; the latter for another tenant's session too.
   [[nodiscard]] std::shared_ptr<Session> find(std::string_view id, const Tenant& tenant) const;
   // The oldest first.
@@ -27,9 +31,21 @@ class Sessions {
     std::string id, owner, cause;
   };
 
+  // What becomes a session.
+  struct Seed {
+    SessionRequest request;
+    Dispatcher::Loan loan;
+    Result blank;
+  };
+
+  // Returns the count of those that the tenant is opening, which the caller must lower again.
+  int64_t& claim(const Tenant& tenant, int64_t count);
+  Task<> copy(const Tenant& owner, const Checkpoint& checkpoint, Seed& seed);
+  std::shared_ptr<Session> plant(const Tenant& owner, Seed seed, const Checkpoint* origin);
   Task<> keep(std::shared_ptr<Session> session);
 
   Dispatcher& dispatcher_;
+  Session::OnEnd on_end_;
   std::map<std::string, std::shared_ptr<Session>, std::less<>> sessions_;
   std::map<std::string, int64_t> opening_;  // By tenant.
   std::deque<Grave> graves_;

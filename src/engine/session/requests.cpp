@@ -93,6 +93,11 @@ SessionRequest session_request_from(const boost::json::object& object, const Cei
   readers.emplace_back("idle_timeout", seconds(session.idle_timeout));
   readers.emplace_back("max_lifetime", seconds(session.max_lifetime));
   readers.emplace_back("tools", [&](const Field& in) { session.tools = tools_from(in); });
+  readers.emplace_back("on_failure", [&](const Field& in) {
+    session.rolls_back = in.text() == "rollback";
+    if (!session.rolls_back && in.text() != "keep")
+      refuse("on_failure is ", quote(in.text()), "; choose keep or rollback");
+  });
   read_fields(object, readers);
   validate(machine.request, ceilings);
   session.request = std::move(machine.request);

@@ -17,6 +17,7 @@ struct SessionRequest {
   double idle_timeout = 3600;
   double max_lifetime = 0;
   std::vector<Tool> tools;
+  bool rolls_back = false;  // After a cell that meets a limit, or loses its interpreter.
 };
 
 // Its `args` are the whole command line.
@@ -24,6 +25,7 @@ struct CommandRequest : Submission {
   std::string cwd = std::string(wire::kHome);
   bool has_input = false;
   bool background = false;
+  std::string peer;  // Who asked for it.
 };
 
 // These validate too, and throw InvalidRequest.

@@ -1,5 +1,8 @@
 #include "engine/session/session.h"
 
+#include <sys/random.h>
+
+#include "base/hash.h"
 #include "base/scope_exit.h"
 #include "engine/advice.h"
 #include "engine/execution.h"
@@ -23,7 +26,7 @@ Duration duration_of(double seconds) { return std::chrono::microseconds(microsec
 Task<> pass_on_stop(wire::Job& job, Latch& stop, Latch& exited) {
   co_await stop.wait();
   job.stop();
-  const bool has_obeyed = co_await within(kStopTime, exited.wait());
+  const bool has_obeyed = co_await race(exited.wait(), job.elapse(kStopTime));
   if (!has_obeyed) overran();
   co_await forever();
 }
@@ -33,38 +36,61 @@ Task<> until_overdue(const Request& request, Latch& started) {
   co_await sleep_for(duration_of(request.timeout) + 100ms);
 }
 
+Task<> collect(wire::Link& link, std::optional<wire::Backlog>& backlog) {
+  wire::Job job(link, wire::Collect());
+  backlog = co_await job.expect_within<wire::Backlog>(kStopTime);
+}
+
 }  // namespace
 
 Error ended_error(std::string_view cause) {
   return {Fault::SessionEnded, cat("the session has ended: ", cause, "; make a new one")};
 }
 
-Session::Session(std::string id, Tenant owner, SessionRequest request, Dispatcher& dispatcher,
-                 Dispatcher::Loan loan, Result blank)
-    : id_(std::move(id)),
+std::string new_id() {
+  std::string bytes(32, '\0');
+  check(getrandom(bytes.data(), bytes.size(), 0), "get random bytes");
+  return digest_of(bytes).substr(0, 32);
+}
+
+Session::Session(Tenant owner, SessionRequest request, Dispatcher& dispatcher,
+                 Dispatcher::Loan loan, Result blank, OnEnd on_end, const Checkpoint* origin)
+    : id_(new_id()),
       owner_(std::move(owner)),
       request_(std::move(request)),
       dispatcher_(dispatcher),
       loan_(std::move(loan)),
       blank_(std::move(blank)),
+      on_end_(std::move(on_end)),
       tool_calls_(link(), request_.tools) {
-  packages_[request_.request.registry()] = request_.request.packages;
+  record_.packages[request_.request.registry()] = request_.request.packages;
+  if (loan_.gateway) loan_.gateway->set_doorbell([this] { return wake(); });
+  if (origin != nullptr) take_up(*origin);
 }
 
 Task<> Session::live() {
   try {
-    auto chores = either(background_.run(), tool_calls_.serve());
-    if (loan_.gateway) chores = either(std::move(chores), loan_.gateway->serve(link()));
-    auto life = either(either(ended_.wait(), keep_time()), std::move(chores));
+    auto life = either(either(ended_.wait(), keep_time()),
+                       jobs_.keep_up([this] { return do_chores(); }));
     co_await loan_.sandbox->converse(std::move(life), Fault::GuestFailure);
   } catch (const std::exception& failure) {
     if (is_cancellation(failure)) throw;
     end(as_error(failure).what());
   }
+  co_await changed_.until([this] { return moves_.empty(); });
   loan_.gateway.reset();
   co_await loan_.sandbox->end();
   loan_.ticket.reset();
+  checkpoints_.clear();
+  paused_.reset();
   gone_.set();
+}
+
+Task<> Session::do_chores() {
+  auto chores = either(background_.run(), tool_calls_.serve());
+  if (!loan_.gateway) return chores;
+  return either(std::move(chores),
+                connections_.keep_up([this] { return loan_.gateway->serve(link()); }));
 }
 
 void Session::end(std::string cause) {
@@ -74,17 +100,20 @@ void Session::end(std::string cause) {
 
 // The idle time can end no sooner than a whole timeout from now, so no use has to wake this.
 Task<> Session::keep_time() {
+  const ScopeExit leave([this] { halted_.set(); });
   const Duration idle_timeout = duration_of(request_.idle_timeout);
   const Duration lifetime = duration_of(request_.max_lifetime);
-  while (age() < lifetime && idle_time() < idle_timeout) {
-    co_await sleep_for(std::min(lifetime - age(), idle_timeout - idle_time()));
+  const auto idle = [this] { return is_paused() ? Duration() : idle_time(); };
+  while (age() < lifetime && idle() < idle_timeout) {
+    co_await sleep_for(std::min(lifetime - age(), idle_timeout - idle()));
   }
   end(age() >= lifetime
           ? cat("it expired at the age of ", request_.max_lifetime, " s (max_lifetime)")
           : cat("it expired after ", request_.idle_timeout, " s without use (idle_timeout)"));
 }
 
-Task<> Session::use(Task<> work) {
+// Makes the work a use of the session, and ends it if the session ends.
+Task<> Session::hold(Task<> work) {
   ++users_;
   const ScopeExit leave([&] {
     --users_;
@@ -100,23 +129,28 @@ Task<> Session::use(Task<> work) {
   if (!is_done) throw ended_error(ending_);
 }
 
-// A place in the line for the interpreters.
-class Session::Place {
- public:
-  explicit Place(Session& session) : session_(session) { session_.line_.push_back(this); }
-  Place(const Place&) = delete;
-  ~Place() {
-    session_.line_.remove(this);
-    session_.changed_.notify();
-  }
+Task<> Session::in_turn(Task<> work) { return hold(when_first(std::move(work))); }
 
-  [[nodiscard]] Task<> until_first() const {
-    return session_.changed_.until([this] { return session_.line_.front() == this; });
-  }
+Task<> Session::when_first(Task<> work) {
+  const Place place(line_, changed_);
+  co_await place.until_first();
+  co_await std::move(work);
+}
 
- private:
-  Session& session_;
-};
+Task<> Session::use(Task<> work) { return hold(beside_cells(std::move(work))); }
+
+Task<> Session::beside_cells(Task<> work) {
+  co_await wake();
+  ++users_beside_;
+  const ScopeExit leave([&] {
+    --users_beside_;
+    changed_.notify();
+  });
+  const bool is_done = co_await jobs_.guard(std::move(work));
+  if (is_done) co_return;
+  fail(Fault::RolledBack,
+       "the session was rolled back during this call, which undid what it had done; call again");
+}
 
 // A step may share the turn of one that waited for it, as they do one machine. It cannot pass that
 // turn on, or overlapping steps would hold it for ever.
@@ -154,38 +188,51 @@ Task<> Session::oversee(wire::Job& job, const Request& request, Streams& streams
 Task<Result> Session::run_cell(const Submission& cell, Streams& streams, Latch& stop) {
   Result result = result_for(cell.request);
   result.state = State::Kept;
-  co_await use(cell_step(cell, streams, stop, result));
+  co_await hold(cell_step(cell, streams, stop, result));
   co_return result;
 }
 
 Task<> Session::cell_step(const Submission& cell, Streams& streams, Latch& stop, Result& result) {
   const Request& request = cell.request;
   const auto arrival = Clock::now();
-  const Place place(*this);
+  const Place place(line_, changed_);
   co_await either(place.until_first(), stop.wait());
   const auto entry = stops_.insert(stops_.end(), &stop);
   const ScopeExit leave([&] { stops_.erase(entry); });
   Turn turn;
-  if (!stop.is_set()) co_await either(take_turn(request, turn), stop.wait());
+  SharedCheckpoint before;
+  if (!stop.is_set()) co_await either(prepare_cell(request, turn, before), stop.wait());
   result.timing.total = result.timing.queue = Clock::now() - arrival;
   if (stop.is_set()) co_return result.cancel();
 
-  languages_.insert(request.language);
+  record_.languages.insert(request.language);
   wire::Cell order{.language = request.language,
-                   .number = history_.count() + 1,
+                   .number = record_.history.count() + 1,
                    .code = code_to_run(request),
                    .input = cell.input};
-  wire::Job job(link(), with_limits(std::move(order), request));
-  Latch started;
-  auto work = oversee(job, request, streams, stop, started, result);
-  if (!request_.tools.empty())
-    work = either(std::move(work), relay_calls(request, streams, stop, started, turn));
-  co_await std::move(work);
+  {
+    wire::Job job(link(), with_limits(std::move(order), request));
+    Latch started;
+    auto work = oversee(job, request, streams, stop, started, result);
+    if (!request_.tools.empty())
+      work = either(std::move(work), relay_calls(request, streams, stop, started, turn));
+    co_await std::move(work);
+  }
+  if (before) co_await undo_if_failed(before, result);
 
   if (loan_.gateway) note_denials(*loan_.gateway, result);
   std::ranges::move(advice_on(request.code, request.language), std::back_inserter(result.warnings));
   result.timing.total = Clock::now() - arrival;
-  history_.add(request, result);
+  record_.history.add(request, result);
+}
+
+Task<> Session::prepare_cell(const Request& request, Turn& turn, SharedCheckpoint& before) {
+  co_await wake();
+  co_await take_turn(request, turn);
+  if (!request_.rolls_back) co_return;
+  const Place place(moves_, changed_);
+  co_await place.until_first();
+  co_await move(save(before, false));
 }
 
 // Calls fail once the cell has to end, since Node.js cannot be interrupted while it waits for one.
@@ -227,32 +274,59 @@ void Session::check_room_for_command() const {
               1);
 }
 
-uint64_t Session::start_command(CommandRequest command, OnEnd on_end) {
-  if (ended_.is_set()) throw ended_error(ending_);
+Task<uint64_t> Session::start_command(CommandRequest command) {
+  uint64_t number = 0;
+  co_await use(start_step(command, number));
+  co_return number;
+}
+
+Task<> Session::start_step(CommandRequest& command, uint64_t& number) {
   check_room_for_command();
-  last_use_ = Clock::now();
   if (commands_.size() - background_.size() >= kMostCommands) {
     const auto oldest = std::ranges::find_if(
         commands_, [](const auto& entry) { return entry.second->result().has_value(); });
     if (oldest != commands_.end()) commands_.erase(oldest);
   }
-  auto started = std::make_shared<BackgroundCommand>(link(), std::move(command));
-  background_.start(background_step(started, std::move(on_end)));
-  commands_[++last_command_] = std::move(started);
-  return last_command_;
+  number = last_command_ + 1;
+  co_return enlist(number, std::make_shared<BackgroundCommand>(link(), std::move(command)));
 }
 
-Task<> Session::background_step(std::shared_ptr<BackgroundCommand> command, OnEnd on_end) {
+void Session::enlist(uint64_t number, std::shared_ptr<BackgroundCommand> command) {
+  background_.start(background_step(command));
+  commands_[number] = std::move(command);
+  last_command_ = std::max(last_command_, number);
+}
+
+Task<> Session::background_step(std::shared_ptr<BackgroundCommand> command) {
   const auto arrival = Clock::now();
-  Result result = result_for(command->request());
-  result.cancel();  // Unless it ends before the session does.
-  const ScopeExit leave([&] { on_end(command->request(), result); });
+  const Request& request = command->command().request;
+  Result result = result_for(request);
+  result.cancel();  // Unless it ends before the session does, or goes back.
+  const ScopeExit leave([&] {
+    result.timing.total = Clock::now() - arrival;
+    finish(*command, result);
+  });
   Latch never;
   Latch started;
-  co_await oversee(command->job(), command->request(), *command, never, started, result);
+  co_await oversee(command->job(), request, *command, never, started, result);
   if (loan_.gateway) note_denials(*loan_.gateway, result);
-  result.timing.total = Clock::now() - arrival;
-  command->finish(result);
+}
+
+void Session::finish(BackgroundCommand& command, const Result& result) const {
+  on_end_(*this, command.command(), result);
+  command.finish(result);
+}
+
+// The chores must have stopped.
+void Session::drop_commands() {
+  for (const auto& [number, command] : commands_) {
+    if (!command->result()) {  // Its step had not begun.
+      Result result = result_for(command->command().request);
+      result.cancel();
+      finish(*command, result);
+    }
+    command->leave_link();
+  }
 }
 
 std::shared_ptr<BackgroundCommand> Session::command(uint64_t number) const {
@@ -268,30 +342,30 @@ bool Session::interrupt() {
   return !stops_.empty();
 }
 
-Task<> Session::reset(std::optional<Language> language) {
-  const Place place(*this);
-  co_await use(place.until_first());
+Task<> Session::reset(std::optional<Language> language) { return in_turn(reset_step(language)); }
+
+Task<> Session::reset_step(std::optional<Language> language) {
+  co_await wake();
   for (const Language each :
        {Language::Python, Language::JavaScript, Language::TypeScript, Language::Shell}) {
     if (language.value_or(each) != each) continue;
     link().send(wire::Reset{each});
-    languages_.erase(each);
+    record_.languages.erase(each);
   }
 }
 
 Task<> Session::install(Request request, const Ceilings& ceilings, Progress progress) {
-  co_await use(install_step(request, ceilings, progress));
+  co_await in_turn(install_step(request, ceilings, progress));
 }
 
 // All of a registry's packages are resolved together, so that they agree, into one new layer.
 Task<> Session::install_step(Request& request, const Ceilings& ceilings, const Progress& progress) {
-  const Place place(*this);
-  co_await place.until_first();
+  co_await wake();
   Layers& layers = dispatcher_.engine().layers();
   co_await layers.check_names(request);
   const wire::Registry registry = request.registry();
   const auto added = request.specs();
-  for (const auto& text : packages_[registry]) {
+  for (const auto& text : record_.packages[registry]) {
     if (std::ranges::count(added, image::Spec::parse(registry, text).name, &image::Spec::name) == 0)
       request.packages.push_back(text);
   }
@@ -300,29 +374,28 @@ Task<> Session::install_step(Request& request, const Ceilings& ceilings, const P
   co_await take_turn(request, turn);
   std::vector<std::string> warnings;
   const image::Entry layer =
-      co_await layers.obtain(request, loan_.sandbox->image(), progress, warnings);
+      co_await layers.obtain(request, loan_.sandbox->hardware()->image, progress, warnings);
   for (const auto& warning : warnings) progress("warning: " + warning);
   co_await send_layer(link(), request, layer.file("layer"));
-  packages_[registry] = request.packages;
+  record_.packages[registry] = request.packages;
 }
 
 std::vector<std::string> Session::packages() const {
   std::vector<std::string> all;
-  for (const auto& [registry, texts] : packages_) all.insert(all.end(), texts.begin(), texts.end());
+  for (const auto& [registry, texts] : record_.packages) all.insert(all.end(), texts.begin(), texts.end());
   return all;
 }
 
 Task<std::string> Session::summary(size_t max_chars) {
   VariablesByLanguage variables;
-  co_await use(describe(variables));
-  co_return summarize(history_, variables, request_.tools, max_chars);
+  co_await in_turn(describe(variables));
+  co_return summarize(record_.history, variables, request_.tools, max_chars);
 }
 
 // It must not be cancelled half way, or the next cell would meet an interpreter that is busy.
 Task<> Session::describe(VariablesByLanguage& variables) {
-  const Place place(*this);
-  co_await place.until_first();
-  for (const Language language : languages_) {
+  co_await wake();
+  for (const Language language : record_.languages) {
     const Request request{.language = language, .timeout = kDescribeSeconds};
     wire::Job job(link(), with_limits(wire::Cell{.language = language}, request));
     Streams silence;
@@ -336,9 +409,8 @@ Task<> Session::describe(VariablesByLanguage& variables) {
 }
 
 Task<wire::Backlog> Session::take_background_output() {
-  wire::Job job(link(), wire::Collect());
   std::optional<wire::Backlog> backlog;
-  co_await use(assign(backlog, within(kStopTime, job.expect<wire::Backlog>())));
+  co_await use(collect(link(), backlog));
   if (!backlog) fail(Fault::GuestFailure, "the sandbox did not answer; close the session");
   co_return std::move(*backlog);
 }

@@ -4,20 +4,21 @@
 // cancelled ends only its own job, and a guest that fails ends the session for all.
 #pragma once
 
-#include <set>
-
+#include "base/breaker.h"
 #include "engine/dispatcher.h"
-#include "engine/session/command.h"
-#include "engine/session/history.h"
+#include "engine/session/checkpoint.h"
 #include "engine/session/tool_calls.h"
 
 namespace cloche {
 
 class Session {
  public:
-  // `blank` has what all of its results share.
-  Session(std::string id, Tenant owner, SessionRequest request, Dispatcher& dispatcher,
-          Dispatcher::Loan loan, Result blank);
+  // Is told of each background command that ends.
+  using OnEnd = std::function<void(const Session&, const CommandRequest&, const Result&)>;
+
+  // `blank` has what all of its results share. A fork has an `origin`, which its sandbox has taken.
+  Session(Tenant owner, SessionRequest request, Dispatcher& dispatcher, Dispatcher::Loan loan,
+          Result blank, OnEnd on_end, const Checkpoint* origin = nullptr);
 
   // Returns once the session has ended, and its machine is gone.
   Task<> live();
@@ -26,8 +27,8 @@ class Session {
   Task<> until_gone() { return gone_.wait(); }
   [[nodiscard]] const std::string& ending() const { return ending_; }
 
-  // Runs work on the link, during which the session is not idle. It and the tasks below throw
-  // SessionEnded.
+  // Runs work on the link, beside the cells. It throws RolledBack if a rollback cuts it short. It
+  // and the tasks below throw SessionEnded, wake a paused session, and keep it from being idle.
   Task<> use(Task<> work);
   [[nodiscard]] wire::Link& link() const { return loan_.sandbox->link(); }
 
@@ -45,16 +46,28 @@ class Session {
   Task<std::string> summary(size_t max_chars);
   Task<wire::Backlog> take_background_output();
 
-  using OnEnd = std::function<void(const Request&, const Result&)>;
-  uint64_t start_command(CommandRequest command, OnEnd on_end);
+  Task<uint64_t> start_command(CommandRequest command);
   // Throws NotFound.
   [[nodiscard]] std::shared_ptr<BackgroundCommand> command(uint64_t number) const;
+
+  // undo.cpp. These three take turns with the cells.
+
+  // One that `is_listed` stays until it is discarded.
+  Task<SharedCheckpoint> checkpoint(bool is_listed);
+  Task<> roll_back(SharedCheckpoint checkpoint);
+  Task<> pause();
+  // The oldest first.
+  [[nodiscard]] const std::vector<SharedCheckpoint>& checkpoints() const { return checkpoints_; }
+  // With no id, the latest. Throws NotFound.
+  [[nodiscard]] SharedCheckpoint find_checkpoint(std::optional<std::string_view> id) const;
+  void discard(const SharedCheckpoint& checkpoint) { std::erase(checkpoints_, checkpoint); }
+  [[nodiscard]] bool is_paused() const { return paused_ != nullptr; }
 
   ToolCalls& tool_calls() { return tool_calls_; }
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] const Tenant& owner() const { return owner_; }
   [[nodiscard]] const SessionRequest& request() const { return request_; }
-  [[nodiscard]] const History& history() const { return history_; }
+  [[nodiscard]] const History& history() const { return record_.history; }
   [[nodiscard]] const Result& blank() const { return blank_; }
   [[nodiscard]] bool is_busy() const { return !stops_.empty(); }
   [[nodiscard]] Clock::time_point born() const { return born_; }
@@ -62,14 +75,43 @@ class Session {
   [[nodiscard]] Duration idle_time() const { return users_ > 0 ? 0s : Clock::now() - last_use_; }
 
  private:
-  class Place;
+  using Line = std::list<const void*>;
+  // A place in a line, which the destructor gives up.
+  class Place {
+   public:
+    Place(Line& line, Condition& changed) : line_(line), changed_(changed) { line.push_back(this); }
+    Place(const Place&) = delete;
+    ~Place() {
+      line_.remove(this);
+      changed_.notify();
+    }
+
+    [[nodiscard]] Task<> until_first() const {
+      return changed_.until([this] { return line_.front() == this; });
+    }
+
+   private:
+    Line& line_;
+    Condition& changed_;
+  };
   using Turn = std::shared_ptr<std::shared_ptr<Admission::Ticket>>;
 
+  Task<> do_chores();
   Task<> keep_time();
+  Task<> hold(Task<> work);
+  Task<> in_turn(Task<> work);
+  Task<> when_first(Task<> work);
+  Task<> beside_cells(Task<> work);
   Task<> take_turn(const Request& request, Turn& turn);
   Task<> cell_step(const Submission& cell, Streams& streams, Latch& stop, Result& result);
+  Task<> prepare_cell(const Request& request, Turn& turn, SharedCheckpoint& before);
+  Task<> reset_step(std::optional<Language> language);
   Task<> command_step(const CommandRequest& command, Streams& streams, Latch& stop, Result& result);
-  Task<> background_step(std::shared_ptr<BackgroundCommand> command, OnEnd on_end);
+  Task<> start_step(CommandRequest& command, uint64_t& number);
+  void enlist(uint64_t number, std::shared_ptr<BackgroundCommand> command);
+  Task<> background_step(std::shared_ptr<BackgroundCommand> command);
+  void finish(BackgroundCommand& command, const Result& result) const;
+  void drop_commands();
   Task<> relay_calls(const Request& request, Streams& streams, Latch& stop, Latch& started,
                      Turn& turn);
   Task<> oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
@@ -79,31 +121,52 @@ class Session {
   [[nodiscard]] Result result_for(const Request& request) const;
   void check_room_for_command() const;
 
+  // undo.cpp
+  Task<> move(Task<> change);
+  Task<> wake();
+  Task<> checkpoint_step(SharedCheckpoint& checkpoint);
+  Task<> roll_back_step(SharedCheckpoint checkpoint);
+  Task<> pause_step();
+  Task<> save(SharedCheckpoint& checkpoint, bool then_pause);
+  Task<> restore(SharedCheckpoint checkpoint, bool goes_back);
+  Task<> switch_to(std::unique_ptr<backend::Machine> machine, SharedCheckpoint checkpoint,
+                   bool goes_back);
+  Task<> undo_if_failed(SharedCheckpoint before, Result& result);
+  void take_up(const Checkpoint& checkpoint);
+
   std::string id_;
   Tenant owner_;
   SessionRequest request_;
   Dispatcher& dispatcher_;
   Dispatcher::Loan loan_;
   Result blank_;
+  OnEnd on_end_;
 
   Clock::time_point born_ = Clock::now(), last_use_ = born_;
-  size_t users_ = 0;
+  size_t users_ = 0, users_beside_ = 0;
   std::string ending_;
   Latch ended_, gone_;
+  Latch halted_;  // The link is no longer driven.
 
-  History history_;
-  std::set<Language> languages_;  // Those that have run a cell.
-  std::map<wire::Registry, std::vector<std::string>> packages_;
-  std::list<const Place*> line_;
+  Record record_;
+  Line line_;  // For the interpreters.
   std::list<Latch*> stops_;
   Turn::weak_type turn_;
   Condition changed_;
+
+  std::vector<SharedCheckpoint> checkpoints_;
+  SharedCheckpoint paused_;
+  Line moves_;  // For saving the machine, or replacing it.
+  Breaker jobs_, connections_;
 
   ToolCalls tool_calls_;
   std::map<uint64_t, std::shared_ptr<BackgroundCommand>> commands_;
   uint64_t last_command_ = 0;
   TaskGroup background_;
 };
+
+// Nobody can guess one.
+std::string new_id();
 
 // The error for a session that ended for `cause`.
 Error ended_error(std::string_view cause);

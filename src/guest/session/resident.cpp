@@ -111,7 +111,7 @@ void Resident::submit(const wire::Cell& order) {
   if (std::exchange(has_input_, !order.input.empty()) || has_input_) overwrite(input_, order.input);
   std::string message =
       cat(order.number, '\0', std::exchange(has_new_outputs_, false) ? "o" : "",
-          has_input_ ? "i" : "", has_new_packages ? "p" : "", '\0', order.env.size(), '\0');
+          has_input_ ? "i" : "", has_new_packages ? "p" : "", has_twins ? "r" : "", '\0', order.env.size(), '\0');
   for (const auto& entry : order.env) message += entry + '\0';
   message += is_in_file ? cat('0', '\0') : cat(order.code.size(), '\0', order.code);
   has_stopped_ = false;
@@ -143,7 +143,7 @@ void Resident::listen() {
     if (lines[i] == "stopped") has_stopped_ = true;
     if (const auto code = parse_number<uint8_t>(lines[i])) {
       exit_code_ = code;
-      has_new_packages = false;
+      has_new_packages = has_twins = false;
     }
     if (lines[i] == "ready" && !std::exchange(is_ready_, true)) {
       background_.adopt(std::move(process_.out), Stdio::Out);

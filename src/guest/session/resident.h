@@ -4,8 +4,8 @@
 //
 //   down      A FIFO of cells. Each is its number, its flags, a count, that many NAME=VALUE, and
 //             the size of its code, all followed by NULs; then the code. Number 0 asks for every
-//             variable. The flag `o` says to open `out` and `err` again, `i` to read `in`, and `p`
-//             that a layer of packages has been mounted.
+//             variable. The flag `o` says to open `out` and `err` again, `i` to read `in`, `p`
+//             that a layer of packages has been mounted, and `r` to reseed random numbers.
 //   up        A FIFO of lines: `ready` once, and then for each cell perhaps `stopped`, when the
 //             code is no longer running and needs no more interrupts, and at last its exit code.
 //   out, err  FIFOs for the cell's output. They are replaced when a process is left holding them.
@@ -63,6 +63,7 @@ class Resident {
 
   bool is_busy = false;
   bool has_new_packages = false;
+  bool has_twins = false;
 
  private:
   struct Fifo {

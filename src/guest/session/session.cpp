@@ -42,6 +42,10 @@ void Session::expect_packages() {
   for (const auto& [language, resident] : residents_) resident->has_new_packages = true;
 }
 
+void Session::expect_twins() {
+  for (const auto& [language, resident] : residents_) resident->has_twins = true;
+}
+
 std::shared_ptr<Resident> Session::find(wire::Language language) const {
   const auto found = residents_.find(language);
   return found == residents_.end() || found->second->death() ? nullptr : found->second;

@@ -16,8 +16,9 @@ class Session {
   void advance(Poller& poller);
   // To be told of every process that is reaped.
   void ended(const Death& death);
-  // Each interpreter hears of them with its next cell.
+  // Each interpreter hears of these with its next cell.
   void expect_packages();
+  void expect_twins();
 
   // Null if the language has no live interpreter.
   [[nodiscard]] std::shared_ptr<Resident> find(wire::Language language) const;

@@ -1,0 +1,23 @@
+// What a machine is made of. A snapshot can be restored only on the same.
+#pragma once
+
+#include "backend/backend.h"
+#include "wire/messages.h"
+
+namespace cloche {
+
+struct Hardware {
+  image::Entry image;
+  std::optional<image::Entry> layer;
+  wire::Registry registry = wire::Registry::PyPi;
+  backend::Shape shape;
+
+  [[nodiscard]] backend::Media media() const {
+    return {image, layer ? &*layer : nullptr, name_of(registry)};
+  }
+};
+
+// Its entries are safe from eviction while anything has it.
+using SharedHardware = std::shared_ptr<const Hardware>;
+
+}  // namespace cloche
