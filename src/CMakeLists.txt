@@ -15,8 +15,8 @@ cloche_carried_program(cloche-guest
   guest/agent.cpp guest/boot.cpp guest/cage.cpp guest/dialect.cpp guest/interpreter.cpp
   guest/job.cpp guest/main.cpp guest/process.cpp guest/program.cpp guest/renew.cpp
   guest/scratch.cpp guest/streams.cpp guest/survey.cpp guest/transfer.cpp
-  guest/layers.cpp guest/net/connections.cpp guest/net/dns.cpp guest/net/network.cpp
-  guest/net/syn.cpp guest/net/trap.cpp
+  guest/layers.cpp guest/preload.cpp guest/net/connections.cpp guest/net/dns.cpp
+  guest/net/network.cpp guest/net/syn.cpp guest/net/trap.cpp
   guest/session/background.cpp guest/session/cell.cpp guest/session/command.cpp
   guest/session/offspring.cpp guest/session/resident.cpp guest/session/session.cpp
   guest/session/step.cpp guest/session/tool_call.cpp guest/session/watcher.cpp)
@@ -60,6 +60,7 @@ cloche_layer(cloche_engine
           engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp
           engine/layers.cpp engine/notes.cpp engine/transfer.cpp engine/vault.cpp
+          engine/imports.cpp engine/python_head.cpp engine/snapshots.cpp
           engine/session/command.cpp engine/session/history.cpp engine/session/registry.cpp
           engine/session/requests.cpp engine/session/session.cpp engine/session/tool_calls.cpp
           engine/session/undo.cpp

@@ -5,7 +5,7 @@ add_executable(unit-tests
   unit/admission_test.cpp unit/archive_test.cpp unit/async_test.cpp unit/capture_test.cpp
   unit/cli_test.cpp unit/http_test.cpp unit/jail_test.cpp unit/mux_test.cpp unit/request_test.cpp
   unit/net_test.cpp unit/packages_test.cpp unit/store_test.cpp unit/text_test.cpp
-  ../src/guest/net/dns.cpp)
+  unit/imports_test.cpp unit/migration_test.cpp ../src/guest/net/dns.cpp)
 target_link_libraries(unit-tests PRIVATE cloche_cli GTest::gmock_main rapidcheck)
 target_compile_options(unit-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 add_dependencies(unit-tests cloche-jail)

@@ -147,7 +147,9 @@ class AsyncSession:
     async def fork(
         self, count: int = 1, *, checkpoint: Checkpoint | str | None = None, detached: bool = False
     ) -> "list[AsyncSession]":
-        forks = await self._do(lambda one: one.fork(count, checkpoint=checkpoint, detached=detached))
+        forks = await self._do(
+            lambda one: one.fork(count, checkpoint=checkpoint, detached=detached)
+        )
         return list(map(AsyncSession, forks))
 
     async def pause(self) -> None:

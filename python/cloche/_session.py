@@ -236,7 +236,9 @@ class Session:
         if not detached:
             call.target, call.last_event = f"{call.target}?hold=true", "sessions"
         reply = self._ask(call, exchange_with if detached else self._client._leases.take)
-        return [Session(self._client, self._endpoint, one, self._tools) for one in reply["sessions"]]
+        return [
+            Session(self._client, self._endpoint, one, self._tools) for one in reply["sessions"]
+        ]
 
     def pause(self) -> None:
         """Moves the session to the server's disk. The next call that needs its VM wakes it."""

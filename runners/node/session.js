@@ -91,7 +91,8 @@ function route(stream) {
 function reseed() {
   native.reseed();
   native.restartRandom();
-  if (!Reflect.get(process, "moduleLoadList").includes("NativeModule internal/crypto/random")) return;
+  if (!Reflect.get(process, "moduleLoadList").includes("NativeModule internal/crypto/random"))
+    return;
   const { randomInt, randomUUID } = require("node:crypto");
   for (let i = 0; i < 128; i++) randomUUID();
   for (let i = 0; i < 1024; i++) randomInt(2);

@@ -6,12 +6,17 @@ handler of a native library. So this looks at every object that the program made
 them might, the shutdown goes ahead as usual.
 """
 
+import _io
 import _thread
 import _weakref
 import gc
 import sys
 from _signal import SIGSTOP  # type: ignore[import-not-found]
 from os import _exit, closerange, getpid, kill, truncate
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 SCRIPT_NAMES = {"__file__", "__cached__"}
 MOST_OBJECTS = 10_000  # Listing more would take memory that the program may not have left.
@@ -25,6 +30,8 @@ INERT = frozenset(
     _json _md5 _opcode _operator _random _sha1 _sha2 _sre _statistics _string _struct _tokenize
     _typing array binascii cmath errno itertools math unicodedata""".split()  # noqa: SIM905
 )
+# The libraries that may have been imported ahead. Their callbacks only keep their own books.
+LIBRARIES = frozenset("PIL matplotlib numpy pandas requests sympy".split())  # noqa: SIM905
 
 
 class Mark:
@@ -33,25 +40,36 @@ class Mark:
     It refers to nothing of the program's, which would change the order of a real shutdown.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, has_libraries: bool) -> None:
+        self.has_libraries = has_libraries
         main = vars(sys.modules["__main__"])
         self.main = id(main)
         self.names = main.keys() - SCRIPT_NAMES
 
 
-def prepare() -> Mark:
+def prepare(has_libraries: bool = False) -> Mark:
     """Everything that exists now is the interpreter's own. The caller must keep the mark."""
     gc.collect()
-    return Mark()
+    if has_libraries:  # Their work soon ages the mark, and their objects are too many to list.
+        gc.freeze()
+    return Mark(has_libraries)
+
+
+def give_up(mark: "Mark | None") -> None:
+    """The shutdown must be able to collect everything, or the program's globals would outlive it."""
+    if mark and mark.has_libraries:
+        gc.unfreeze()
 
 
 def attempt(mark: Mark) -> None:
     """For the last exit handler. It returns if the shutdown is needed."""
     try:
-        if not (has_run_to_its_end(mark) and is_undisturbed() and all_is_inert()):
+        if not (has_run_to_its_end(mark) and is_undisturbed() and all_is_inert(mark)):
             return
         sys.stdout.flush()
         sys.stderr.flush()
+        if ctypes := sys.modules.get("ctypes"):
+            ctypes.pythonapi.fflush(None)
         truncate("/run/cloche/finished", 1)
     except Exception:  # The shutdown will meet the same trouble, and report it.
         return
@@ -79,27 +97,44 @@ def is_undisturbed() -> bool:
     )
 
 
-def all_is_inert() -> bool:
-    young = gc.get_objects(0) + gc.get_objects(1)
+def all_is_inert(mark: Mark) -> bool:
+    young = gc.get_objects() if mark.has_libraries else gc.get_objects(0) + gc.get_objects(1)
     kinds = set(map(type, young)) - PLAIN
     if Mark not in kinds:
         return False
-    kinds.remove(Mark)
-    for kind in kinds:
-        if any("__del__" in vars(base) for base in kind.__mro__):
-            return False
-    suspects = {kind for kind in kinds if issubclass(kind, (MODULE, *WEAK))}
+    suspects = set(filter(is_suspect, kinds - {Mark}))
     return not suspects or all(is_inert(item) for item in young if type(item) in suspects)
+
+
+def is_suspect(kind: type) -> bool:
+    return issubclass(kind, (MODULE, *WEAK)) or any(
+        "__del__" in vars(base) or base.__name__ == "CDLL" for base in kind.__mro__
+    )
 
 
 def is_inert(item: object) -> bool:
     if type(item) is MODULE:
         spec = item.__spec__
         return spec is not None and (
-            spec.name in INERT or (spec.origin or "frozen").endswith((".py", "frozen"))
+            spec.name in INERT
+            or (spec.origin or "frozen").endswith((".py", "frozen"))
+            or (spec.origin.startswith("/usr/") and spec.name.partition(".")[0] in LIBRARIES)
         )
-    if type(item) is _weakref.ReferenceType:
-        # Abstract classes keep their caches with a callback of that name.
-        callback = item.__callback__
-        return callback is None or (type(callback) is BUILT_IN and callback.__name__ == "_destroy")
-    return False
+    if isinstance(item, _weakref.ReferenceType) and not hasattr(type(item), "__del__"):
+        return keeps_books(item.__callback__)
+    if type(item) is _io.BufferedReader:  # Of a font, say.
+        return type(item.raw) is _io.FileIO
+    if type(item) is _io.FileIO:
+        return item.closed or not item.writable()
+    return type(item) in (_io.BytesIO, _io.StringIO)
+
+
+def keeps_books(callback: "Any") -> bool:
+    """True for a weak reference's callback that nobody would miss."""
+    if type(callback) is BUILT_IN:
+        return str(callback.__name__) == "_destroy"  # Abstract classes keep their caches with it.
+    owner = str(getattr(callback, "__module__", ""))
+    if owner == "weakref" and callback.__name__ == "cb":  # A WeakMethod's, around another.
+        cell = callback.__closure__[callback.__code__.co_freevars.index("callback")]
+        return keeps_books(cell.cell_contents)
+    return callback is None or owner.partition(".")[0] in {*LIBRARIES, "weakref", "_weakrefset"}

@@ -16,7 +16,17 @@ if TYPE_CHECKING:
 FOLDER = __file__.rpartition("/")[0]
 OURS = frozenset(
     f"cloche_{name}"
-    for name in ("chance", "display", "notes", "output", "session", "tools", "values", "variables")
+    for name in (
+        "chance",
+        "display",
+        "imports",
+        "notes",
+        "output",
+        "session",
+        "tools",
+        "values",
+        "variables",
+    )
 )
 # Each module, and the one of ours whose `adapt` gets it.
 adapters = dict.fromkeys(("matplotlib.pyplot", "PIL.Image", "IPython.display"), "cloche_display")
@@ -51,7 +61,9 @@ class ClocheFinder:
 
 def install() -> None:
     """A session imports this module again, and its finder then takes the place of the first."""
-    others = [finder for finder in sys.meta_path if getattr(finder, "__name__", "") != "ClocheFinder"]
+    others = [
+        finder for finder in sys.meta_path if getattr(finder, "__name__", "") != "ClocheFinder"
+    ]
     sys.meta_path[:] = [ClocheFinder, *others]
     vars(builtins)["display"] = display
 

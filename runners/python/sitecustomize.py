@@ -21,9 +21,24 @@ IS_PREPARED = os.path.exists("/run/cloche/finished")
 exit_mark: "cloche_exit.Mark | None" = None  # Set if the shutdown may be skipped.
 
 
-def take_job() -> None:
+def await_program() -> bytes:
+    """Does any imports that the agent asks for meanwhile, as src/guest/preload.h describes."""
+    global exit_mark
     os.write(TO_AGENT, b"!")
-    has_job = os.read(FROM_AGENT, 1) == b"+"
+    ahead = None
+    while (order := os.read(FROM_AGENT, 1)) == b"i":
+        ahead = ahead or __import__("cloche_imports").ImportsAhead()
+        answer = ahead.obey()
+        if exit_mark:
+            exit_mark = cloche_exit.prepare(has_libraries=True) if ahead.may_skip_shutdown else None
+        os.write(TO_AGENT, answer)
+    if ahead:
+        ahead.renew()
+    return order
+
+
+def take_job() -> None:
+    has_job = await_program() == b"+"
     os.close(FROM_AGENT)  # Under a low limit on open files, the job needs its place.
     if not has_job:
         return
@@ -55,12 +70,12 @@ def ended_the_program(error: BaseException) -> bool:
 
 
 def at_exit(main_pid: int) -> None:
-    if os.getpid() != main_pid:
-        return
+    is_main = os.getpid() == main_pid
     error = getattr(sys, "last_value", None)
-    if error is None and exit_mark:
+    if is_main and error is None and exit_mark:
         cloche_exit.attempt(exit_mark)
-    elif error is not None and ended_the_program(error):
+    cloche_exit.give_up(exit_mark)
+    if is_main and error is not None and ended_the_program(error):
         report_exception(error)
 
 

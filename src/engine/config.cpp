@@ -219,6 +219,7 @@ Config load_config() {
   reader.read_names("require", config.require, parse_layer);
   reader.read("qemu", config.qemu);
   reader.read("kvm", config.kvm);
+  reader.read("import_ahead", config.import_ahead);
   reader.read("vmm_user", config.vmm_user);
   reader.read("allow_unjailed", config.allow_unjailed);
 

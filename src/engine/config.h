@@ -64,6 +64,7 @@ struct Config {
 
   std::string qemu;
   bool kvm = true;
+  bool import_ahead = true;
   std::string vmm_user = "nobody";
   bool allow_unjailed = false;
 

@@ -53,7 +53,9 @@ Dispatcher::Dispatcher(Engine& engine, const Config& config, Progress progress)
   if (!languages.empty()) usual_.language = languages.front();
 }
 
-Task<> Dispatcher::maintain() { return both(both(teardowns_.run(), vault_.maintain()), prove_host()); }
+Task<> Dispatcher::maintain() {
+  return both(both(teardowns_.run(), vault_.maintain()), prove_host());
+}
 
 // The first sandbox may have to wait for an image, and tells whether this host can run any.
 Task<> Dispatcher::prove_host() {
@@ -78,21 +80,22 @@ Task<Result> Dispatcher::run(const Request& request, const Tenant& tenant, Strea
   auto ticket = admission_.enqueue(tenant, demand_of(request));
   if (!ticket->is_admitted()) co_await either(ticket->wait_for_turn(), stop.wait());
 
-  Handover handover;
-  handover.take_ready = [&] { return pool_.take(request); };
+  Handover handover{.owner = tenant.name};
+  handover.take_ready = [&](const Imports& imports) { return pool_.take(request, imports); };
   const ScopeExit retire([&] {
     ticket->release_cpu();
     if (!handover.sandbox) return;
     teardowns_.start(tear_down(std::move(handover.sandbox), std::move(ticket)));
   });
   Result result = co_await engine_.run(request, streams, stop, arrival, handover);
-  if (handover.sandbox && result.start != Start::Pool) expect_more(request);
+  if (handover.sandbox && result.start != Start::Pool)
+    expect_more(request, handover.sandbox->imports);
   co_return result;
 }
 
-void Dispatcher::expect_more(const Request& request) {
+void Dispatcher::expect_more(const Request& request, const Imports& imports) {
   try {
-    pool_.expect_more(request);
+    pool_.expect_more(request, imports);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its recipe has gone meanwhile.
   }
 }
@@ -104,12 +107,12 @@ Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& te
   loan.ticket = co_await reserve(request, tenant);
   loan.gateway = engine_.gateway_for(request);
   if (loan.gateway) result.exposed_ports = loan.gateway->ports();
-  loan.sandbox = co_await pool_.take(request);
+  loan.sandbox = co_await pool_.take(request, kNoImports);
   if (loan.sandbox) {
     result.start = Start::Pool;
   } else {
-    loan.sandbox = co_await engine_.start_sandbox(request, result, std::move(progress));
-    expect_more(request);
+    loan.sandbox = co_await engine_.start_sandbox(request, kNoImports, result, std::move(progress));
+    expect_more(request, kNoImports);
   }
   result.isolation = engine_.backend()->isolation();
   co_return loan;

@@ -47,7 +47,7 @@ class Dispatcher {
 
  private:
   Task<> prove_host();
-  void expect_more(const Request& request);
+  void expect_more(const Request& request, const Imports& imports);
 
   Engine& engine_;
   Progress progress_;

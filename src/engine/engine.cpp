@@ -1,7 +1,6 @@
 #include "engine/engine.h"
 
 #include "backend/qemu/qemu.h"
-#include "base/codec.h"
 #include "base/process.h"
 #include "engine/advice.h"
 #include "engine/policy.h"
@@ -11,16 +10,6 @@ namespace cloche {
 namespace {
 
 constexpr uint64_t kLeastFreeSpace = 8 * kMiB;
-
-std::string label_of(const Request& request) {
-  const auto size = SizeClass::of(request);
-  return cat(name_of(request.language), ", ", size.memory_mb, " MB, ", size.cpus, " CPU, ",
-             size.disk_mb, " MB disk");
-}
-
-std::string contents_of(const Request& request) {
-  return request.packages.empty() ? "" : ", with " + printable(join(request.packages, ", "), 80);
-}
 
 }  // namespace
 
@@ -49,6 +38,9 @@ Task<> Engine::open() {
   layers_ = std::make_unique<Layers>(config_, library_, *backend_,
                                      image::Toolbox(library_, *jail_, assets_, helper_.get()),
                                      std::bind_front(&Engine::run_for_layers, this));
+  snapshots_ = std::make_unique<Snapshots>(library_.cache(), *backend_, std::string(assets_.digest),
+                                           progress_,
+                                           std::bind_front(&Engine::check_before_slow_work, this));
 }
 
 Task<Result> Engine::run(const Request& request, Streams& streams, Latch& stop,
@@ -72,12 +64,13 @@ Task<> Engine::attempt(const Request& request, Streams& streams, Handover& hando
   auto uploads = gather_uploads(request);
   const auto gateway = gateway_for(request);
   auto& sandbox = handover.sandbox;
+  const Imports imports = config_.import_ahead ? imports_for(request, handover.owner) : Imports();
   if (handover.take_ready) {
     const Stopwatch taking(result.timing.boot);
-    sandbox = co_await handover.take_ready();
+    sandbox = co_await handover.take_ready(imports);
     if (sandbox) result.start = Start::Pool;
   }
-  if (!sandbox) sandbox = co_await start_sandbox(request, result, streams.progress());
+  if (!sandbox) sandbox = co_await start_sandbox(request, imports, result, streams.progress());
   co_await sandbox->run(request, std::move(uploads), gateway.get(), streams, result);
   // The scratch disk is sparse, and the guest sees a full host only as errors in its own writes.
   if (library_.cache().free_bytes() < kLeastFreeSpace) {
@@ -98,9 +91,9 @@ Task<Result> Engine::run_for_layers(const Request& request, Streams& streams) {
   co_return co_await run(request, streams, never, Clock::now(), handover);
 }
 
-Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request) {
+Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request, const Imports& imports) {
   Result unused;
-  co_return co_await start_sandbox(request, unused, progress_);
+  co_return co_await start_sandbox(request, imports, unused, progress_);
 }
 
 std::string Engine::configuration_of(const Request& request) {
@@ -113,24 +106,24 @@ std::string Engine::configuration_of(const Request& request) {
 
 // The first try assumes that namespaces work. If they do not, the request is judged again on what
 // is left before anything runs.
-Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, Result& result,
-                                                     Progress progress) {
+Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, const Imports& imports,
+                                                     Result& result, Progress progress) {
   std::unique_ptr<Sandbox> sandbox;
   try {
-    sandbox = co_await try_to_start(request, result, progress);
+    sandbox = co_await try_to_start(request, imports, result, progress);
   } catch (const Error& error) {
     if (error.fault() != Fault::IsolationUnavailable) throw;
   }
   if (!sandbox) {
     co_await jail_->settle();
-    sandbox = co_await try_to_start(request, result, progress);
+    sandbox = co_await try_to_start(request, imports, result, progress);
   }
   if (!std::exchange(started_, true)) announce_gaps();
   co_return sandbox;
 }
 
-Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, Result& result,
-                                                    const Progress& progress) {
+Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, const Imports& imports,
+                                                    Result& result, const Progress& progress) {
   std::optional<Stopwatch> phase(result.timing.setup);
   const auto hardware = std::make_shared<Hardware>();
   hardware->image = co_await admit(request);
@@ -142,8 +135,8 @@ Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, Resu
   }
   phase.emplace(result.timing.boot);
   if (request.cold) result.start = Start::Boot;
-  auto starting =
-      request.cold ? boot(hardware, request, false) : restore(hardware, request, result.start);
+  auto starting = request.cold ? snapshots_->boot(hardware, request)
+                               : snapshots_->restore(hardware, request, imports, result.start);
   co_return co_await std::move(starting);
 }
 
@@ -181,63 +174,6 @@ void Engine::announce_gaps() {
     if (is_news || gap.layer == Layer::Namespaces) shown = progress_(describe(gap));
   }
   if (is_news && shown) library_.cache().remember("gaps", all);
-}
-
-Task<std::unique_ptr<Sandbox>> Engine::boot(SharedHardware hardware, const Request& request,
-                                            bool savable) {
-  const auto size = SizeClass::of(request);
-  auto machine = co_await backend_->boot(hardware->media(), hardware->shape, savable);
-  auto sandbox = std::make_unique<Sandbox>(hardware, std::move(machine));
-  co_await sandbox->greet();
-  if (hardware->layer) co_await sandbox->attach(request.registry());
-  const wire::Prepare interpreter{.language = request.language, .warm = savable};
-  co_await sandbox->prepare(size.limits(), interpreter);
-  co_await sandbox->greet();  // The time in the first greeting grew old during the boot.
-  co_return sandbox;
-}
-
-// No code has run when a restore fails, so it is safe to make the snapshot again and retry.
-Task<std::unique_ptr<Sandbox>> Engine::restore(SharedHardware hardware, const Request& request,
-                                               Start& start) {
-  for (bool is_retry = false;; is_retry = true) {
-    const auto snapshot = std::make_shared<image::Entry>();
-    *snapshot = co_await obtain_snapshot(hardware, request, start);
-    try {
-      auto machine =
-          co_await backend_->restore(hardware->media(), hardware->shape, snapshot->files());
-      auto sandbox = std::make_unique<Sandbox>(hardware, std::move(machine), snapshot);
-      co_await sandbox->greet();
-      if (start == Start::None) start = Start::Snapshot;
-      co_return sandbox;
-    } catch (const Error& error) {
-      if (error.fault() != Fault::BootFailed) throw;
-      library_.cache().discard(*snapshot);
-      if (is_retry) throw;
-      progress_("the cached snapshot does not work, so it will be made again");
-    }
-  }
-}
-
-Task<image::Entry> Engine::obtain_snapshot(SharedHardware hardware, const Request& request,
-                                           Start& start) {
-  const std::string label = label_of(request);
-  const image::Key key{
-      "snapshot",
-      cat(hardware->image.id(), hardware->layer ? hardware->layer->id() : "", assets_.digest,
-          backend_->fingerprint(), label, encode(hardware->shape)),
-      label + contents_of(request)};
-  co_return co_await library_.cache().obtain(key,
-                                             [&] { return take_snapshot(hardware, request, start); });
-}
-
-Task<image::Files> Engine::take_snapshot(SharedHardware hardware, const Request& request,
-                                         Start& start) {
-  co_await check_before_slow_work(request);
-  progress_(cat("booting once to make a snapshot: ", label_of(request), contents_of(request),
-                ", on ", backend_->description()));
-  start = Start::Boot;
-  const auto sandbox = co_await boot(hardware, request, true);
-  co_return co_await sandbox->save();
 }
 
 }  // namespace cloche

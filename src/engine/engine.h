@@ -2,15 +2,16 @@
 #pragma once
 
 #include "engine/layers.h"
-#include "engine/sandbox.h"
 #include "engine/sizing.h"
+#include "engine/snapshots.h"
 
 namespace cloche {
 
 // Lets a caller keep the start and the end of a sandbox off a run's path.
 struct Handover {
+  std::string owner;  // Of the request.
   // If set, it is asked first. It gives a sandbox that is ready for the request, or null.
-  std::function<Task<std::unique_ptr<Sandbox>>()> take_ready;
+  std::function<Task<std::unique_ptr<Sandbox>>(const Imports&)> take_ready;
   // The one that was used, which is the caller's to end.
   std::unique_ptr<Sandbox> sandbox;
 };
@@ -29,10 +30,10 @@ class Engine {
                    Handover& handover);
 
   // Starts a sandbox that suits the request, and so makes any image and snapshot that it needs.
-  Task<std::unique_ptr<Sandbox>> start(const Request& request);
+  Task<std::unique_ptr<Sandbox>> start(const Request& request, const Imports& imports = kNoImports);
   // The same, noting in `result` how it started. `progress` is told about packages.
-  Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, Result& result,
-                                               Progress progress);
+  Task<std::unique_ptr<Sandbox>> start_sandbox(const Request& request, const Imports& imports,
+                                               Result& result, Progress progress);
   // Binds the request's ports. Null if it needs no network.
   [[nodiscard]] std::unique_ptr<net::Gateway> gateway_for(const Request& request) const;
   // Two requests with the same configuration can use the same sandbox.
@@ -51,19 +52,12 @@ class Engine {
 
  private:
   Task<> attempt(const Request& request, Streams& streams, Handover& handover, Result& result);
-  Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, Result& result,
-                                              const Progress& progress);
+  Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, const Imports& imports,
+                                              Result& result, const Progress& progress);
   Task<Result> run_for_layers(const Request& request, Streams& streams);
   Task<image::Entry> admit(const Request& request);
   Task<> check_before_slow_work(const Request& request);
   void announce_gaps();
-
-  Task<std::unique_ptr<Sandbox>> boot(SharedHardware hardware, const Request& request,
-                                      bool savable);
-  Task<std::unique_ptr<Sandbox>> restore(SharedHardware hardware, const Request& request,
-                                         Start& start);
-  Task<image::Entry> obtain_snapshot(SharedHardware hardware, const Request& request, Start& start);
-  Task<image::Files> take_snapshot(SharedHardware hardware, const Request& request, Start& start);
 
   Config config_;
   const Assets& assets_;
@@ -73,6 +67,7 @@ class Engine {
   std::unique_ptr<jail::Jail> jail_;
   std::unique_ptr<backend::Backend> backend_;
   std::unique_ptr<Layers> layers_;
+  std::unique_ptr<Snapshots> snapshots_;
   bool started_ = false;
 };
 

@@ -5,7 +5,7 @@
 namespace cloche {
 namespace {
 
-constexpr size_t kMostShelves = 8;
+constexpr size_t kMostShelves = 12;
 constexpr Duration kShelfLife = 10min;
 // A greeting shows that a sandbox is alive, and corrects its clock.
 constexpr Duration kGreetingInterval = 5s;
@@ -24,10 +24,15 @@ Task<bool> answers(Sandbox& sandbox) {
   }
 }
 
+// A sandbox from the usual shelf loads standard modules about as fast as another is restored.
+const Imports& shelved(const Imports& imports) {
+  return imports.kind == Imports::Kind::Standard ? kNoImports : imports;
+}
+
 }  // namespace
 
-std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request) {
-  auto& shelf = shelves_[engine_.configuration_of(request)];
+std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request, const Imports& imports) {
+  auto& shelf = shelves_[engine_.configuration_of(request) + imports.identity()];
   if (!shelf) {
     shelf = std::make_shared<Shelf>();
     shelf->sample = {.language = request.language,
@@ -37,23 +42,24 @@ std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request) {
                      .packages = request.packages,
                      .validate_packages = request.validate_packages,
                      .image = request.image};
+    shelf->imports = imports;
   }
   shelf->last_use = Clock::now();
   return shelf;
 }
 
 void Pool::pin(const Request& request) {
-  if (size_ > 0) shelf_for(request)->pinned = true;
+  if (size_ > 0) shelf_for(request, kNoImports)->pinned = true;
 }
 
-void Pool::expect_more(const Request& request) {
+void Pool::expect_more(const Request& request, const Imports& imports) {
   if (size_ == 0 || request.cold) return;
-  shelf_for(request);
+  shelf_for(request, shelved(imports));
   pace_refills();
 }
 
-Task<std::unique_ptr<Sandbox>> Pool::take(const Request& request) {
-  const auto found = shelves_.find(engine_.configuration_of(request));
+Task<std::unique_ptr<Sandbox>> Pool::take(const Request& request, const Imports& imports) {
+  const auto found = shelves_.find(engine_.configuration_of(request) + shelved(imports).identity());
   if (found == shelves_.end() || request.cold) co_return nullptr;
   const auto shelf = found->second;
   shelf->last_use = Clock::now();
@@ -163,7 +169,7 @@ Task<> Pool::refill(std::shared_ptr<Shelf> shelf, std::list<Refill>::iterator se
     pace_refills();
   });
   try {
-    sandbox = co_await engine_.start(shelf->sample);
+    sandbox = co_await engine_.start(shelf->sample, shelf->imports);
     self->sandbox = sandbox.get();
     pace_refills();
     co_await sandbox->rehearse(shelf->sample.language);

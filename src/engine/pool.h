@@ -1,8 +1,8 @@
 // Sandboxes that wait for a request, having run nothing but the rehearsal.
 //
-// There is a shelf for each configuration: for good if it was pinned, else from its first use until
-// it falls out of use. Refills take only CPUs that no run holds, and are frozen when a run needs
-// one.
+// There is a shelf for each configuration and set of libraries: for good if it was pinned, else
+// from its first use until it falls out of use. Refills take only CPUs that no run holds, and are
+// frozen when a run needs one.
 #pragma once
 
 #include <deque>
@@ -28,13 +28,13 @@ class Pool {
 
   void pin(const Request& request);
   // To be called after a request that had to start its own sandbox, and succeeded in that.
-  void expect_more(const Request& request);
+  void expect_more(const Request& request, const Imports& imports);
   // Keeps the shelves full. It ends only by cancellation.
   Task<> maintain();
   void set_idle_millicpus(int64_t millicpus);
 
   // A sandbox that has answered lately, and has the right time; null if there is none.
-  Task<std::unique_ptr<Sandbox>> take(const Request& request);
+  Task<std::unique_ptr<Sandbox>> take(const Request& request, const Imports& imports);
 
   [[nodiscard]] size_t size() const { return size_; }
   [[nodiscard]] std::vector<Level> levels() const;
@@ -42,6 +42,7 @@ class Pool {
  private:
   struct Shelf {
     Request sample;
+    Imports imports;
     bool pinned = false;
     bool proven = false;
     std::deque<std::unique_ptr<Sandbox>> ready;
@@ -57,7 +58,7 @@ class Pool {
     bool was_frozen = false;
   };
 
-  std::shared_ptr<Shelf> shelf_for(const Request& request);
+  std::shared_ptr<Shelf> shelf_for(const Request& request, const Imports& imports);
   Task<> plan();
   void tidy();
   [[nodiscard]] size_t cpus_to_spare() const;

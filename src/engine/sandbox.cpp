@@ -58,10 +58,21 @@ Task<> Sandbox::prepare(wire::Limits limits, wire::Prepare interpreter) {
   co_await start_up(link_.command(interpreter));
 }
 
+Task<std::string> Sandbox::preload(wire::Preload order) {
+  std::string objection;
+  co_await start_up(assign(objection, link_.preload(std::move(order))));
+  co_return objection;
+}
+
 Task<> Sandbox::rehearse(Language language) {
-  co_await start_up(run_rehearsal(link_, language));
-  const wire::Prepare interpreter{.language = language};
-  co_await start_up(link_.command(interpreter));
+  if (imports) {
+    const std::string objection = co_await preload(imports.order());
+    if (!objection.empty()) fail(Fault::BootFailed, printable(objection));
+  } else {
+    co_await start_up(run_rehearsal(link_, language));
+    const wire::Prepare interpreter{.language = language};
+    co_await start_up(link_.command(interpreter));
+  }
   cpu_before_ = machine_->usage().cpu;
   co_await greet();
 }
@@ -72,6 +83,12 @@ Task<image::Files> Sandbox::save() {
   auto files = co_await within(kStartUpTime, machine_->save());
   if (!files) fail(Fault::BootFailed, "the VM was not saved in time; try again, or use --cold");
   co_return std::move(*files);
+}
+
+Task<image::Files> Sandbox::save_copy(const image::Store& store) {
+  const wire::Rest order{.settles = true};
+  co_await start_up(link_.command(order));
+  co_return co_await copy(store, store.free_bytes() / 2);
 }
 
 Task<> Sandbox::rest() { return answered_in(kAnswerTime, link_.rest(wire::Rest())); }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "engine/hardware.h"
+#include "engine/imports.h"
 #include "engine/request.h"
 #include "engine/result.h"
 #include "engine/streams.h"
@@ -29,11 +30,15 @@ class Sandbox {
   Task<> greet(bool is_copy = false);
   Task<> attach(wire::Registry registry);
   Task<> prepare(wire::Limits limits, wire::Prepare interpreter);
-  // Takes a program of our own through every step of a run, and prepares a new interpreter.
+  // Returns the guest's objection, if it has one. The sandbox is then of no more use.
+  Task<std::string> preload(wire::Preload order);
+  // Takes a program of our own through every step of a run, and leaves an interpreter waiting.
   Task<> rehearse(Language language);
   Task<> open_session(const Request& request, const net::Gateway* gateway, wire::Open order);
-  // Ends the sandbox, and returns a snapshot of it.
+  // Each returns a snapshot, and leaves the sandbox of no more use. The first is for one that was
+  // booted as savable.
   Task<image::Files> save();
+  Task<image::Files> save_copy(const image::Store& store);
 
   // Fills in `result` as it goes, so that a run that is cancelled still has one. `gateway`
   // is null if it needs no network.
@@ -68,6 +73,8 @@ class Sandbox {
   void set_frozen(bool frozen) { machine_->set_frozen(frozen); }
   // Does the destructor's work without blocking.
   Task<> end();
+
+  Imports imports;  // Those that its interpreter has done.
 
  private:
   Task<> configure(const Request& request, const net::Gateway* gateway);

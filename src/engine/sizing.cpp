@@ -34,6 +34,12 @@ wire::Limits SizeClass::limits() const {
   return limits_of(whole);
 }
 
+std::string label_of(const Request& request) {
+  const auto size = SizeClass::of(request);
+  return cat(name_of(request.language), ", ", size.memory_mb, " MB, ", size.cpus, " CPU, ",
+             size.disk_mb, " MB disk");
+}
+
 wire::Limits limits_of(const Request& request) {
   const auto number = [](std::optional<double> limit, uint32_t otherwise = 0) {
     return limit ? static_cast<uint32_t>(*limit) : otherwise;

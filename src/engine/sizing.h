@@ -18,5 +18,7 @@ struct SizeClass {
 };
 
 wire::Limits limits_of(const Request& request);
+// Its language and size class, for people.
+std::string label_of(const Request& request);
 
 }  // namespace cloche

@@ -13,6 +13,7 @@
 #include "guest/boot.h"
 #include "guest/layers.h"
 #include "guest/net/connections.h"
+#include "guest/preload.h"
 #include "guest/program.h"
 #include "guest/renew.h"
 #include "guest/session/cell.h"
@@ -149,6 +150,12 @@ void Agent::obey(const wire::Attach& order) {
 void Agent::obey(const wire::Connect& order) {
   network_.emplace(order);
   acknowledge();
+}
+
+void Agent::obey(const wire::Preload& order) {
+  const wire::Preloaded answer{prepared_ ? preload(*prepared_, order, cage_)
+                                         : "there is no Python"};
+  mux_.send_message(encode(wire::Reply(answer)));
 }
 
 void Agent::obey(wire::Run order) {

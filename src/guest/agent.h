@@ -32,6 +32,7 @@ class Agent {
   void obey(const wire::Rest& order);
   void obey(const wire::Attach& order);
   void obey(const wire::Connect& order);
+  void obey(const wire::Preload& order);
   void obey(wire::Run order);
   void obey(const wire::Unpack& order);
   void obey(const wire::Pack& order);

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "guest/boot.h"
+#include "guest/preload.h"
 
 namespace cloche::guest {
 namespace {
@@ -87,8 +88,48 @@ void warm_up(const Dialect& dialect) {
   waitpid(process.pid, nullptr, 0);
 }
 
-// Reads the interpreter and its libraries whole, so that no clone waits for the disk to fetch a
-// page.
+// False if an upload has taken the place of the source.
+bool has_source(const Interpreter& interpreter) {
+  return status_of(interpreter.source.get()).st_nlink > 0;
+}
+
+void remove_source(const Interpreter& interpreter) {
+  if (has_source(interpreter)) fs::remove(path_in_home(interpreter.source_name));
+}
+
+bool suits(const Interpreter& prepared, const wire::Run& order) {
+  const Dialect& dialect = prepared.dialect;
+  if (prepared.language != order.language || has_startup_variable(dialect, order.env)) return false;
+  if (!prepared.names_sought.empty() && !order.env.empty()) return false;
+  if (!prepared.home_has_changed) return true;
+  const bool is_entry_taken =
+      dialect.entry_suffix != dialect.source_suffix &&
+      fs::exists(
+          fs::path(path_in_home(prepared.source_name)).replace_extension(dialect.entry_suffix));
+  return has_source(prepared) && !is_entry_taken && !has_startup_file(dialect) &&
+         !is_shadowed(prepared);
+}
+
+void release(const Interpreter& interpreter, const wire::Run& order, const Cage& cage) {
+  const bool has_job =
+      !order.args.empty() || !order.env.empty() || order.language == wire::Language::TypeScript;
+  if (has_job) {
+    std::string job = cat(interpreter.source_name, '\0', order.args.size(), '\0');
+    for (const auto& arg : order.args) job += arg + '\0';
+    for (const auto& entry : order.env) job += entry + '\0';
+    write_as_user(kJobFile, job);
+  }
+  // These are ways to fool the runner, or to watch it, that it cannot see for itself.
+  for (const char* word : {"__cached__", "addaudithook", "ctypes", "last_value"}) {
+    if (order.code.find(word) != std::string::npos) unlink(kFinishedFile);
+  }
+  cage.restrict(interpreter.process.pid);
+  // If this fails, the runner has gone, and its death tells why.
+  [[maybe_unused]] const ssize_t sent = write(interpreter.to_runner.get(), has_job ? "+" : "-", 1);
+}
+
+}  // namespace
+
 void cache_mapped_files(pid_t pid) {
   const std::string maps = read_file(cat("/proc/", pid, "/maps"));
   std::set<std::string_view> paths;
@@ -103,46 +144,6 @@ void cache_mapped_files(pid_t pid) {
     if (pages != MAP_FAILED) munmap(pages, size);
   }
 }
-
-// False if an upload has taken the place of the source.
-bool has_source(const Interpreter& interpreter) {
-  return status_of(interpreter.source.get()).st_nlink > 0;
-}
-
-void remove_source(const Interpreter& interpreter) {
-  if (has_source(interpreter)) fs::remove(path_in_home(interpreter.source_name));
-}
-
-bool suits(const Interpreter& prepared, const wire::Run& order) {
-  const Dialect& dialect = prepared.dialect;
-  if (prepared.language != order.language || has_startup_variable(dialect, order.env)) return false;
-  if (!prepared.home_has_changed) return true;
-  const bool is_entry_taken =
-      dialect.entry_suffix != dialect.source_suffix &&
-      fs::exists(
-          fs::path(path_in_home(prepared.source_name)).replace_extension(dialect.entry_suffix));
-  return has_source(prepared) && !is_entry_taken && !has_startup_file(dialect);
-}
-
-void release(const Interpreter& interpreter, const wire::Run& order, const Cage& cage) {
-  const bool has_job =
-      !order.args.empty() || !order.env.empty() || order.language == wire::Language::TypeScript;
-  if (has_job) {
-    std::string job = cat(interpreter.source_name, '\0', order.args.size(), '\0');
-    for (const auto& arg : order.args) job += arg + '\0';
-    for (const auto& entry : order.env) job += entry + '\0';
-    write_as_user(kJobFile, job);
-  }
-  // These are ways to fool the runner, or to watch it, that it cannot see for itself.
-  for (const char* word : {"__cached__", "addaudithook", "last_value"}) {
-    if (order.code.find(word) != std::string::npos) unlink(kFinishedFile);
-  }
-  cage.restrict(interpreter.process.pid);
-  // If this fails, the runner has gone, and its death tells why.
-  [[maybe_unused]] const ssize_t sent = write(interpreter.to_runner.get(), has_job ? "+" : "-", 1);
-}
-
-}  // namespace
 
 std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const Cage& cage) {
   // The first Python leaves its runner compiled, for those that follow.

@@ -11,6 +11,8 @@
 //      freed.
 #pragma once
 
+#include <set>
+
 #include "guest/cage.h"
 #include "guest/dialect.h"
 #include "guest/process.h"
@@ -29,13 +31,18 @@ struct Interpreter {
   Fd source;      // In the home, and waiting for the code.
   Survey survey;  // Of the home, before the code can change it.
   Fd notes;
-  Fd finished;                    // Only if it was prepared.
-  bool home_has_changed = false;  // By an upload, while it waited.
-  uint64_t idle_cpu_us = 0;       // The cage's, while it waited.
+  Fd finished;                         // Only if it was prepared.
+  bool home_has_changed = false;       // By an upload, while it waited.
+  uint64_t idle_cpu_us = 0;            // The cage's, while it waited.
+  std::set<std::string> names_sought;  // By the imports that it has done ahead, if any.
 };
 
 // Blocks until the runner waits. Nothing if it died instead, as when the image lacks the language.
 std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const Cage& cage);
+
+// Reads a process's program and libraries whole, so that no clone waits for the disk to fetch a
+// page.
+void cache_mapped_files(pid_t pid);
 
 // Ends `prepared` if the code could tell it from a new interpreter.
 void discard_unless_suited(std::optional<Interpreter>& prepared, const wire::Run& order);

@@ -62,11 +62,17 @@ void Survey::refresh(bool may_differ) {
   if (!is_aged_) *this = Survey(ignored_);
 }
 
+bool Survey::is_as_noted(const std::pair<const std::string, Stamp>& entry) {
+  struct stat file{};
+  return lstat(path_in_home(entry.first).c_str(), &file) == 0 && Stamp(file) == entry.second;
+}
+
 // Most programs write nothing, and this finds that out without reading a folder.
-bool Survey::is_untouched() const {
-  return std::ranges::all_of(before_, [](const auto& entry) {
-    struct stat file{};
-    return lstat(path_in_home(entry.first).c_str(), &file) == 0 && Stamp(file) == entry.second;
+bool Survey::is_untouched() const { return std::ranges::all_of(before_, is_as_noted); }
+
+bool Survey::has_changed_beneath(const std::string& name) const {
+  return !before_.contains(name) || std::ranges::any_of(before_, [&](const auto& entry) {
+    return entry.first.starts_with(name) && !is_as_noted(entry);
   });
 }
 

@@ -39,6 +39,8 @@ class Survey {
 
   [[nodiscard]] const std::vector<std::string>& ignored() const { return ignored_; }
 
+  // For a name in the home itself, whether that of a file or of a folder.
+  [[nodiscard]] bool has_changed_beneath(const std::string& name) const;
   // Adds what differs since then, within fixed bounds on time and size.
   void report_changes(wire::Report& report) const;
 
@@ -53,6 +55,7 @@ class Survey {
   };
   template <class Visit>
   bool walk(const std::string& folder, const Visit& visit) const;
+  static bool is_as_noted(const std::pair<const std::string, Stamp>& entry);
   [[nodiscard]] bool is_untouched() const;
 
   std::vector<std::string> ignored_;

@@ -9,8 +9,8 @@
 namespace cloche::server {
 
 inline Audit::Subject subject_of(const Session& session, const CommandRequest& command) {
-  return {session.owner().name, command.peer, command.request, session.id(), true,
-          session.packages()};
+  return {session.owner().name, command.peer, command.request,
+          session.id(),         true,         session.packages()};
 }
 
 struct Service {
@@ -21,11 +21,9 @@ struct Service {
   Audit audit;
   Metrics metrics;
 
-  Sessions sessions{
-      dispatcher,
-      [this](const Session& session, const CommandRequest& command, const Result& result) {
-        record(subject_of(session, command), result);
-      }};
+  Sessions sessions{dispatcher,
+                    [this](const Session& session, const CommandRequest& command,
+                           const Result& result) { record(subject_of(session, command), result); }};
 
   size_t connections = 0;
   size_t executions = 0;  // Calls that have not been answered in full.

@@ -25,8 +25,8 @@ Task<json::object> described_after(Task<> step, const Session& session) {
 
 Task<json::object> fork_and_hold(SessionCall& call, size_t count, SharedCheckpoint checkpoint,
                                  bool holds) {
-  auto forks = co_await call.service.sessions.fork(*call.session, count,
-                                                   std::exchange(checkpoint, nullptr));
+  auto forks =
+      co_await call.service.sessions.fork(*call.session, count, std::exchange(checkpoint, nullptr));
   json::object reply;
   auto& all = reply["sessions"].emplace_array();
   for (const auto& fork : forks) all.emplace_back(describe(*fork));
@@ -73,13 +73,15 @@ Task<> fork_session(Service& service, Exchange& exchange, const Caller& caller) 
   const bool holds = wants_hold(call);
   int64_t count = 1;
   SharedCheckpoint checkpoint;
-  const FieldReaders readers = {
-      {"count",
-       [&](const Field& in) {
-         count = in.whole();
-         if (count < 1 || count > kMostForks) in.expected(cat("from 1 to ", kMostForks));
-       }},
-      {"checkpoint", [&](const Field& in) { checkpoint = call.session->find_checkpoint(in.text()); }}};
+  const FieldReaders readers = {{"count",
+                                 [&](const Field& in) {
+                                   count = in.whole();
+                                   if (count < 1 || count > kMostForks)
+                                     in.expected(cat("from 1 to ", kMostForks));
+                                 }},
+                                {"checkpoint", [&](const Field& in) {
+                                   checkpoint = call.session->find_checkpoint(in.text());
+                                 }}};
   co_await call.read_fields(readers);
   co_await call.respond_unless_stopped(fork_and_hold(call, count, std::move(checkpoint), holds));
 }

@@ -43,6 +43,12 @@ Task<> Link::command(Order order) {
   co_await expect<Done>(0);
 }
 
+Task<std::string> Link::preload(Preload order) {
+  send(std::move(order));
+  auto reply = co_await expect<Preloaded>(0);
+  co_return std::move(reply.objection);
+}
+
 void Link::send(const Order& order) {
   state_.mux.send_message(encode(order));
   changed_.notify();

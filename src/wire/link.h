@@ -38,6 +38,8 @@ class Link {
   Task<> greet(bool is_copy = false);
   // Sends an order, and waits for its Done.
   Task<> command(Order order);
+  // Returns the objection.
+  Task<std::string> preload(Preload order);
   void send(const Order& order);
   // Waits until the guest has read its orders, and let go of the jobs that have ended. Whoever
   // starts jobs at the guest's wish does this first, or else it could fill the host's memory.

@@ -84,6 +84,12 @@ struct Connect {
   std::string extra_ca;
 };
 
+// Has the prepared Python do some imports, and go on waiting. Answered by Preloaded.
+struct Preload {
+  std::string code;
+  bool is_trusted = false;  // They are of libraries whose ways the runner knows.
+};
+
 // A job that runs code. Answered by Started, Exited and Report.
 struct Run {
   JobId job = 0;
@@ -199,9 +205,9 @@ struct Reset {
   Language language = Language::Python;
 };
 
-using Order = std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Run,
-                           Unpack, Pack, List, Open, Cell, Spawn, Accept, Collect, Install, Catch,
-                           Verdict, Dial, Stop, Reset>;
+using Order =
+    std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Preload, Run, Unpack, Pack, List,
+                 Open, Cell, Spawn, Accept, Collect, Install, Catch, Verdict, Dial, Stop, Reset>;
 
 // From the guest.
 
@@ -210,6 +216,10 @@ struct Done {};
 // The agent itself has failed, and the guest is of no more use.
 struct Failed {
   std::string message;
+};
+
+struct Preloaded {
+  std::string objection;  // How a program could tell that it had not done them itself, if it could.
 };
 
 // The code's time counts from here.
@@ -253,6 +263,6 @@ struct Wanted {
   uint16_t port = 0;  // Zero only asks whether the name exists.
 };
 
-using Reply = std::variant<Done, Failed, Started, Exited, Report, Backlog, Wanted>;
+using Reply = std::variant<Done, Failed, Preloaded, Started, Exited, Report, Backlog, Wanted>;
 
 }  // namespace cloche::wire

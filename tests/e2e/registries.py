@@ -54,8 +54,8 @@ class Registries:
         (self._site / path).parent.mkdir(parents=True, exist_ok=True)
         return self._site / path
 
-    def wheel(self, name, version="1.0", *fields, tag="py3-none-any"):
-        code = f"version = {version!r}\ndef main(): print('ran', version)"
+    def wheel(self, name, version="1.0", *fields, tag="py3-none-any", code=None):
+        code = code or f"version = {version!r}\ndef main(): print('ran', version)"
         path = self._place(f"private/simple/{name}/{name}-{version}-{tag}.whl")
         with zipfile.ZipFile(path, "w") as wheel:
             for member, text in ({f"{name}.py": code} | _dist_info(name, version, fields)).items():

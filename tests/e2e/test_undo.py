@@ -113,7 +113,9 @@ def test_pauses_lose_nothing(remote, server):
         echo = session.command(["cat"], background=True)
         session.exec("import os, time; blocks = []")
         for round in range(3):
-            session.exec(f"blocks.append(os.urandom(2**22)); open('{round}', 'wb').write(blocks[-1])")
+            session.exec(
+                f"blocks.append(os.urandom(2**22)); open('{round}', 'wb').write(blocks[-1])"
+            )
             echo.write(f"{round}\n")
             session.pause()
             assert (session.info().paused, vmms_of(server.pid)) == (True, [])

@@ -41,6 +41,13 @@ TEST(Async, CleanUpOutlastsACancellation) {
   EXPECT_TRUE(done.is_set());
 }
 
+TEST(Async, AShieldedTaskEndsBeforeItsCancelledCaller) {
+  Latch done;
+  EXPECT_EQ(error_of([&] { run_to_end(both(shielded(set_soon(done)), fail_soon())); }),
+            "the first cause");
+  EXPECT_TRUE(done.is_set());
+}
+
 TEST(Async, AGroupEndsAllOfItsTasksBeforeItEnds) {
   for (const bool from_inside : {true, false}) {
     const auto resource = std::make_shared<int>();

@@ -44,6 +44,16 @@ std::string objection_of(Mux& mux, const std::string& bytes) {
   });
 }
 
+TEST(Mux, WhatIsHeldFollowsTheNextGreeting) {
+  Ends ends;
+  ends.sender.hold();
+  ends.sender.send(kOne, "late");
+  EXPECT_EQ(ends.sender.output(), "");
+  ends.sender.resume("hello");
+  EXPECT_EQ(ends.sender.output(),
+            frame(FrameKind::Message, 0, "hello") + frame(FrameKind::Data, kOne, "late"));
+}
+
 TEST(Mux, DeliversEveryByteHoweverTheTransportSplitsThem) {
   EXPECT_TRUE(rc::check([] {
     const auto step = *rc::gen::inRange<size_t>(1, 100'000);

@@ -30,8 +30,7 @@ std::string describe_last(const History& history) {
   const bool is_ok = last.status == Status::Exited && last.exit_code == 0;
   return cat("Cell ", last.number, " (", name_of(last.language), ") ",
              is_ok ? "succeeded" : cat("failed with exit code ", last.exit_code),
-             last.outcome.empty() ? "" : ": ", last.outcome, '\n',
-             aftermath_of(last.state));
+             last.outcome.empty() ? "" : ": ", last.outcome, '\n', aftermath_of(last.state));
 }
 
 }  // namespace

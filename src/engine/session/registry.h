@@ -35,7 +35,7 @@ class Sessions {
   struct Seed {
     SessionRequest request;
     Dispatcher::Loan loan;
-    Result blank;
+    Result blank = Result();
   };
 
   // Returns the count of those that the tenant is opening, which the caller must lower again.

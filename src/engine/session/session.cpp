@@ -70,8 +70,8 @@ Session::Session(Tenant owner, SessionRequest request, Dispatcher& dispatcher,
 
 Task<> Session::live() {
   try {
-    auto life = either(either(ended_.wait(), keep_time()),
-                       jobs_.keep_up([this] { return do_chores(); }));
+    auto life =
+        either(either(ended_.wait(), keep_time()), jobs_.keep_up([this] { return do_chores(); }));
     co_await loan_.sandbox->converse(std::move(life), Fault::GuestFailure);
   } catch (const std::exception& failure) {
     if (is_cancellation(failure)) throw;
@@ -382,7 +382,8 @@ Task<> Session::install_step(Request& request, const Ceilings& ceilings, const P
 
 std::vector<std::string> Session::packages() const {
   std::vector<std::string> all;
-  for (const auto& [registry, texts] : record_.packages) all.insert(all.end(), texts.begin(), texts.end());
+  for (const auto& [registry, texts] : record_.packages)
+    all.insert(all.end(), texts.begin(), texts.end());
   return all;
 }
 

@@ -109,9 +109,9 @@ void Resident::submit(const wire::Cell& order) {
   const bool is_in_file = language_ == wire::Language::Shell;
   if (is_in_file) overwrite(code_, order.code);
   if (std::exchange(has_input_, !order.input.empty()) || has_input_) overwrite(input_, order.input);
-  std::string message =
-      cat(order.number, '\0', std::exchange(has_new_outputs_, false) ? "o" : "",
-          has_input_ ? "i" : "", has_new_packages ? "p" : "", has_twins ? "r" : "", '\0', order.env.size(), '\0');
+  std::string message = cat(order.number, '\0', std::exchange(has_new_outputs_, false) ? "o" : "",
+                            has_input_ ? "i" : "", has_new_packages ? "p" : "",
+                            has_twins ? "r" : "", '\0', order.env.size(), '\0');
   for (const auto& entry : order.env) message += entry + '\0';
   message += is_in_file ? cat('0', '\0') : cat(order.code.size(), '\0', order.code);
   has_stopped_ = false;
