@@ -16,17 +16,7 @@ if TYPE_CHECKING:
 FOLDER = __file__.rpartition("/")[0]
 OURS = frozenset(
     f"cloche_{name}"
-    for name in (
-        "chance",
-        "display",
-        "imports",
-        "notes",
-        "output",
-        "session",
-        "tools",
-        "values",
-        "variables",
-    )
+    for name in "chance display hooks imports notes output session tools values variables".split()  # noqa: SIM905
 )
 # Each module, and the one of ours whose `adapt` gets it.
 adapters = dict.fromkeys(("matplotlib.pyplot", "PIL.Image", "IPython.display"), "cloche_display")

@@ -107,12 +107,13 @@ Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& te
   loan.ticket = co_await reserve(request, tenant);
   loan.gateway = engine_.gateway_for(request);
   if (loan.gateway) result.exposed_ports = loan.gateway->ports();
-  loan.sandbox = co_await pool_.take(request, kNoImports);
+  const Imports imports = engine_.imports_ahead() ? imports_for_session(request) : Imports();
+  loan.sandbox = co_await pool_.take(request, imports);
   if (loan.sandbox) {
     result.start = Start::Pool;
   } else {
-    loan.sandbox = co_await engine_.start_sandbox(request, kNoImports, result, std::move(progress));
-    expect_more(request, kNoImports);
+    loan.sandbox = co_await engine_.start_sandbox(request, imports, result, std::move(progress));
+    expect_more(request, loan.sandbox->imports);
   }
   result.isolation = engine_.backend()->isolation();
   co_return loan;

@@ -41,6 +41,7 @@ class Engine {
   // Throws if this host lacks a layer that the request or the operator requires.
   void check_isolation(const Request& request) const;
 
+  [[nodiscard]] bool imports_ahead() const { return config_.import_ahead; }
   // True once a sandbox has started.
   [[nodiscard]] bool has_started() const { return started_; }
   image::Library& library() { return library_; }

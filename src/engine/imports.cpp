@@ -53,6 +53,10 @@ std::vector<std::string> statements_of(const ImportStatement& found) {
   return statements;
 }
 
+bool starts_as_usual(const Request& request) {
+  return request.language == Language::Python && !request.cold && request.env_vars.empty();
+}
+
 bool leaves_room(const Request& request) {
   const wire::Limits limits = limits_of(request);
   const SizeClass size = SizeClass::of(request);
@@ -72,14 +76,17 @@ wire::Preload Imports::order() const {
   return {.code = join(statements, "\n"), .is_trusted = kind != Kind::Unknown};
 }
 
+std::string Imports::label() const {
+  if (kind == Kind::Resident) return "for sessions";
+  return "after " + printable(join(statements, "; "), 120);
+}
+
 std::string Imports::identity() const {
   return statements.empty() ? "" : cat(encode(order()), encode(owner));
 }
 
 Imports imports_for(const Request& request, std::string_view owner) {
-  const bool is_open_to_it = request.language == Language::Python && !request.cold &&
-                             request.env_vars.empty() && leaves_room(request);
-  if (!is_open_to_it) return {};
+  if (!starts_as_usual(request) || !leaves_room(request)) return {};
   const bool has_packages = !request.packages.empty();
   const bool may_have_others = has_packages || request.image != "default";
 
@@ -115,6 +122,11 @@ Imports imports_for(const Request& request, std::string_view owner) {
   }
   if (imports.statements.size() > kMostStatements) imports.statements.resize(kMostStatements);
   return imports;
+}
+
+Imports imports_for_session(const Request& request) {
+  if (!starts_as_usual(request) || !request.packages.empty()) return {};
+  return {.kind = Imports::Kind::Resident, .statements = {"import cloche_session"}};
 }
 
 }  // namespace cloche

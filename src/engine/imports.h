@@ -11,6 +11,7 @@ namespace cloche {
 struct Imports {
   enum class Kind : uint8_t {
     Standard,  // Of Python's own library.
+    Resident,  // Of the program that serves a session's cells.
     Familiar,  // Of the default image's libraries, whose ways are known.
     Unknown,   // They may run any code, so the snapshot is for its owner alone.
   };
@@ -21,6 +22,7 @@ struct Imports {
 
   explicit operator bool() const { return !statements.empty(); }
   [[nodiscard]] wire::Preload order() const;
+  [[nodiscard]] std::string label() const;
   // Two are alike if this is. It is empty if there are no statements.
   [[nodiscard]] std::string identity() const;
 };
@@ -28,5 +30,6 @@ struct Imports {
 inline const Imports kNoImports;
 
 Imports imports_for(const Request& request, std::string_view owner);
+Imports imports_for_session(const Request& request);
 
 }  // namespace cloche

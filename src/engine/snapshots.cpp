@@ -66,7 +66,7 @@ image::Key Snapshots::key_for(const Hardware& hardware, const Request& request,
   const std::string size = label_of(request);
   std::string label = size;
   if (!request.packages.empty()) label += ", with " + printable(join(request.packages, ", "), 80);
-  if (imports) label += ", after " + printable(join(imports.statements, "; "), 120);
+  if (imports) label += ", " + imports.label();
   return {"snapshot",
           cat(hardware.image.id(), hardware.layer ? hardware.layer->id() : "", assets_digest_,
               backend_.fingerprint(), size, encode(hardware.shape), imports.identity()),
@@ -126,8 +126,7 @@ Task<image::Files> Snapshots::make_with(const Imports& imports, const image::Key
                                         Start& start) {
   if (cache_.is_put_off(key.name())) fail(Fault::BootFailed, "another run has just tried");
   const auto sandbox = co_await restore_base(hardware, request, start);
-  if (imports.kind != Imports::Kind::Standard)
-    progress_(cat("importing once to make a snapshot: ", key.label));
+  if (imports.kind >= Imports::Kind::Familiar) progress_(cat("importing once to make a snapshot: ", key.label));
   const Duration patience = imports.kind == Imports::Kind::Unknown
                                 ? std::lround(request.timeout * 1000) * 1ms
                                 : kTrustedImportTime;
