@@ -20,8 +20,9 @@ from typing import Any, NamedTuple
 import chart
 import cloche
 import humaneval
+import undo
 from contenders import Contender, in_cloche, on_the_host
-from host import DEFAULT_BINARY, describe_host, family, megabytes, timed
+from host import DEFAULT_BINARY, describe_host, held_by_children, timed
 
 
 class Workload(NamedTuple):
@@ -96,12 +97,6 @@ def runs_a_second(
     return {name: len(programs) / total for name, total in seconds.items()}
 
 
-def held_by_children() -> float:
-    """In MB. A page that several processes share is counted once."""
-    rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in family(os.getpid())[1:])
-    return sum(megabytes(rollup.read_text(), "Pss") for rollup in rollups)
-
-
 def while_idle(counts: list[int]) -> dict[str, Any]:
     """Sessions that have run one cell: their memory, and what they cost a run from a snapshot."""
     # Admission reserves all that a session may use, and these use little of it.
@@ -134,7 +129,8 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
         contenders = others | {start: in_cloche(plain, start) for start in ("boot", "snapshot")}
         contenders["pool"] = in_cloche(pooled, "pool")
         for name, workload in WORKLOADS.items():
-            pooled.exec("", language=workload.language)  # It makes the snapshot, and a pool.
+            # It makes the snapshots, and a pool.
+            pooled.exec(workload.code, language=workload.language, timeout=600)
             found = report["latency"][name] = latency(contenders, workload, args.seconds, settle)
             print(f"{name:11}", *(f"{who} {it['median_ms']:.0f} ms;" for who, it in found.items()))
         if args.humaneval:
@@ -145,6 +141,8 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     report["idle_sessions"] = while_idle(args.idle)
     for count, it in report["idle_sessions"].items():
         print(f"{count:>3} idle: {it['mb_each']:.0f} MB each; a run takes {it['median_ms']:.0f} ms")
+    report["undo"] = undo.measure()
+    print(*(f"{name} {value:.0f};" for name, value in report["undo"].items()))
     return report
 
 

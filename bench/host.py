@@ -12,7 +12,7 @@ from pathlib import Path
 DEFAULT_BINARY = Path(__file__).resolve().parent.parent / "build" / "cloche"
 
 
-def timed(work: Callable[[], None]) -> float:
+def timed(work: Callable[[], object]) -> float:
     """In milliseconds."""
     began = time.perf_counter()
     work()
@@ -27,6 +27,12 @@ def family(pid: int) -> list[int]:
     tasks = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for task in tasks for child in task.read_text().split()]
     return [pid, *(member for child in children for member in family(child))]
+
+
+def held_by_children() -> float:
+    """In MB. A page that several processes share is counted once."""
+    rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in family(os.getpid())[1:])
+    return sum(megabytes(rollup.read_text(), "Pss") for rollup in rollups)
 
 
 def describe_host(cloche: Path) -> str:

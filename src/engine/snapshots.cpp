@@ -126,7 +126,8 @@ Task<image::Files> Snapshots::make_with(const Imports& imports, const image::Key
                                         Start& start) {
   if (cache_.is_put_off(key.name())) fail(Fault::BootFailed, "another run has just tried");
   const auto sandbox = co_await restore_base(hardware, request, start);
-  if (imports.kind >= Imports::Kind::Familiar) progress_(cat("importing once to make a snapshot: ", key.label));
+  if (imports.kind >= Imports::Kind::Familiar)
+    progress_(cat("importing once to make a snapshot: ", key.label));
   const Duration patience = imports.kind == Imports::Kind::Unknown
                                 ? std::lround(request.timeout * 1000) * 1ms
                                 : kTrustedImportTime;

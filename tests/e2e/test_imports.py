@@ -48,7 +48,7 @@ def test_uploads_count_if_they_would_have(cloche):
     (cloche.cwd / "data.csv").write_text("a\n1\n")
     (cloche.cwd / "helper.py").write_text("x = 2")
     code = PANDAS + IS_WARM + "; import helper; print(pd.read_csv('data.csv').a[0] + helper.x)"
-    assert cloche.out(code, "--upload", "data.csv", "--upload", "helper.py") == "True\n3\n"
+    assert cloche.out(code, "--upload=data.csv", "--upload=helper.py") == "True\n3\n"
 
     # The first is a module that pandas loads, and the second one that it only looks for.
     for name in ("numpy", "pyarrow"):
