@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 ORDER = "/run/cloche/imports"
 # What these draw or note as they load is made new by `renew`, or is never seen.
 FAMILIAR = frozenset("PIL dateutil matplotlib numpy pandas requests scipy sympy urllib3".split())  # noqa: SIM905
-# Native functions, and the starts of the names of methods and modules, that tell the date or draw.
+# What tells the date or draws: native functions, and parts of the names of methods and modules.
 CHANGING = frozenset(
-    """asctime ctime getrandom gmtime localtime strftime time time_ns urandom
-    date.today datetime.now datetime.today datetime.utcnow""".split()  # noqa: SIM905
+    """asctime clock_gettime clock_gettime_ns ctime getrandom gmtime localtime strftime time time_ns
+    urandom""".split()  # noqa: SIM905
 )
+DATE_METHODS = (".now", ".today", ".utcnow")
 GENERATORS = ("Random.", "RandomState.", "Generator.")
 GENERATOR_MODULES = ("numpy.random.", "random.", "secrets.")
 CALLABLES = {"function", "method", "type", "cython_function_or_method"}
@@ -126,7 +127,8 @@ class ImportsAhead:
 def is_changing(callee: "Any") -> bool:
     kind = type(callee).__name__
     if kind in ("builtin_function_or_method", "method_descriptor"):
-        return callee.__qualname__ in CHANGING or bool(callee.__qualname__.startswith(GENERATORS))
+        name: str = callee.__qualname__
+        return name in CHANGING or name.startswith(GENERATORS) or name.endswith(DATE_METHODS)
     return kind in CALLABLES and f"{getattr(callee, '__module__', '')}.".startswith(
         GENERATOR_MODULES
     )

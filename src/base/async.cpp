@@ -141,6 +141,8 @@ Task<> shielded(Task<> task) {
   if (failure) std::rethrow_exception(failure);
 }
 
+Task<> heed_cancellation() { co_return; }  // Asio checks at each co_await.
+
 Task<bool> within(Duration limit, Task<> task) { return race(std::move(task), sleep_for(limit)); }
 
 Task<> Condition::until(std::function<bool()> holds) {

@@ -51,6 +51,8 @@ Task<> both(Task<> first, Task<> second);
 // Runs `after` however `task` ends, even by cancellation. It is for slow clean-up, for which a
 // destructor would have to block the thread.
 Task<> followed_by(Task<> task, Task<> after);
+// A wait may end well although its task has just been cancelled. This throws in that case.
+Task<> heed_cancellation();
 // Cancellation waits for the task, which does not hear of it.
 Task<> shielded(Task<> task);
 // False if the task was cancelled because its time ran out.

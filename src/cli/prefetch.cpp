@@ -34,8 +34,8 @@ Task<int> fetch_all(const Context& context, Request request, std::vector<Languag
   for (const Language language : languages) {
     request.language = language;
     co_await engine.start(request);  // A restore proves that the snapshot works.
-    const Imports resident = imports_for_session(request);
-    if (resident && engine.imports_ahead()) co_await engine.start(request, resident);
+    const Imports resident = engine.unless_in_vain(imports_for_session(request), request);
+    if (resident) co_await engine.start(request, resident);
     progress(cat(name_of(language), " is ready"));
   }
   co_return 0;

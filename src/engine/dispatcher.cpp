@@ -107,14 +107,16 @@ Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& te
   loan.ticket = co_await reserve(request, tenant);
   loan.gateway = engine_.gateway_for(request);
   if (loan.gateway) result.exposed_ports = loan.gateway->ports();
-  const Imports imports = engine_.imports_ahead() ? imports_for_session(request) : Imports();
+  const Imports imports = engine_.unless_in_vain(imports_for_session(request), request);
   loan.sandbox = co_await pool_.take(request, imports);
+  // A session's own imports take about as long as a restore.
+  if (!loan.sandbox && imports) loan.sandbox = co_await pool_.take(request, kNoImports);
   if (loan.sandbox) {
     result.start = Start::Pool;
   } else {
     loan.sandbox = co_await engine_.start_sandbox(request, imports, result, std::move(progress));
-    expect_more(request, loan.sandbox->imports);
   }
+  expect_more(request, imports);
   result.isolation = engine_.backend()->isolation();
   co_return loan;
 }

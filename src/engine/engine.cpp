@@ -10,6 +10,7 @@ namespace cloche {
 namespace {
 
 constexpr uint64_t kLeastFreeSpace = 8 * kMiB;
+constexpr Duration kTimeInVain = 1min;
 
 }  // namespace
 
@@ -64,7 +65,7 @@ Task<> Engine::attempt(const Request& request, Streams& streams, Handover& hando
   auto uploads = gather_uploads(request);
   const auto gateway = gateway_for(request);
   auto& sandbox = handover.sandbox;
-  const Imports imports = config_.import_ahead ? imports_for(request, handover.owner) : Imports();
+  const Imports imports = unless_in_vain(imports_for(request, handover.owner), request);
   if (handover.take_ready) {
     const Stopwatch taking(result.timing.boot);
     sandbox = co_await handover.take_ready(imports);
@@ -104,6 +105,14 @@ std::string Engine::configuration_of(const Request& request) {
   return configuration;
 }
 
+Imports Engine::unless_in_vain(Imports imports, const Request& request) {
+  if (!imports || !config_.import_ahead) return {};
+  std::erase_if(in_vain_until_, [](const auto& entry) { return entry.second < Clock::now(); });
+  return in_vain_until_.contains(configuration_of(request) + imports.identity())
+             ? Imports()
+             : std::move(imports);
+}
+
 // The first try assumes that namespaces work. If they do not, the request is judged again on what
 // is left before anything runs.
 Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, const Imports& imports,
@@ -118,6 +127,8 @@ Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, con
     co_await jail_->settle();
     sandbox = co_await try_to_start(request, imports, result, progress);
   }
+  if (imports.kind != Imports::Kind::Standard && !sandbox->imports)
+    in_vain_until_[configuration_of(request) + imports.identity()] = Clock::now() + kTimeInVain;
   if (!std::exchange(started_, true)) announce_gaps();
   co_return sandbox;
 }

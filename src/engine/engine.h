@@ -38,10 +38,11 @@ class Engine {
   [[nodiscard]] std::unique_ptr<net::Gateway> gateway_for(const Request& request) const;
   // Two requests with the same configuration can use the same sandbox.
   [[nodiscard]] std::string configuration_of(const Request& request);
+  // The same, or none if they are turned off or have just failed to get a snapshot.
+  [[nodiscard]] Imports unless_in_vain(Imports imports, const Request& request);
   // Throws if this host lacks a layer that the request or the operator requires.
   void check_isolation(const Request& request) const;
 
-  [[nodiscard]] bool imports_ahead() const { return config_.import_ahead; }
   // True once a sandbox has started.
   [[nodiscard]] bool has_started() const { return started_; }
   image::Library& library() { return library_; }
@@ -69,6 +70,7 @@ class Engine {
   std::unique_ptr<backend::Backend> backend_;
   std::unique_ptr<Layers> layers_;
   std::unique_ptr<Snapshots> snapshots_;
+  std::map<std::string, Clock::time_point> in_vain_until_;  // By configuration and imports.
   bool started_ = false;
 };
 

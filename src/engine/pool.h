@@ -27,7 +27,7 @@ class Pool {
       : engine_(engine), size_(size), progress_(std::move(progress)) {}
 
   void pin(const Request& request);
-  // To be called after a request that had to start its own sandbox, and succeeded in that.
+  // To be called after a request that has got a sandbox.
   void expect_more(const Request& request, const Imports& imports);
   // Keeps the shelves full. It ends only by cancellation.
   Task<> maintain();

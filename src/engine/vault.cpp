@@ -6,7 +6,8 @@ namespace {
 [[noreturn]] void refuse_to_save(const Tenant& owner, uint64_t used) {
   fail(Fault::QuotaExceeded, "a checkpoint does not fit: the key ", quote(owner.name), " uses ",
        used / kMiB, " of its ", owner.quota.max_checkpoint_mb,
-       " MB (max_checkpoint_mb); discard checkpoints, or close sessions");
+       " MB (max_checkpoint_mb); discard checkpoints, or close sessions, each of which also holds "
+       "the one that it last woke or started from");
 }
 
 // Freeing a large file takes the kernel tens of milliseconds.

@@ -138,6 +138,7 @@ Task<> Gateway::catch_all(wire::Link& link) {
     auto job = std::make_unique<wire::Job>(link, wire::Catch());
     close_spare_streams(*job);
     auto wanted = co_await job->expect<wire::Wanted>();
+    co_await heed_cancellation();  // A group that has ended would keep the job past its link.
     outgoing_.start(on_its_own(go_out(std::move(job), std::move(wanted))));
   }
 }

@@ -334,11 +334,13 @@ def test_the_document_is_valid_and_complete(server):
     for path, operations in OPENAPI["paths"].items():
         for method in operations.keys() - {"parameters"}:
             is_open = operations[method].get("security") == []
-            reply = server.ask(method.upper(), path.format(id="a", number=1), key="")
+            reply = server.ask(
+                method.upper(), path.format(id="a", number=1, checkpoint="c"), key=""
+            )
             assert reply.status == (200 if is_open else 401)
     routes = re.findall(r'{"([A-Z]+)", "(/.*?)"', (ROOT / "src/server/routes.cpp").read_text())
     assert {(method.lower(), path) for method, path in routes} == {
-        (method, path.format(id="*", number="*"))
+        (method, path.format(id="*", number="*", checkpoint="*"))
         for path, operations in OPENAPI["paths"].items()
         for method in operations.keys() - {"parameters"}
     }

@@ -89,9 +89,21 @@ def test_the_pool_follows_the_imports(cloche):
         assert (result["start"], result["stdout"]) == ("pool", "False\n")
 
 
+def test_without_room_for_one_the_usual_pool_serves(fresh):
+    with Server(fresh, pool=1, cache_max_mb=2000) as server:
+        server.wait_for_pool()
+        assert server.run("import PIL")["ok"]
+        server.wait_for_pool()
+        assert server.run("import PIL")["start"] == "pool"
+    assert "after" not in snapshots(fresh)
+
+
 OBJECTIONS = {
     "loud": ("print('hello')", "write output"),
-    "timely": ("import datetime; value = datetime.datetime.now()", "reads the clock"),
+    "timely": (
+        "import datetime\nclass Stamp(datetime.datetime): pass\nStamp.now()",
+        "reads the clock",
+    ),
     "lucky": ("import uuid; value = uuid.uuid4()", "draws random numbers"),
     "seeded": ("import random; random.seed(1)", "draws random numbers"),
     "writer": ("open('made', 'w').close()", "write made"),

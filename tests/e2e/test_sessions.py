@@ -85,7 +85,9 @@ def test_one_key_cannot_see_use_or_close_anothers_session(cloche):
                 for method in operations.keys() - {"parameters"} if "{id}" in path else ():
                     real, invented = (
                         server.ask(
-                            method.upper(), path.format(id=id, number=1), key="bobs-longer-secret"
+                            method.upper(),
+                            path.format(id=id, number=1, checkpoint="c"),
+                            key="bobs-longer-secret",
                         )
                         for id in (session.id, "f" * 32)
                     )

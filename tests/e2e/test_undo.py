@@ -147,6 +147,18 @@ def test_a_failed_cell_is_undone(remote):
         assert (value(session, "x"), session.checkpoints()) == ("[1, 3]", [])
 
 
+def test_a_rollback_loses_none_of_a_commands_output(session):
+    echo = session.command(["sh", "-c", "echo before; touch said; cat"], background=True)
+    eventually(lambda: "said" in [entry.name for entry in session.list_files()])
+    session.checkpoint()
+    session.rollback()
+    session.rollback()
+    assert echo.read().stdout == "before\n"
+    echo.write("after")
+    echo.close_stdin()
+    assert echo.wait().stdout == "before\nafter"
+
+
 def test_commands_follow_the_checkpoint(session):
     counter = "n=0; while read -r; do echo $((++n)); done"
     early = session.command(["bash", "-c", counter], background=True)

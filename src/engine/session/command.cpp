@@ -37,6 +37,32 @@ std::optional<BackgroundCommand::Saved> BackgroundCommand::save() const {
   return Saved{command_, job_->id()};
 }
 
+void BackgroundCommand::replace(BackgroundCommand& predecessor) {
+  predecessor.is_replaced_ = true;
+  unread_ = std::exchange(predecessor.unread_, no_output());
+  inherited_ = predecessor.inherited_;
+  if (!inherited_ && predecessor.result_)
+    inherited_ = Output{predecessor.result_->out, predecessor.result_->err};
+}
+
+void BackgroundCommand::hand_on_output(Result& result) {
+  if (auto output = std::exchange(inherited_, std::nullopt)) {
+    result.out = std::move(output->out);
+    result.err = std::move(output->err);
+  }
+}
+
+// A call may have found this one just before a rollback.
+void BackgroundCommand::check_is_current() const {
+  if (is_replaced_)
+    fail(Fault::RolledBack, "the session was rolled back during this call; call again");
+}
+
+Task<> BackgroundCommand::until_ended() {
+  check_is_current();
+  co_await changed_.until([this] { return result_.has_value(); });
+}
+
 void BackgroundCommand::finish(Result result) {
   result_ = std::move(result);
   job_->finish_input();
@@ -60,6 +86,7 @@ Task<> BackgroundCommand::write_output(wire::Stdio stdio, std::string_view bytes
 }
 
 Task<BackgroundCommand::Output> BackgroundCommand::read(Duration patience) {
+  check_is_current();
   const auto has_news = [this] { return result_ || unread_.out.total() + unread_.err.total() > 0; };
   co_await within(patience, changed_.until(has_news));
   Output output = std::exchange(unread_, no_output());
@@ -70,6 +97,7 @@ Task<BackgroundCommand::Output> BackgroundCommand::read(Duration patience) {
 }
 
 Task<> BackgroundCommand::write(std::string_view bytes, bool then_close) {
+  check_is_current();
   bool is_taken = job_ && !command_->has_input;
   if (is_taken) {
     co_await changed_.until([this] { return !is_writing_; });
@@ -87,6 +115,7 @@ Task<> BackgroundCommand::write(std::string_view bytes, bool then_close) {
 }
 
 void BackgroundCommand::kill(uint8_t signal) {
+  check_is_current();
   if (job_ && (!result_ || signal == SIGKILL)) job_->stop(signal);
 }
 

@@ -28,6 +28,11 @@ class BackgroundCommand : public Streams {
   // Nothing if it has exited.
   [[nodiscard]] std::optional<Saved> save() const;
 
+  // After a rollback: takes over the output of the same command as it last was.
+  void replace(BackgroundCommand& predecessor);
+  // Puts that output in a result.
+  void hand_on_output(Result& result);
+
   // For the session, which sees the job through.
   wire::Job& job() { return *job_; }
   void finish(Result result);
@@ -39,14 +44,13 @@ class BackgroundCommand : public Streams {
   // Throws FileError if the command has closed its input.
   Task<> write(std::string_view bytes, bool then_close);
   void kill(uint8_t signal);
-  Task<> until_ended() {
-    return changed_.until([this] { return result_.has_value(); });
-  }
+  Task<> until_ended();
 
   [[nodiscard]] const CommandRequest& command() const { return *command_; }
   [[nodiscard]] const std::optional<Result>& result() const { return result_; }
 
  private:
+  void check_is_current() const;
   Task<std::string> read_input() override;
   Task<> write_output(wire::Stdio stdio, std::string_view bytes) override;
 
@@ -56,6 +60,8 @@ class BackgroundCommand : public Streams {
   Output unread_;
   Clock::time_point last_read_;
   bool is_writing_ = false;
+  bool is_replaced_ = false;
+  std::optional<Output> inherited_;
   std::optional<Result> result_;
   Condition changed_;
 };

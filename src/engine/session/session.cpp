@@ -301,6 +301,7 @@ Task<> Session::background_step(std::shared_ptr<BackgroundCommand> command) {
   const auto arrival = Clock::now();
   const Request& request = command->command().request;
   Result result = result_for(request);
+  command->hand_on_output(result);
   result.cancel();  // Unless it ends before the session does, or goes back.
   const ScopeExit leave([&] {
     result.timing.total = Clock::now() - arrival;

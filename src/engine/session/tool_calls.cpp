@@ -24,6 +24,7 @@ Task<> ToolCalls::accept_all() {
     co_await handlers_.until_fewer_than(kMostCallsAtOnce);
     auto job = std::make_unique<wire::Job>(link_, wire::Accept());
     co_await job->expect<wire::Started>();
+    co_await heed_cancellation();  // A group that has ended would keep the job past its link.
     handlers_.start(handle(std::move(job)));
   }
 }

@@ -71,7 +71,7 @@ Task<> Session::save(SharedCheckpoint& checkpoint, bool then_pause) {
   std::exception_ptr failure;
   try {
     saved->vm = co_await dispatcher_.vault().save(sandbox, owner_);
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     failure = std::current_exception();
   }
   if (failure) {
@@ -183,8 +183,11 @@ Task<> Session::switch_to(std::unique_ptr<backend::Machine> machine, SharedCheck
 
 void Session::take_up(const Checkpoint& checkpoint) {
   record_ = checkpoint.record;
-  for (const auto& [number, saved] : checkpoint.commands)
-    enlist(number, std::make_shared<BackgroundCommand>(link(), saved));
+  for (const auto& [number, saved] : checkpoint.commands) {
+    const auto command = std::make_shared<BackgroundCommand>(link(), saved);
+    if (commands_.contains(number)) command->replace(*commands_[number]);
+    enlist(number, command);
+  }
 }
 
 }  // namespace cloche
