@@ -56,7 +56,7 @@ def prepare(has_libraries: bool = False) -> Mark:
 
 
 def give_up(mark: "Mark | None") -> None:
-    """The shutdown must be able to collect everything, or the program's globals would outlive it."""
+    """The shutdown must be able to collect everything, the program's globals included."""
     if mark and mark.has_libraries:
         gc.unfreeze()
 
@@ -118,7 +118,7 @@ def is_inert(item: object) -> bool:
         return spec is not None and (
             spec.name in INERT
             or (spec.origin or "frozen").endswith((".py", "frozen"))
-            or (spec.origin.startswith("/usr/") and spec.name.partition(".")[0] in LIBRARIES)
+            or (str(spec.origin).startswith("/usr/") and spec.name.partition(".")[0] in LIBRARIES)
         )
     if isinstance(item, _weakref.ReferenceType) and not hasattr(type(item), "__del__"):
         return keeps_books(item.__callback__)
@@ -131,7 +131,8 @@ def is_inert(item: object) -> bool:
 
 def keeps_books(callback: "Any") -> bool:
     """True for a weak reference's callback that nobody would miss."""
-    if type(callback) is BUILT_IN:
+    is_built_in = type(callback) is BUILT_IN
+    if is_built_in:
         return str(callback.__name__) == "_destroy"  # Abstract classes keep their caches with it.
     owner = str(getattr(callback, "__module__", ""))
     if owner == "weakref" and callback.__name__ == "cb":  # A WeakMethod's, around another.

@@ -101,7 +101,7 @@ class ImportsAhead:
             sys.meta_path.remove(self)
 
     def _watch(self, code: str) -> None:
-        if sys.version_info < (3, 12):  # noqa: UP036
+        if sys.version_info < (3, 12):
             self._objection = "packages can be watched only from Python 3.12 on"
             return
         monitoring, tool = sys.monitoring, 4
@@ -117,7 +117,7 @@ class ImportsAhead:
 
     def _on_call(self, code: "CodeType", offset: int, callee: object, argument: object) -> object:
         if not is_changing(callee):
-            return sys.monitoring.DISABLE  # For this place in the code, which keeps it cheap.
+            return vars(sys)["monitoring"].DISABLE  # For this place, which keeps it cheap.
         package = importer_of(sys._getframe(1)).partition(".")[0]
         if package not in FAMILIAR and package not in sys.stdlib_module_names:
             self._objection = f"{package} reads the clock or draws random numbers as it loads"

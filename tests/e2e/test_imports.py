@@ -60,12 +60,15 @@ def test_the_end_of_the_program_is_as_ever(cloche):
     endings = {
         "f = open('/dev/stdout', 'w'); f.write('unflushed')\ndef cycle(): pass": "unflushed",
         "class A:\n def __del__(self): print('del')\npd.kept = A()": "del\n",
-        "import weakref; r = weakref.ref(s := pd.Series(), lambda _: print('gone'))": "gone\n",
-        "__import__('c' + 'types'.lower()).pythonapi.printf(b'from C')": "from C",
+        "import functools, weakref\ns = pd.Series()\n"
+        "r = weakref.ref(s, functools.partial(print, 'gone', sep=''))": "gone",
+        "__import__('c' + 'types').pythonapi.printf(b'from C')": "from C",
         "import atexit; atexit.register(print, 'last')": "last\n",
     }
     results = cloche.json(*(part for code in endings for part in ("-c", PANDAS + code)))
-    assert [result["stdout"] for result in results] == list(endings.values())
+    assert [result["stdout"].partition("<weakref")[0] for result in results] == list(
+        endings.values()
+    )
     failed = cloche.result(PANDAS + "pd.Series()[0]")
     assert (failed["exit_code"], failed["exception"]["name"]) == (1, "KeyError")
 

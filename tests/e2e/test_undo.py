@@ -244,7 +244,7 @@ def test_checkpoints_are_private_counted_and_go_with_their_session(cloche):
         session.exec("x = 1")
         snapshots = set(cloche.cache.glob("*/snapshot/*"))
         marks = []
-        with pytest.raises(sdk.QuotaExceededError, match="of its 400 MB .max_checkpoint_mb"):
+        with pytest.raises(sdk.QuotaExceededError, match=r"of its 400 MB .max_checkpoint_mb"):
             marks.extend(session.checkpoint() for _ in range(20))
         assert 0 < sum(mark.size for mark in marks) <= 400 * 2**20
         assert value(session, "x") == "1"
