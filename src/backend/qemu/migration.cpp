@@ -157,7 +157,7 @@ class Splitter {
     const auto left = static_cast<int>((deadline_ - Clock::now()) / 1ms);
     if (left <= 0 || TEMP_FAILURE_RETRY(poll(&input, 1, left)) <= 0) malformed();
     const size_t kept = unread_.size();
-    std::char_traits<char>::move(buffer_.data(), unread_.data(), kept);
+    std::char_traits<char>::move(buffer_.data(), unread_.data(), unread_.size());
     const ssize_t size = TEMP_FAILURE_RETRY(read(stream_, &buffer_[kept], buffer_.size() - kept));
     unread_ = std::string_view(buffer_).substr(0, kept + std::max<ssize_t>(size, 0));
     return size > 0;
