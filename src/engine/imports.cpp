@@ -53,6 +53,32 @@ std::vector<std::string> statements_of(const ImportStatement& found) {
   return statements;
 }
 
+struct Head {
+  std::set<std::string> standard;
+  std::vector<std::string> libraries;
+  bool has_others = false;
+  bool has_numpy = false;  // By way of another library.
+};
+
+Head head_of(const Request& request) {
+  const bool may_have_others = !request.packages.empty() || request.image != "default";
+  Head head;
+  for (const auto& found : leading_imports(request.code)) {
+    const std::string_view package = package_of(found.module);
+    if (is_among(package, kSlow)) head.standard.insert(cat("import ", package));
+    if (is_among(package, kSlow) || is_among(package, kHarmless)) continue;
+    const bool is_other = !is_among(package, kFamiliar);
+    if (is_other && !may_have_others) break;
+    head.has_others = head.has_others || is_other;
+    head.has_numpy = head.has_numpy || is_among(package, kUsingNumpy);
+    for (auto& statement : statements_of(found)) {
+      if (std::ranges::count(head.libraries, statement) == 0)
+        head.libraries.push_back(std::move(statement));
+    }
+  }
+  return head;
+}
+
 bool starts_as_usual(const Request& request) {
   return request.language == Language::Python && !request.cold && request.env_vars.empty();
 }
@@ -88,27 +114,7 @@ std::string Imports::identity() const {
 Imports imports_for(const Request& request, std::string_view owner) {
   if (!starts_as_usual(request) || !leaves_room(request)) return {};
   const bool has_packages = !request.packages.empty();
-  const bool may_have_others = has_packages || request.image != "default";
-
-  std::set<std::string> standard;
-  std::vector<std::string> libraries;
-  bool has_others = false;
-  bool has_numpy = false;
-  for (const auto& found : leading_imports(request.code)) {
-    const std::string_view package = package_of(found.module);
-    if (is_among(package, kSlow) || is_among(package, kHarmless)) {
-      if (is_among(package, kSlow)) standard.insert(cat("import ", package));
-      continue;
-    }
-    const bool is_other = !is_among(package, kFamiliar);
-    if (is_other && !may_have_others) break;
-    has_others = has_others || is_other;
-    has_numpy = has_numpy || is_among(package, kUsingNumpy);
-    for (auto& statement : statements_of(found)) {
-      if (std::ranges::count(libraries, statement) == 0) libraries.push_back(std::move(statement));
-    }
-  }
-
+  auto [standard, libraries, has_others, has_numpy] = head_of(request);
   Imports imports;
   if (libraries.empty()) {
     // A package may have taken a standard module's name.

@@ -21,10 +21,7 @@ class HeadReader {
       if (take_end_of_line()) continue;
       if (rest_.size() != line.size()) break;  // It is indented.
       std::vector<ImportStatement> found;
-      const bool is_understood = take_word("import") ? read_import(found)
-                                 : take_word("from") ? read_from(found.emplace_back())
-                                                     : take_string();
-      if (!is_understood) break;
+      if (!read_statement(found)) break;
       skip_blanks();
       const bool goes_on = take(";");
       if (!take_end_of_line() && !goes_on) break;
@@ -110,6 +107,11 @@ class HeadReader {
       if (!has_comma) return !in_brackets_;
     }
     return false;
+  }
+
+  bool read_statement(std::vector<ImportStatement>& found) {
+    if (take_word("import")) return read_import(found);
+    return take_word("from") ? read_from(found.emplace_back()) : take_string();
   }
 
   bool take_string() {

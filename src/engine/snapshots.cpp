@@ -104,7 +104,7 @@ Task<std::unique_ptr<Sandbox>> Snapshots::restore_from(SharedHardware hardware, 
   }
 }
 
-Task<std::unique_ptr<Sandbox>> Snapshots::restore_base(SharedHardware hardware,
+Task<std::unique_ptr<Sandbox>> Snapshots::restore_base(const SharedHardware& hardware,
                                                        const Request& request, Start& start) {
   return restore_from(hardware, key_for(*hardware, request, kNoImports),
                       [=, this, &request, &start] { return make_base(hardware, request, start); });

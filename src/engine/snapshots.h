@@ -27,8 +27,8 @@ class Snapshots {
   bool is_worth_having(const image::Key& key, const Imports& imports);
   Task<std::unique_ptr<Sandbox>> restore_from(SharedHardware hardware, image::Key key,
                                               image::Build make);
-  Task<std::unique_ptr<Sandbox>> restore_base(SharedHardware hardware, const Request& request,
-                                              Start& start);
+  Task<std::unique_ptr<Sandbox>> restore_base(const SharedHardware& hardware,
+                                              const Request& request, Start& start);
   Task<image::Files> make_base(SharedHardware hardware, const Request& request, Start& start);
   Task<image::Files> make_with(const Imports& imports, const image::Key& key,
                                SharedHardware hardware, const Request& request, Start& start);
