@@ -128,6 +128,11 @@ def vmms_of(pid):
     return [child for child in descendants(pid) if proc(child, "comm").startswith("qemu")]
 
 
+def only_vmm_of(pid):
+    """Waits out any other, such as the one by which a new server tries its host."""
+    return eventually(lambda: len(vmms := vmms_of(pid)) == 1 and vmms[0])
+
+
 def is_alive(pid):
     return proc(pid, "stat").rpartition(") ")[2][:1] not in ("", "Z")
 

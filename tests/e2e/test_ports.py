@@ -12,7 +12,7 @@ import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox
-from harness import PATIENCE, assert_refused, eventually, is_alive, vmms_of
+from harness import PATIENCE, assert_refused, eventually, is_alive, only_vmm_of
 from service import KEY, LINES, Server
 
 # Answers once on each of three sockets.
@@ -119,7 +119,7 @@ input()
         try:
             port = int(client.stdout.readline())
             assert ask(port) == b"HELLO"
-            [vmm] = vmms_of(server.pid)
+            vmm = only_vmm_of(server.pid)
             os.kill({"client": client, "server": server}[victim].pid, signal.SIGKILL)
             eventually(lambda: is_free(port) and not is_alive(vmm))
         finally:

@@ -6,28 +6,41 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox as compat
-from harness import PATIENCE, descendant_named, descendants, eventually, is_alive, proc, vmms_of
+from harness import PATIENCE, descendant_named, descendants, eventually, is_alive, only_vmm_of, proc
 
 pytestmark = pytest.mark.usefixtures("environment")
 FOREVER = "cloche.exec('echo up; sleep 999', language='sh', timeout=999, on_stdout=say)"
 
 
-def python(code):
-    prelude = "import cloche, os, sys, threading, time\n"
-    prelude += "def say(*a): print(*map(str.strip, a), flush=True)\n"
-    return subprocess.Popen(
-        [sys.executable, "-X", "dev", "-c", prelude + code],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"CLOCHE_POOL": "0"},
-        start_new_session=True,
-    )
+@pytest.fixture
+def python():
+    """Starts a program. It is killed in the end, so that a failed test leaves no server behind."""
+    started = []
+
+    def start(code):
+        prelude = "import cloche, os, sys, threading, time\n"
+        prelude += "def say(*a): print(*map(str.strip, a), flush=True)\n"
+        process = subprocess.Popen(
+            [sys.executable, "-X", "dev", "-c", prelude + code],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"CLOCHE_POOL": "0"},
+            start_new_session=True,
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        with process, suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def own_servers():
@@ -65,7 +78,7 @@ def test_it_outlives_the_thread_that_started_it_and_comes_back_if_killed():
     "end",
     ["sys.exit()", "os._exit(0)", "os.execlp('sleep', 'sleep', '999')", "os.kill(os.getpid(), 9)"],
 )
-def test_it_goes_with_the_process_however_that_ends(end):
+def test_it_goes_with_the_process_however_that_ends(python, end):
     # A forked child lives on, and must keep neither the run nor the server alive.
     process = python(f"""
 import signal, warnings; warnings.simplefilter("ignore")
@@ -75,32 +88,25 @@ def finish(*_):
 signal.signal(signal.SIGUSR1, finish)
 threading.Thread(target=lambda: {FOREVER}, daemon=True).start()
 time.sleep(999)""")
-    try:
-        assert process.stdout.readline() == "up\n"
-        family = descendants(process.pid)
-        assert vmms_of(process.pid)
-        process.send_signal(signal.SIGUSR1)
-        eventually(lambda: not any(map(is_alive, family)))
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+    assert process.stdout.readline() == "up\n"
+    family = [only_vmm_of(process.pid), *descendants(process.pid)]
+    process.send_signal(signal.SIGUSR1)
+    eventually(lambda: not any(map(is_alive, family)))
 
 
-def test_ctrl_c_stops_the_code_and_not_the_server():
+def test_ctrl_c_stops_the_code_and_not_the_server(python):
     process = python(f"""
 try: {FOREVER}
 except KeyboardInterrupt: say(cloche.exec("print('next')").stdout); time.sleep(999)""")
     assert process.stdout.readline() == "up\n"
-    server, [vmm] = descendant_named(process, "cloche"), vmms_of(process.pid)
+    server, vmm = descendant_named(process, "cloche"), only_vmm_of(process.pid)
     os.killpg(process.pid, signal.SIGINT)
     assert process.stdout.readline() == "next\n"
     eventually(lambda: not is_alive(vmm))
     assert is_alive(server)
-    process.kill()
-    process.communicate()
 
 
-def test_forked_children_can_run_code_even_after_their_parent_has_gone():
+def test_forked_children_can_run_code_even_after_their_parent_has_gone(python):
     process = python("""
 import multiprocessing, warnings; warnings.simplefilter("ignore", DeprecationWarning)
 def square(n): return cloche.exec(f"print({n} ** 2)").stdout
@@ -118,7 +124,7 @@ say(cloche.exec("import time; time.sleep(1); print(25)").stdout, square(6))""")
     assert out == "1\n4 9\n16\n25 36\n", err
 
 
-def test_a_program_that_just_ends_has_nothing_on_stderr():
+def test_a_program_that_just_ends_has_nothing_on_stderr(python):
     process = python(
         "import asyncio; say(cloche.exec('print(1)').stdout,"
         " asyncio.run(cloche.exec_async('print(2)')).stdout)"
@@ -126,7 +132,7 @@ def test_a_program_that_just_ends_has_nothing_on_stderr():
     assert process.communicate(timeout=PATIENCE) == ("1 2\n", "")
 
 
-def test_more_calls_than_descriptors_wait_their_turn():
+def test_more_calls_than_descriptors_wait_their_turn(python):
     process = python("""
 import asyncio, resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (24, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
@@ -137,7 +143,7 @@ asyncio.run(main())""")
     assert process.communicate(timeout=PATIENCE) == ("25\n", "")
 
 
-def test_a_map_that_was_left_open_does_not_hold_up_the_exit():
+def test_a_map_that_was_left_open_does_not_hold_up_the_exit(python):
     process = python(
         "results = cloche.Client().map(['', 'sleep 999'], language='sh', timeout=999)\n"
         "say(next(results).status)"

@@ -11,7 +11,7 @@ import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox
-from harness import eventually, is_alive, vmms_of
+from harness import eventually, is_alive, only_vmm_of, vmms_of
 from service import KEY, LINES, OPENAPI, Server
 
 TWO_KEYS = """
@@ -159,7 +159,7 @@ def test_sigkill_to_a_sessions_owner_leaves_no_vm(server, environment, is_remote
 def test_a_vm_that_dies_ends_its_session_and_no_other(server, remote):
     eventually(lambda: not vmms_of(server.pid))
     doomed = remote.session()
-    [vmm] = vmms_of(server.pid)
+    vmm = only_vmm_of(server.pid)
     other = remote.session()
     subprocess.check_call(["kill", "-KILL", str(vmm)])
     eventually(lambda: len(remote.sessions()) == 1)
