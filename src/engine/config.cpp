@@ -90,6 +90,8 @@ void read_service(SettingReader& reader, Config& config) {
     if (!image.ends_with(".toml")) image = fs::path(image).filename();  // A name, after all.
   }
   reader.read("pool", service.pool, 0, 1000);
+  reader.read("pool_extra", service.pool_extra, 0, 1000);
+  reader.read("pool_extra_seconds", service.pool_extra_seconds, 1, 86'400);
   reader.read_names("pool_languages", service.pool_languages, parse_language);
   reader.read("capacity", service.capacity, 1, 4096);
   reader.read("capacity_memory_mb", service.capacity_memory_mb, 256, INT32_MAX);

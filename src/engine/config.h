@@ -87,6 +87,8 @@ struct Config {
     std::vector<std::string> images;
 
     int64_t pool = 2;
+    int64_t pool_extra = 8;
+    int64_t pool_extra_seconds = 120;
     std::vector<wire::Language> pool_languages = {wire::Language::Python};
     int64_t capacity = 0;  // Zero leaves these two to the host's size.
     int64_t capacity_memory_mb = 0;

@@ -41,7 +41,7 @@ Dispatcher::Dispatcher(Engine& engine, const Config& config, Progress progress)
       progress_(std::move(progress)),
       usual_(default_request(config.ceilings)),
       vault_(engine.library().cache()),
-      pool_(engine, config.service.pool, progress_),
+      pool_(engine, config.service, progress_),
       admission_(limits_for(config.service),
                  [this] { pool_.set_idle_millicpus(admission_.idle_millicpus()); }) {
   pool_.set_idle_millicpus(admission_.idle_millicpus());

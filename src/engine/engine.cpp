@@ -97,20 +97,19 @@ Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request, const Impor
   co_return co_await start_sandbox(request, imports, unused, progress_);
 }
 
-std::string Engine::configuration_of(const Request& request) {
+std::string Engine::configuration_of(const Request& request, const Imports& imports) {
   // The name may have come to mean another image since a sandbox was made from it.
   std::string configuration = label_of(request) + library_.identity_of(request.image);
   for (const auto& spec : request.specs())
     configuration += cat(request.validate_packages ? '\n' : '\t', spec.text);
-  return configuration;
+  return configuration + imports.identity();
 }
 
 Imports Engine::unless_in_vain(Imports imports, const Request& request) {
   if (!imports || !config_.import_ahead) return {};
   std::erase_if(in_vain_until_, [](const auto& entry) { return entry.second < Clock::now(); });
-  return in_vain_until_.contains(configuration_of(request) + imports.identity())
-             ? Imports()
-             : std::move(imports);
+  return in_vain_until_.contains(configuration_of(request, imports)) ? Imports()
+                                                                     : std::move(imports);
 }
 
 // The first try assumes that namespaces work. If they do not, the request is judged again on what
@@ -128,7 +127,7 @@ Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, con
     sandbox = co_await try_to_start(request, imports, result, progress);
   }
   if (imports.kind != Imports::Kind::Standard && !sandbox->imports)
-    in_vain_until_[configuration_of(request) + imports.identity()] = Clock::now() + kTimeInVain;
+    in_vain_until_[configuration_of(request, imports)] = Clock::now() + kTimeInVain;
   if (!std::exchange(started_, true)) announce_gaps();
   co_return sandbox;
 }

@@ -37,7 +37,7 @@ class Engine {
   // Binds the request's ports. Null if it needs no network.
   [[nodiscard]] std::unique_ptr<net::Gateway> gateway_for(const Request& request) const;
   // Two requests with the same configuration can use the same sandbox.
-  [[nodiscard]] std::string configuration_of(const Request& request);
+  [[nodiscard]] std::string configuration_of(const Request& request, const Imports& imports);
   // The same, or none if they are turned off or have just failed to get a snapshot.
   [[nodiscard]] Imports unless_in_vain(Imports imports, const Request& request);
   // Throws if this host lacks a layer that the request or the operator requires.

@@ -32,7 +32,7 @@ const Imports& shelved(const Imports& imports) {
 }  // namespace
 
 std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request, const Imports& imports) {
-  auto& shelf = shelves_[engine_.configuration_of(request) + imports.identity()];
+  auto& shelf = shelves_[engine_.configuration_of(request, imports)];
   if (!shelf) {
     shelf = std::make_shared<Shelf>();
     shelf->sample = {.language = request.language,
@@ -59,12 +59,12 @@ void Pool::expect_more(const Request& request, const Imports& imports) {
 }
 
 Task<std::unique_ptr<Sandbox>> Pool::take(const Request& request, const Imports& imports) {
-  const auto found = shelves_.find(engine_.configuration_of(request) + shelved(imports).identity());
+  const auto found = shelves_.find(engine_.configuration_of(request, shelved(imports)));
   if (found == shelves_.end() || request.cold) co_return nullptr;
   const auto shelf = found->second;
   shelf->last_use = Clock::now();
   hushed_until_ = Clock::now() + kHushTime;
-  if (shelf->ready.size() == size_) shelf->resting_until = hushed_until_;
+  if (shelf->ready.size() >= size_) shelf->resting_until = hushed_until_;
   pace_refills();
   co_await changed_.until([&] { return !shelf->ready.empty() || shelf->away == 0; });
   while (!shelf->ready.empty()) {
@@ -74,10 +74,26 @@ Task<std::unique_ptr<Sandbox>> Pool::take(const Request& request, const Imports&
     bool is_sound = !sandbox->is_broken();
     if (is_sound && !sandbox->is_fresh(2 * kGreetingInterval))
       is_sound = co_await answers(*sandbox);
+    if (shelf->ready.size() < shelf->extra) shelf->extra_needed = Clock::now();
     if (is_sound) co_return sandbox;
     discard(std::move(sandbox));
   }
+  grow(*shelf);
   co_return nullptr;
+}
+
+void Pool::grow(Shelf& shelf) {
+  size_t extra = 0;
+  for (const auto& [key, each] : shelves_) extra += each->extra;
+  if (shelf.proven && extra < most_extra_) ++shelf.extra;
+  shelf.extra_needed = Clock::now();
+}
+
+// Once the usual number would have done for a while.
+void Pool::shrink(Shelf& shelf) {
+  if (Clock::now() > shelf.extra_needed + extra_life_) shelf.extra = 0;
+  for (; shelf.ready.size() > size_ + shelf.extra; shelf.ready.pop_front())
+    discard(std::move(shelf.ready.front()));
 }
 
 void Pool::set_idle_millicpus(int64_t millicpus) {
@@ -114,7 +130,8 @@ Task<> Pool::plan() {
       };
       for (const auto& [key, shelf] : shelves_) {
         // The first refill may have to make a snapshot, for which the others would only wait.
-        if (stock(*shelf) >= (shelf->proven ? size_ : 1) || now < shelf->resting_until) continue;
+        const size_t wanted = shelf->proven ? size_ + shelf->extra : 1;
+        if (stock(*shelf) >= wanted || now < shelf->resting_until) continue;
         if (!emptiest || stock(*shelf) < stock(*emptiest)) emptiest = shelf;
       }
       if (!emptiest) break;
@@ -142,6 +159,7 @@ void Pool::tidy() {
     shelves_.erase(stalest);
   }
   for (const auto& [key, shelf] : shelves_) {
+    shrink(*shelf);
     for (auto& sandbox : shelf->ready) {
       if (sandbox->is_broken()) {
         discard(std::move(sandbox));
@@ -199,7 +217,7 @@ std::vector<Pool::Level> Pool::levels() const {
   for (const auto& [key, shelf] : shelves_) {
     levels.push_back({image::short_name(shelf->sample.image), shelf->sample.language,
                       SizeClass::of(shelf->sample), shelf->ready.size() + shelf->away,
-                      shelf->problem});
+                      size_ + shelf->extra, shelf->problem});
   }
   return levels;
 }

@@ -1,8 +1,8 @@
 // Sandboxes that wait for a request, having run nothing but the rehearsal.
 //
 // There is a shelf for each configuration and set of libraries: for good if it was pinned, else
-// from its first use until it falls out of use. Refills take only CPUs that no run holds, and are
-// frozen when a run needs one.
+// from its first use until it falls out of use. A shelf that runs empty grows for a time. Refills
+// take only CPUs that no run holds, and are frozen when a run needs one.
 #pragma once
 
 #include <deque>
@@ -18,13 +18,16 @@ class Pool {
     std::string image;
     Language language;
     SizeClass size;
-    size_t ready;
+    size_t ready, wanted;
     std::optional<Error> problem;  // Why the last refill failed, if it did.
   };
 
-  // `size` is that of each shelf.
-  Pool(Engine& engine, size_t size, Progress progress)
-      : engine_(engine), size_(size), progress_(std::move(progress)) {}
+  Pool(Engine& engine, const Config::Service& settings, Progress progress)
+      : engine_(engine),
+        size_(settings.pool),
+        most_extra_(settings.pool_extra),
+        extra_life_(settings.pool_extra_seconds * 1s),
+        progress_(std::move(progress)) {}
 
   void pin(const Request& request);
   // To be called after a request that has got a sandbox.
@@ -47,8 +50,9 @@ class Pool {
     bool proven = false;
     std::deque<std::unique_ptr<Sandbox>> ready;
     size_t coming = 0;
-    size_t away = 0;  // For a greeting.
-    Clock::time_point last_use, resting_until;
+    size_t away = 0;   // For a greeting.
+    size_t extra = 0;  // Places beyond the usual number.
+    Clock::time_point last_use, extra_needed, resting_until;
     Duration backoff{};
     std::optional<Error> problem;
   };
@@ -61,6 +65,8 @@ class Pool {
   std::shared_ptr<Shelf> shelf_for(const Request& request, const Imports& imports);
   Task<> plan();
   void tidy();
+  void grow(Shelf& shelf);
+  void shrink(Shelf& shelf);
   [[nodiscard]] size_t cpus_to_spare() const;
   void pace_refills();
   Task<> check_on(std::shared_ptr<Shelf> shelf, std::unique_ptr<Sandbox> sandbox);
@@ -68,7 +74,9 @@ class Pool {
   void discard(std::unique_ptr<Sandbox> sandbox);
 
   Engine& engine_;
-  size_t size_;
+  size_t size_;        // Of each shelf.
+  size_t most_extra_;  // Of all together.
+  Duration extra_life_;
   Progress progress_;
   std::map<std::string, std::shared_ptr<Shelf>> shelves_;
   std::list<Refill> refills_;  // The oldest first.

@@ -77,17 +77,17 @@ Task<> Sandbox::rehearse(Language language) {
   co_await greet();
 }
 
+Task<> Sandbox::settle() { return start_up(link_.command(wire::Rest{.settles = true})); }
+
 Task<image::Files> Sandbox::save() {
-  const wire::Rest order{.settles = true};
-  co_await start_up(link_.command(order));
+  co_await settle();
   auto files = co_await within(kStartUpTime, machine_->save());
   if (!files) fail(Fault::BootFailed, "the VM was not saved in time; try again, or use --cold");
   co_return std::move(*files);
 }
 
 Task<image::Files> Sandbox::save_copy(const image::Store& store) {
-  const wire::Rest order{.settles = true};
-  co_await start_up(link_.command(order));
+  co_await settle();
   co_return co_await copy(store, store.free_bytes() / 2);
 }
 

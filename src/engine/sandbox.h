@@ -80,6 +80,7 @@ class Sandbox {
   Task<> configure(const Request& request, const net::Gateway* gateway);
   Task<> serve(const Request& request, wire::ArchiveWriter uploads, net::Gateway* gateway,
                Streams& streams, Result& result);
+  Task<> settle();
   Task<> start_up(Task<> step);
 
   SharedHardware hardware_;

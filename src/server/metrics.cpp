@@ -28,7 +28,8 @@ std::string render_process() {
 }
 
 std::string render_pool(const Pool& pool) {
-  std::string text = single("cloche_pool_size", "VMs wanted for each configuration.", pool.size());
+  std::string text =
+      single("cloche_pool_size", "The least VMs wanted for each configuration.", pool.size());
   text += family("cloche_pool_ready", "gauge", "VMs that wait for a request.");
   std::map<std::string, size_t> ready;  // Two versions of a recipe have the same labels.
   for (const Pool::Level& level : pool.levels()) {

@@ -47,7 +47,7 @@ Task<> status(Service& service, Exchange& exchange, const Caller& caller) {
                                     {"cpus", level.size.cpus},
                                     {"disk_mb", level.size.disk_mb},
                                     {"ready", level.ready},
-                                    {"size", pool.size()}});
+                                    {"size", level.wanted}});
     if (!problem) problem = level.problem;
   }
   const Resources& capacity = admission.limits().capacity;

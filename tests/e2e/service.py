@@ -67,7 +67,8 @@ class Server:
         self.folder.chmod(0o755)
         (self.folder / "cloche.toml").write_text(config)
         self.key = key
-        settings = {"pool": 0, "api_key": key, "config": self.folder / "cloche.toml"} | settings
+        usual = {"pool": 0, "pool_extra": 0, "api_key": key, "config": self.folder / "cloche.toml"}
+        settings = usual | settings
         env = {f"CLOCHE_{name.upper()}": value for name, value in settings.items()}
         with open(self.folder / "audit", "w") as out, open(self.folder / "log", "w") as err:
             self.process = cloche.but(env=cloche.env | env).start(

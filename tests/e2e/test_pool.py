@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import eventually, is_alive, proc, vmms_of
+from harness import eventually, is_alive, only_vmm_of, proc, vmms_of
 from service import Server, finish
 
 TWO_KEYS = '[keys.a]\nsecret = "a"\n{}\n[keys.b]\nsecret = "b"\n'
@@ -78,7 +78,7 @@ def test_the_clock_is_right_after_a_wait_in_the_pool(pooled):
 def test_a_pooled_vm_that_dies_or_hangs_is_replaced(cloche, harm):
     with Server(cloche, pool=1) as server:
         server.wait_for_pool()
-        [vmm] = vmms_of(server.pid)
+        vmm = only_vmm_of(server.pid)
         os.kill(vmm, harm)
         assert server.run("print(1)")["stdout"] == "1\n"
         eventually(lambda: not is_alive(vmm))
@@ -99,6 +99,30 @@ def test_a_refill_stands_still_while_runs_need_the_cpu(cloche):
 
         eventually(catch_a_refill, pause=0.3).close()
         eventually(lambda: not has_frozen_one())
+
+
+def test_the_pool_grows_for_bursts_within_its_bound_and_shrinks_again(cloche):
+    def burst():
+        request = {"code": "read n", "language": "sh"}
+        return [
+            finish(c).json["start"]
+            for c in [server.send("POST", "/execute", request) for _ in range(3)]
+        ]
+
+    def level():
+        [shelf] = server.status()["pools"]
+        return shelf["ready"], shelf["size"]
+
+    settings = {"pool": 1, "pool_extra": 2, "pool_extra_seconds": 25, "pool_languages": "sh"}
+    with Server(cloche, capacity=3, **settings) as server:
+        server.wait_for_pool()
+        eventually(lambda: burst() and level()[1] == 3)
+        server.wait_for_pool()
+        assert burst() == ["pool"] * 3
+        burst()
+        assert level()[1] == 3
+        eventually(lambda: level() == (1, 1), pause=0.5)
+        only_vmm_of(server.pid)
 
 
 def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
