@@ -156,7 +156,7 @@ pack_modules() {
   depmod -b "$root" "$version"
   mkdir "$work/modules"
   modprobe -C /dev/null -d "$root" -S "$version" --show-depends -a \
-    virtio_mmio virtio_blk virtio_console erofs ext4 loop |
+    virtio_mmio virtio_blk virtio_console erofs ext4 loop vmw_vsock_virtio_transport |
     sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' | awk '!seen[$0]++' |
     while IFS= read -r module; do
       count=$((count + 1))

@@ -2,8 +2,8 @@
 
 # What the agent and the jail's helper share with the host: no Asio, and no shared libraries.
 set(freestanding
-    base/capture.cpp base/error.cpp base/fd.cpp base/process.cpp base/text.cpp
-    wire/archive.cpp wire/extractor.cpp wire/mux.cpp wire/pattern.cpp)
+    base/capture.cpp base/error.cpp base/fd.cpp base/process.cpp base/process_status.cpp
+    base/text.cpp wire/archive.cpp wire/extractor.cpp wire/mux.cpp wire/pattern.cpp)
 add_library(cloche_freestanding STATIC ${freestanding})
 if(CLOCHE_SANITIZE)
   cloche_layer(cloche_shared SOURCES ${freestanding})
@@ -15,13 +15,15 @@ cloche_carried_program(cloche-guest
   guest/agent.cpp guest/boot.cpp guest/cage.cpp guest/dialect.cpp guest/interpreter.cpp
   guest/job.cpp guest/main.cpp guest/process.cpp guest/program.cpp guest/renew.cpp
   guest/scratch.cpp guest/streams.cpp guest/survey.cpp guest/transfer.cpp
+  guest/cgroup_cage.cpp guest/channel.cpp guest/hosted_cage.cpp guest/privileges.cpp
   guest/layers.cpp guest/preload.cpp guest/net/connections.cpp guest/net/dns.cpp
   guest/net/network.cpp guest/net/syn.cpp guest/net/trap.cpp
   guest/session/background.cpp guest/session/cell.cpp guest/session/command.cpp
   guest/session/offspring.cpp guest/session/resident.cpp guest/session/session.cpp
   guest/session/step.cpp guest/session/tool_call.cpp guest/session/watcher.cpp)
 cloche_carried_program(cloche-jail
-  jail/helper/guard.cpp jail/helper/landlock.cpp jail/helper/main.cpp jail/helper/seccomp.cpp)
+  jail/helper/enclose.cpp jail/helper/guard.cpp jail/helper/landlock.cpp jail/helper/main.cpp
+  jail/helper/seccomp.cpp)
 target_link_libraries(cloche-jail PRIVATE ${SECCOMP_ARCHIVE})
 cloche_carried_library(cloche_qemu_shim backend/qemu/shim.cpp)
 cloche_carried_library(cloche_node_addon ../runners/node/native.cpp)
@@ -42,7 +44,7 @@ cloche_layer(cloche_jail
 cloche_layer(cloche_image
   SOURCES image/builder.cpp image/chore.cpp image/curl.cpp image/entry.cpp image/export.cpp
           image/library.cpp image/parcel.cpp image/recipe.cpp image/release.cpp image/roster.cpp
-          image/shared_cache.cpp image/spec.cpp image/store.cpp image/toolbox.cpp
+          image/shared_cache.cpp image/spec.cpp image/store.cpp image/toolbox.cpp image/tree.cpp
   USES cloche_jail Boost::json)
 cloche_layer(cloche_net
   SOURCES net/client_hello.cpp net/dialer.cpp net/gateway.cpp net/inspector.cpp net/ip.cpp
@@ -52,10 +54,13 @@ target_include_directories(cloche_net SYSTEM PRIVATE ${IDN2_HEADERS})
 cloche_layer(cloche_backend
   SOURCES backend/boot_files.cpp backend/qemu/command_line.cpp backend/qemu/host.cpp
           backend/qemu/machine.cpp backend/qemu/migration.cpp backend/qemu/qemu.cpp
-          backend/qemu/qmp.cpp
-  USES cloche_image cloche_wire Boost::json)
+          backend/qemu/qmp.cpp backend/installed.cpp backend/jailed_machine.cpp backend/kvm.cpp
+          backend/firecracker/api.cpp backend/firecracker/firecracker.cpp
+          backend/firecracker/machine.cpp backend/hosted/container.cpp backend/hosted/gvisor.cpp
+          backend/hosted/hosted.cpp backend/hosted/system_calls.cpp
+  USES cloche_image cloche_wire Boost::json ${SECCOMP_ARCHIVE})
 cloche_layer(cloche_engine
-  SOURCES engine/admission.cpp engine/advice.cpp engine/config.cpp
+  SOURCES engine/admission.cpp engine/advice.cpp engine/backends.cpp engine/config.cpp
           engine/dispatcher.cpp engine/engine.cpp engine/execution.cpp engine/json.cpp
           engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp

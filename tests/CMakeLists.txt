@@ -13,7 +13,7 @@ cloche_host_code(unit-tests)
 
 # `cloche` with a guest that misbehaves on request.
 cloche_carried_program(hostile-guest
-  doubles/hostile_guest.cpp ../src/guest/boot.cpp ../src/guest/scratch.cpp)
+  doubles/hostile_guest.cpp ../src/guest/boot.cpp ../src/guest/privileges.cpp ../src/guest/scratch.cpp)
 cloche_program(cloche-hostile hostile-guest)
 
 # Runs a command as if on a host that lacks a kernel feature.

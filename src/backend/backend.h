@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "base/assets.h"
 #include "image/store.h"
 #include "jail/jail.h"
 
@@ -14,6 +15,9 @@ struct Shape {
   uint32_t memory_mb = 0;
   uint32_t cpus = 0;
   uint32_t disk_mb = 0;
+  // Only for a machine that is not a VM. The host holds it to these, which a guest's kernel would.
+  uint32_t millicpus = 0;
+  uint32_t max_processes = 0;
 };
 
 // What a machine only reads.
@@ -28,12 +32,12 @@ class Machine {
  public:
   virtual ~Machine() = default;
 
-  // A socket whose other end is the agent.
+  // A socket whose other end is the agent. `copy` may change it.
   [[nodiscard]] virtual int channel() const = 0;
   [[nodiscard]] virtual jail::HostUsage usage() const = 0;
   // True if it has been killed or stopped, though its channel may not show that yet.
   [[nodiscard]] virtual bool is_stricken() const = 0;
-  // A frozen machine uses no CPU. Its clock runs on.
+  // A frozen VM uses no CPU. Its clock runs on.
   virtual void set_frozen(bool frozen) = 0;
   // Does the destructor's work without blocking.
   virtual Task<> end() = 0;
@@ -46,10 +50,23 @@ class Machine {
   virtual Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) = 0;
 };
 
+// What every backend is made from. All of it must outlive them.
+struct Host {
+  const jail::Jail& jail;
+  image::Store& cache;
+  const Assets& assets;
+  Progress progress;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
 
+  // Only a VM can be saved, or take a disk while it runs, and only its kernel is the agent's to
+  // use.
+  [[nodiscard]] virtual bool is_vm() const { return true; }
+  // Why it can start nothing on this host, as far as is known.
+  [[nodiscard]] virtual std::optional<Gap> obstacle() const { return std::nullopt; }
   // Tries what only a real boot can tell. Until then, `isolation` assumes the best.
   virtual Task<> settle(const image::Entry& image) = 0;
   [[nodiscard]] virtual Isolation isolation() const = 0;
@@ -58,7 +75,13 @@ class Backend {
   // All that a snapshot depends on here. It changes when old snapshots stop being usable.
   [[nodiscard]] virtual std::string fingerprint() const = 0;
   // True if guests get an x86 CPU without AVX2, which some packages take for granted.
-  [[nodiscard]] virtual bool lacks_avx2() const = 0;
+  [[nodiscard]] virtual bool lacks_avx2() const {
+#ifdef __x86_64__
+    return !__builtin_cpu_supports("avx2");
+#else
+    return false;
+#endif
+  }
 
   virtual Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) = 0;
   virtual Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,

@@ -49,6 +49,27 @@ Fd make_initramfs(const image::Entry& image, const Assets& assets) {
   return sealed_file("initramfs", archive);
 }
 
+// Off are the parts that watch over a long-lived machine, and security modules that have no policy
+// here. Huge pages would make each clone copy far more than it uses.
+std::string kernel_options() {
+  return "quiet panic=-1 cryptomgr.notests audit=0 psi=0 nowatchdog lsm=landlock,yama "
+         "transparent_hugepage=madvise";
+}
+
+// It has no name by which anyone else could.
+Fd file_for_vmm(const image::Store& cache) {
+  Fd file = cache.unnamed_file();
+  check(fchmod(file.get(), 0666), "prepare a file for the VM");
+  return file;
+}
+
+void protect(image::Files& files) {
+  for (auto& [name, file] : files) {
+    check(fchmod(file.get(), 0444), "protect a checkpoint");
+    file = reopen(file.get());
+  }
+}
+
 Task<> format_scratch(int file, uint32_t megabytes) {
   // Inode tables take a sixty-fourth of the disk.
   const uint64_t size = (uint64_t{megabytes} + (megabytes / 32) + 64) * kMiB;

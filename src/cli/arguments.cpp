@@ -187,7 +187,8 @@ CLI::App* add_run(CLI::App& app, Arguments& arguments, size_t& taken) {
 
   const Options sandbox(run, "Sandbox");
   sandbox.add("--image", "IMAGE", kImageHelp, arguments.image);
-  sandbox.add("--backend", "NAME", "auto (default) or qemu", arguments.backend);
+  sandbox.add("--backend", "NAME", "auto (default), qemu, firecracker, gvisor or container",
+              arguments.backend);
   sandbox.add(
       "--require", "LAYER,...",
       "Refuse to run without these: vm, kvm, namespaces,\nseccomp, cgroup, unprivileged, lsm",

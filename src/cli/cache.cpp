@@ -56,6 +56,7 @@ int list_cache(const Context& context) {
 int prune_cache(const Context& context) {
   image::Store store = open_store(context);
   auto removed = store.evict(0, context.arguments.all ? "" : "snapshot");
+  std::ranges::copy(store.evict(0, "tree"), std::back_inserter(removed));
   std::ranges::copy(store.evict(store.capacity()), std::back_inserter(removed));
   store.forget_facts();
   for (const auto& stuck : store.sweep()) {

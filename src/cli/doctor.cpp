@@ -2,7 +2,6 @@
 #include "cli/commands.h"
 #include "engine/engine.h"
 #include "engine/json.h"
-#include "engine/policy.h"
 
 namespace cloche::cli {
 namespace {
@@ -20,28 +19,36 @@ struct Check {
   std::string remedy;
 };
 
+Check check_from(std::string name, State state, const Error& error) {
+  const std::string message = error.what();
+  const size_t end = std::min(message.rfind("; "), message.size());
+  return {std::move(name), state, message.substr(0, end),
+          message.substr(std::min(end + 2, message.size()))};
+}
+
 struct Report {
   std::vector<Check> checks;
+  std::vector<Check> backends;  // Only the usual one decides whether code can run.
   std::optional<Isolation> isolation;
 
   void add_failure(std::string name, const Error& error) {
-    const std::string message = error.what();
-    const size_t end = std::min(message.rfind("; "), message.size());
-    checks.push_back({std::move(name), State::Failed, message.substr(0, end),
-                      message.substr(std::min(end + 2, message.size()))});
+    checks.push_back(check_from(std::move(name), State::Failed, error));
   }
   [[nodiscard]] bool is_ready() const {
     return std::ranges::count(checks, State::Failed, &Check::state) == 0;
   }
 };
 
-std::string purpose_of(Layer layer) {
+std::string purpose_of(Layer layer, const Isolation& isolation) {
+  const std::string_view inmate =
+      isolation.backend == "gvisor" || isolation.backend == "container" ? "the sandbox" : "the VMM";
   switch (layer) {
     case Layer::Kvm: return "the CPU isolates the VM";
-    case Layer::Namespaces: return "the VMM sees no network, and no other process";
-    case Layer::Seccomp: return "the VMM is held to a list of system calls";
-    case Layer::Cgroup: return "the host caps the VMM's memory, CPU and threads";
-    case Layer::Unprivileged: return "the VMM does not run as root";
+    case Layer::Gvisor: return "gVisor answers the code's system calls";
+    case Layer::Namespaces: return cat(inmate, " sees no network, and no other process");
+    case Layer::Seccomp: return cat(inmate, " is held to a list of system calls");
+    case Layer::Cgroup: return cat("the host caps ", inmate, "'s memory, CPU and threads");
+    case Layer::Unprivileged: return cat(inmate, " does not run as root");
     case Layer::Lsm: return "Landlock holds the VMM to its own files";
     default: return "each run has its own kernel";
   }
@@ -50,7 +57,11 @@ std::string purpose_of(Layer layer) {
 Task<> examine_image(Engine& engine, const Config& config, Report& report) {
   if (const auto image = engine.library().find("default")) {
     report.checks.push_back({"image", State::Ok, "the default image is built"});
-    if (engine.backend() != nullptr) co_await engine.backend()->settle(*image);
+    for (const std::string_view name : kBackendNames) {
+      const Request request{.backend = std::string(name)};
+      auto* backend = engine.backends() != nullptr ? engine.backends()->find(request) : nullptr;
+      if (backend != nullptr) co_await backend->settle(*image);
+    }
     co_return;
   }
   if (config.images.offline) {
@@ -68,14 +79,35 @@ Task<> examine_image(Engine& engine, const Config& config, Report& report) {
                            "run `cloche prefetch` to do that now"});
 }
 
-void examine_isolation(const Isolation& isolation, const Config& config, Report& report) {
+void examine_isolation(const Isolation& isolation, Report& report) {
   for (const Layer layer : isolation.layers) {
-    report.checks.push_back({std::string(name_of(layer)), State::Ok, purpose_of(layer)});
+    report.checks.push_back({std::string(name_of(layer)), State::Ok, purpose_of(layer, isolation)});
   }
   for (const auto& [layer, cause, remedy] : isolation.missing) {
     report.checks.push_back({std::string(name_of(layer)), State::Missing, cause, remedy});
   }
-  enforce(isolation, config.require, config.allow_unjailed);
+}
+
+void examine_backends(const Engine& engine, Report& report) {
+  for (const std::string_view name : kBackendNames) {
+    const Request request{.backend = std::string(name)};
+    try {
+      report.backends.push_back(
+          {request.backend, State::Ok, engine.backend_for(request).description()});
+    } catch (const Error& error) {
+      report.backends.push_back(check_from(request.backend, State::Missing, error));
+    }
+  }
+  const Request usual;
+  const auto* backend = engine.backends()->find(usual);
+  if (backend != nullptr) report.isolation = backend->isolation();
+  try {
+    const std::string description = engine.backend_for(usual).description();
+    report.checks.push_back({"backend", State::Ok, description});
+  } catch (const Error& error) {
+    report.add_failure("backend", error);
+  }
+  examine_isolation(report.isolation.value_or(engine.jail()->isolation()), report);
 }
 
 Task<> examine(const Context& context, Report& report) {
@@ -90,7 +122,7 @@ Task<> examine(const Context& context, Report& report) {
   try {
     co_await engine->open();
   } catch (const Error& error) {
-    report.add_failure(engine->jail() != nullptr ? "qemu" : "jail", error);
+    report.add_failure("jail", error);
   }
   try {
     if (engine->jail() != nullptr) co_await engine->jail()->settle();
@@ -102,45 +134,47 @@ Task<> examine(const Context& context, Report& report) {
   } catch (const Error& error) {
     report.add_failure("image", error);
   }
-  if (const auto* backend = engine->backend()) {
-    report.checks.push_back({"qemu", State::Ok, backend->description()});
-    report.isolation = backend->isolation();
-  }
-  if (engine->jail() == nullptr) co_return;
-  try {
-    examine_isolation(report.isolation.value_or(engine->jail()->isolation()), config, report);
-  } catch (const Error& error) {
-    report.add_failure("isolation", error);
-  }
+  if (engine->backends() != nullptr) examine_backends(*engine, report);
 }
 
-void print_json(const Report& report) {
+json::array json_of(const std::vector<Check>& all) {
   json::array checks;
-  for (const auto& [name, state, detail, remedy] : report.checks) {
+  for (const auto& [name, state, detail, remedy] : all) {
     checks.emplace_back(
         json::object{{"name", name},
                      {"status", kStateNames.at(static_cast<size_t>(state))},
                      {"detail", detail},
                      {"remedy", remedy.empty() ? json::value() : json::value(remedy)}});
   }
+  return checks;
+}
+
+void print_json(const Report& report) {
   Console::print_json(json::object{
       {"ready", report.is_ready()},
       {"version", CLOCHE_VERSION},
       {"isolation", report.isolation ? json::value(to_json(*report.isolation)) : json::value()},
-      {"checks", checks}});
+      {"checks", json_of(report.checks)},
+      {"backends", json_of(report.backends)}});
 }
 
-void print_text(const Report& report) {
-  for (const auto& [name, state, detail, remedy] : report.checks) {
+void print_table(const std::vector<Check>& all) {
+  for (const auto& [name, state, detail, remedy] : all) {
     std::string head(kStateNames.at(static_cast<size_t>(state)));
     head.resize(9, ' ');
     (head += name).resize(23, ' ');
     Console::print(head + detail);
     if (!remedy.empty()) Console::print(cat(std::string(head.size(), ' '), "-> ", remedy));
   }
+}
+
+void print_text(const Report& report) {
+  print_table(report.checks);
+  if (!report.backends.empty()) Console::print("\nBackends, for --backend:");
+  print_table(report.backends);
   if (!report.is_ready()) {
     Console::print("\nCode cannot run here until what failed is repaired.");
-  } else if (report.isolation && report.isolation->has(Layer::Kvm)) {
+  } else if (report.isolation && !report.isolation->gap_in(Layer::Kvm)) {
     Console::print("\nCode can run here.");
   } else {
     Console::print(

@@ -112,7 +112,7 @@ Request shared_request(const Arguments& arguments, const Ceilings& ceilings) {
   for (const auto& text : arguments.exposed)
     request.network.ports.push_back(net::PortMapping::parse(text));
   request.image = arguments.image.value_or(request.image);
-  request.backend = arguments.backend.value_or(request.backend);
+  if (arguments.backend) request.backend = parse_backend(*arguments.backend);
   for (const auto& list : arguments.require) {
     for (const auto name : split(list, ',')) request.require.push_back(parse_layer(name));
   }

@@ -30,6 +30,8 @@ void make_private(Config& config) {
   service.is_private = true;
   service.images = shared.images;
   service.pool = shared.pool;
+  service.pool_extra = shared.pool_extra;
+  service.pool_extra_seconds = shared.pool_extra_seconds;
   service.pool_languages = shared.pool_languages;
   service.capacity = shared.capacity;
   service.capacity_memory_mb = shared.capacity_memory_mb;
@@ -105,7 +107,7 @@ Task<> serve_until_drained(const Context& context, const Config& config) {
   const Progress progress = context.console.progress();
   Engine engine(config, context.assets, progress);
   co_await engine.open();
-  engine.check_isolation(default_request(config.ceilings));
+  engine.backend_for(default_request(config.ceilings));
   for (const auto& image : config.service.images) {
     if (image::is_recipe(image) || engine.library().find(image)) continue;
     fail(Fault::InvalidConfig, "images has ", quote(image),

@@ -25,6 +25,8 @@ void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& hi
   reader.read("allow_network", ceilings.allow_network);
   reader.read("allow_ports", ceilings.allow_ports);
   reader.read("allow_unlisted", ceilings.allow_unlisted);
+  std::vector<std::string> backends;
+  if (reader.read_names("backends", backends, parse_backend)) ceilings.backends = backends;
 }
 
 void read_quota(SettingReader& reader, Quota& quota) {
@@ -219,7 +221,17 @@ Config load_config() {
   read_packages(reader, config.packages);
   read_ceilings(reader, config.ceilings, kHighestCeilings);
   reader.read_names("require", config.require, parse_layer);
+  reader.read("backend", config.backend);
+  try {
+    config.backend = parse_backend(config.backend);
+  } catch (const Error& error) {
+    reader.refuse("backend", cat("is an ", error.what()));
+  }
   reader.read("qemu", config.qemu);
+  reader.read("firecracker", config.firecracker);
+  reader.read("runsc", config.runsc);
+  reader.read("kvm_trial_seconds", config.kvm_trial_seconds, 1, 3600);
+  reader.read("allow_unlimited", config.allow_unlimited);
   reader.read("kvm", config.kvm);
   reader.read("import_ahead", config.import_ahead);
   reader.read("vmm_user", config.vmm_user);

@@ -15,6 +15,10 @@
 
 namespace cloche {
 
+inline constexpr auto kBackendNames =
+    std::to_array<std::string_view>({"qemu", "firecracker", "gvisor", "container"});
+inline constexpr std::string_view kAutoBackend = "auto";
+
 // What no request can pass.
 struct Ceilings {
   int64_t max_timeout = 3600;
@@ -26,9 +30,10 @@ struct Ceilings {
   bool allow_network = true;
   bool allow_unlisted = true;       // Packages, as with --no-validation.
   std::optional<bool> allow_ports;  // A server on TCP takes nothing for false.
+  // Those that a request may name. A shared server takes nothing for those that are VMs.
+  std::optional<std::vector<std::string>> backends;
 };
-inline constexpr Ceilings kHighestCeilings{3600, 512 * 1024L,   4096 * 1024L,
-                                           128,  365 * 86'400L, 4096};
+inline const Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128, 365 * 86'400L, 4096};
 
 // One caller's share of a server. Zero means no limit.
 struct Quota {
@@ -62,11 +67,14 @@ struct Config {
   Ceilings ceilings;
   std::vector<Layer> require;
 
-  std::string qemu;
+  std::string backend{kAutoBackend};  // For a request that names none.
+  std::string qemu, firecracker, runsc;
   bool kvm = true;
+  int64_t kvm_trial_seconds = 30;
   bool import_ahead = true;
   std::string vmm_user = "nobody";
   bool allow_unjailed = false;
+  bool allow_unlimited = false;
 
   std::string api_key;  // A server accepts it, and a client sends it.
 

@@ -76,7 +76,7 @@ Task<> Dispatcher::prove_host() {
 Task<Result> Dispatcher::run(const Request& request, const Tenant& tenant, Streams& streams,
                              Latch& stop) {
   const auto arrival = Clock::now();
-  engine_.check_isolation(request);
+  engine_.backend_for(request);
   auto ticket = admission_.enqueue(tenant, demand_of(request));
   if (!ticket->is_admitted()) co_await either(ticket->wait_for_turn(), stop.wait());
 
@@ -102,7 +102,7 @@ void Dispatcher::expect_more(const Request& request, const Imports& imports) {
 
 Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& tenant,
                                         Result& result, Progress progress) {
-  engine_.check_isolation(request);
+  engine_.backend_for(request);
   Loan loan;
   loan.ticket = co_await reserve(request, tenant);
   loan.gateway = engine_.gateway_for(request);
@@ -117,7 +117,7 @@ Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& te
     loan.sandbox = co_await engine_.start_sandbox(request, imports, result, std::move(progress));
   }
   expect_more(request, imports);
-  result.isolation = engine_.backend()->isolation();
+  result.isolation = loan.sandbox->hardware()->backend->isolation();
   co_return loan;
 }
 
@@ -129,7 +129,8 @@ Task<std::unique_ptr<Admission::Ticket>> Dispatcher::reserve(const Request& requ
 }
 
 Task<std::unique_ptr<backend::Machine>> Dispatcher::restore(const SavedVm& saved) {
-  return engine_.backend()->restore(saved.hardware->media(), saved.hardware->shape, saved.files);
+  const Hardware& hardware = *saved.hardware;
+  return hardware.backend->restore(hardware.media(), hardware.size.shape(), saved.files);
 }
 
 Task<std::unique_ptr<Admission::Ticket>> Dispatcher::take_turn(const Request& request,

@@ -28,7 +28,7 @@ class Dispatcher {
   Task<Loan> lend(const Request& request, const Tenant& tenant, Result& result, Progress progress);
   // The CPUs and the memory for a sandbox.
   Task<std::unique_ptr<Admission::Ticket>> reserve(const Request& request, const Tenant& tenant);
-  Task<std::unique_ptr<backend::Machine>> restore(const SavedVm& saved);
+  static Task<std::unique_ptr<backend::Machine>> restore(const SavedVm& saved);
   // The CPUs for some work in such a sandbox.
   Task<std::unique_ptr<Admission::Ticket>> take_turn(const Request& request, const Tenant& tenant);
 

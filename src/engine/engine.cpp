@@ -1,7 +1,6 @@
 #include "engine/engine.h"
 
-#include "backend/qemu/qemu.h"
-#include "base/process.h"
+#include "base/codec.h"
 #include "engine/advice.h"
 #include "engine/policy.h"
 #include "engine/transfer.h"
@@ -23,24 +22,13 @@ Engine::Engine(Config config, const Assets& assets, Progress progress)
 
 Task<> Engine::open() {
   jail_ = std::make_unique<jail::Jail>(helper_.get(), config_.vmm_user);
-  const backend::qemu::Options options{.program = config_.qemu, .allow_kvm = config_.kvm};
-  try {
-    backend_ = co_await backend::qemu::open(*jail_, library_.cache(), assets_, options);
-  } catch (const Error& error) {
-    // A new host lacks several packages, and one command should bring them all.
-    std::string message = error.what();
-    if (error.fault() != Fault::MissingDependency || !message.ends_with('`')) throw;
-    auto packages = image::Builder::missing_packages();
-    if (!find_program("bwrap")) packages.emplace_back("bubblewrap");
-    if (!find_program("mkfs.ext4")) packages.emplace_back("e2fsprogs");
-    for (const auto& package : packages) message.insert(message.size() - 1, ' ' + package);
-    fail(Fault::MissingDependency, message);
-  }
-  layers_ = std::make_unique<Layers>(config_, library_, *backend_,
+  backends_ = std::make_unique<Backends>(
+      config_, backend::Host{*jail_, library_.cache(), assets_, progress_});
+  co_await backends_->open();
+  layers_ = std::make_unique<Layers>(config_, library_,
                                      image::Toolbox(library_, *jail_, assets_, helper_.get()),
                                      std::bind_front(&Engine::run_for_layers, this));
-  snapshots_ = std::make_unique<Snapshots>(library_.cache(), *backend_, std::string(assets_.digest),
-                                           progress_,
+  snapshots_ = std::make_unique<Snapshots>(library_.cache(), std::string(assets_.digest), progress_,
                                            std::bind_front(&Engine::check_before_slow_work, this));
 }
 
@@ -55,7 +43,9 @@ Task<Result> Engine::run(const Request& request, Streams& streams, Latch& stop,
   }
   if (!finished) result.cancel();
   std::ranges::move(advice_on(request.code, request.language), std::back_inserter(result.warnings));
-  result.isolation = backend_->isolation();
+  result.isolation =
+      (handover.sandbox ? *handover.sandbox->hardware()->backend : backend_for(request))
+          .isolation();
   result.timing.total = Clock::now() - arrival;
   co_return result;
 }
@@ -99,14 +89,18 @@ Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request, const Impor
 
 std::string Engine::configuration_of(const Request& request, const Imports& imports) {
   // The name may have come to mean another image since a sandbox was made from it.
-  std::string configuration = label_of(request) + library_.identity_of(request.image);
+  std::string configuration = library_.identity_of(request.image);
+  const backend::Backend* backend = backends_->find(request);
+  if (backend == nullptr) return "";
+  configuration += cat(backend->isolation().backend, name_of(request.language),
+                       encode(SizeClass::of(request, *backend)));
   for (const auto& spec : request.specs())
     configuration += cat(request.validate_packages ? '\n' : '\t', spec.text);
   return configuration + imports.identity();
 }
 
 Imports Engine::unless_in_vain(Imports imports, const Request& request) {
-  if (!imports || !config_.import_ahead) return {};
+  if (!imports || !config_.import_ahead || !backend_for(request).is_vm()) return {};
   std::erase_if(in_vain_until_, [](const auto& entry) { return entry.second < Clock::now(); });
   return in_vain_until_.contains(configuration_of(request, imports)) ? Imports()
                                                                      : std::move(imports);
@@ -128,7 +122,7 @@ Task<std::unique_ptr<Sandbox>> Engine::start_sandbox(const Request& request, con
   }
   if (imports.kind != Imports::Kind::Standard && !sandbox->imports)
     in_vain_until_[configuration_of(request, imports)] = Clock::now() + kTimeInVain;
-  if (!std::exchange(started_, true)) announce_gaps();
+  if (!std::exchange(started_, true)) announce_gaps(sandbox->hardware()->backend->isolation());
   co_return sandbox;
 }
 
@@ -136,54 +130,43 @@ Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, cons
                                                     Result& result, const Progress& progress) {
   std::optional<Stopwatch> phase(result.timing.setup);
   const auto hardware = std::make_shared<Hardware>();
-  hardware->image = co_await admit(request);
+  backend_for(request);
+  const std::function<Task<>()> check = [&] { return check_before_slow_work(request); };
+  hardware->image = co_await library_.obtain(request.image, check);
+  hardware->backend = co_await backends_->settle(request, hardware->image);
   hardware->registry = request.registry();
-  hardware->shape = SizeClass::of(request).shape();
+  hardware->size = SizeClass::of(request, *hardware->backend);
   if (!request.packages.empty()) {
     co_await layers_->check_names(request);
-    hardware->layer = co_await layers_->obtain(request, hardware->image, progress, result.warnings);
+    hardware->layer = co_await layers_->obtain(request, *hardware, progress, result.warnings);
   }
   phase.emplace(result.timing.boot);
-  if (request.cold) result.start = Start::Boot;
-  auto starting = request.cold ? snapshots_->boot(hardware, request)
-                               : snapshots_->restore(hardware, request, imports, result.start);
+  const bool boots = request.cold || !hardware->backend->is_vm();
+  if (boots) result.start = Start::Boot;
+  auto starting = boots ? snapshots_->boot(hardware, request)
+                        : snapshots_->restore(hardware, request, imports, result.start);
   co_return co_await std::move(starting);
-}
-
-// Refuses a request that this host cannot isolate well enough, and returns its image.
-Task<image::Entry> Engine::admit(const Request& request) {
-  check_isolation(request);
-  const std::function<Task<>()> check = [&] { return check_before_slow_work(request); };
-  auto image = co_await library_.obtain(request.image, check);
-  co_await backend_->settle(image);
-  check_isolation(request);
-  co_return image;
 }
 
 // A refusal should come before minutes of work, not after.
 Task<> Engine::check_before_slow_work(const Request& request) {
   co_await jail_->settle();
-  check_isolation(request);
-}
-
-void Engine::check_isolation(const Request& request) const {
-  auto required = request.require;
-  std::ranges::copy(config_.require, std::back_inserter(required));
-  enforce(backend_->isolation(), required, config_.allow_unjailed);
+  backend_for(request);
 }
 
 // Many hosts lack KVM or cgroups for good, so those are news only when they change. A jail without
 // namespaces is mentioned every time.
-void Engine::announce_gaps() {
-  const auto gaps = backend_->isolation().missing;
+void Engine::announce_gaps(const Isolation& isolation) {
+  const auto& gaps = isolation.missing;
+  const std::string matter = "gaps of " + isolation.backend;
   std::string all;
-  for (const Gap& gap : gaps) all += describe(gap);
-  const bool is_news = library_.cache().recall("gaps") != all;
+  for (const Gap& gap : gaps) all += describe(gap, isolation);
+  const bool is_news = library_.cache().recall(matter) != all;
   bool shown = true;
   for (const Gap& gap : gaps) {
-    if (is_news || gap.layer == Layer::Namespaces) shown = progress_(describe(gap));
+    if (is_news || gap.layer == Layer::Namespaces) shown = progress_(describe(gap, isolation));
   }
-  if (is_news && shown) library_.cache().remember("gaps", all);
+  if (is_news && shown) library_.cache().remember(matter, all);
 }
 
 }  // namespace cloche

@@ -1,6 +1,7 @@
 // Turns requests into results: finds the image and the snapshot, starts a sandbox, and ends it.
 #pragma once
 
+#include "engine/backends.h"
 #include "engine/layers.h"
 #include "engine/sizing.h"
 #include "engine/snapshots.h"
@@ -40,8 +41,10 @@ class Engine {
   [[nodiscard]] std::string configuration_of(const Request& request, const Imports& imports);
   // The same, or none if they are turned off or have just failed to get a snapshot.
   [[nodiscard]] Imports unless_in_vain(Imports imports, const Request& request);
-  // Throws if this host lacks a layer that the request or the operator requires.
-  void check_isolation(const Request& request) const;
+  // As Backends::choose.
+  backend::Backend& backend_for(const Request& request) const {
+    return backends_->choose(request);
+  }  // NOLINT(*-nodiscard)
 
   // True once a sandbox has started.
   [[nodiscard]] bool has_started() const { return started_; }
@@ -50,16 +53,15 @@ class Engine {
 
   // For `doctor`. After a failure to open, either may be null.
   [[nodiscard]] jail::Jail* jail() const { return jail_.get(); }
-  [[nodiscard]] backend::Backend* backend() const { return backend_.get(); }
+  [[nodiscard]] Backends* backends() const { return backends_.get(); }
 
  private:
   Task<> attempt(const Request& request, Streams& streams, Handover& handover, Result& result);
   Task<std::unique_ptr<Sandbox>> try_to_start(const Request& request, const Imports& imports,
                                               Result& result, const Progress& progress);
   Task<Result> run_for_layers(const Request& request, Streams& streams);
-  Task<image::Entry> admit(const Request& request);
   Task<> check_before_slow_work(const Request& request);
-  void announce_gaps();
+  void announce_gaps(const Isolation& isolation);
 
   Config config_;
   const Assets& assets_;
@@ -67,7 +69,7 @@ class Engine {
   Fd helper_;
   image::Library library_;
   std::unique_ptr<jail::Jail> jail_;
-  std::unique_ptr<backend::Backend> backend_;
+  std::unique_ptr<Backends> backends_;
   std::unique_ptr<Layers> layers_;
   std::unique_ptr<Snapshots> snapshots_;
   std::map<std::string, Clock::time_point> in_vain_until_;  // By configuration and imports.

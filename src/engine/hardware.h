@@ -1,16 +1,16 @@
 // What a machine is made of. A snapshot can be restored only on the same.
 #pragma once
 
-#include "backend/backend.h"
-#include "wire/messages.h"
+#include "engine/sizing.h"
 
 namespace cloche {
 
 struct Hardware {
+  backend::Backend* backend = nullptr;
   image::Entry image;
   std::optional<image::Entry> layer;
   wire::Registry registry = wire::Registry::PyPi;
-  backend::Shape shape;
+  SizeClass size{};
 
   [[nodiscard]] backend::Media media() const {
     return {image, layer ? &*layer : nullptr, name_of(registry)};

@@ -46,15 +46,16 @@ class Harvest : public Streams, wire::ArchiveVisitor {
 // One request's way to its layer.
 class Layers::Search {
  public:
-  Search(Layers& layers, const Request& request, const image::Entry& image, Progress progress)
+  Search(Layers& layers, const Request& request, const Hardware& hardware, Progress progress)
       : layers_(layers),
         cache_(layers.library_.cache()),
         shared_(layers.library_.shared()),
         request_(request),
-        image_(image),
+        image_(hardware.image),
+        lacks_avx2_(hardware.backend->lacks_avx2()),
         progress_(std::move(progress)),
-        base_(cat(image.id(), name_of(request.registry()), layers.toolbox_.version(),
-                  layers.backend_.lacks_avx2() ? "" : "avx2")) {
+        base_(cat(image_.id(), name_of(request.registry()), layers.toolbox_.version(),
+                  lacks_avx2_ ? "" : "avx2")) {
     for (auto& spec : request.specs()) {
       is_pinned_ = is_pinned_ && spec.is_pinned;
       specs_.push_back(std::move(spec.text));
@@ -135,7 +136,7 @@ class Layers::Search {
                          .subjects = specs_,
                          .extra_ca = config.network.extra_ca,
                          .largest_mb = config.packages.max_layer_mb,
-                         .lacks_avx2 = layers_.backend_.lacks_avx2()};
+                         .lacks_avx2 = lacks_avx2_};
     errand.is_known = [this](const std::string& chosen) { return find_layer(digest_of(chosen)); };
     errand.run_in_vm = [this](const fs::path& folder) {
       return layers_.run_script(request_, folder);
@@ -153,6 +154,7 @@ class Layers::Search {
   image::SharedCache& shared_;
   const Request& request_;
   const image::Entry& image_;
+  bool lacks_avx2_;
   Progress progress_;
   std::string base_;
   std::vector<std::string> specs_;
@@ -164,9 +166,9 @@ class Layers::Search {
   bool is_resolved_ = false, is_installed_ = false;  // By this search.
 };
 
-Task<image::Entry> Layers::obtain(const Request& request, const image::Entry& image,
+Task<image::Entry> Layers::obtain(const Request& request, const Hardware& hardware,
                                   Progress progress, std::vector<std::string>& warnings) {
-  Search search(*this, request, image, std::move(progress));
+  Search search(*this, request, hardware, std::move(progress));
   co_return co_await search.run(warnings);
 }
 
@@ -197,10 +199,12 @@ Task<> Layers::check_names(const Request& request) {
   }
 }
 
-// An imported image is not trusted, so its Python is asked only inside a VM.
+// An imported image is not trusted, so its Python is asked only inside a sandbox.
 Task<std::string> Layers::probe(const Request& request, const image::Entry& image) {
-  const Request question{
-      .code = std::string(toolbox_.probe()), .timeout = 300, .image = request.image};
+  const Request question{.code = std::string(toolbox_.probe()),
+                         .timeout = 300,
+                         .image = request.image,
+                         .backend = request.backend};
   const std::string matter = cat("probe ", image.id(), question.code);
   std::string answer = library_.cache().recall(matter);
   if (!answer.empty()) co_return answer;
@@ -220,6 +224,7 @@ Task<bool> Layers::run_script(const Request& request, fs::path folder) {
                        .memory_mb = 2048,
                        .disk_mb = 8192,
                        .image = request.image,
+                       .backend = std::string(kAutoBackend),
                        .cold = true};
   Harvest harvest(folder / "out.tar");
   const Result result = co_await runner_(script, harvest);

@@ -5,7 +5,7 @@
 // again in time, and nothing is installed again unless that finds other versions.
 #pragma once
 
-#include "backend/backend.h"
+#include "engine/hardware.h"
 #include "engine/request.h"
 #include "engine/result.h"
 #include "engine/streams.h"
@@ -20,18 +20,13 @@ class Layers {
   using Runner = std::function<Task<Result>(const Request&, Streams&)>;
 
   // All of these must outlive it.
-  Layers(const Config& config, image::Library& library, const backend::Backend& backend,
-         image::Toolbox toolbox, Runner runner)
-      : config_(config),
-        library_(library),
-        backend_(backend),
-        toolbox_(toolbox),
-        runner_(std::move(runner)) {}
+  Layers(const Config& config, image::Library& library, image::Toolbox toolbox, Runner runner)
+      : config_(config), library_(library), toolbox_(toolbox), runner_(std::move(runner)) {}
 
   // Throws PackageNotAllowed.
   Task<> check_names(const Request& request);
-  // Throws PackageFailed. `image` is the request's.
-  Task<image::Entry> obtain(const Request& request, const image::Entry& image, Progress progress,
+  // Throws PackageFailed. `hardware` is what it is for.
+  Task<image::Entry> obtain(const Request& request, const Hardware& hardware, Progress progress,
                             std::vector<std::string>& warnings);
 
  private:
@@ -43,7 +38,6 @@ class Layers {
 
   const Config& config_;
   image::Library& library_;
-  const backend::Backend& backend_;
   image::Toolbox toolbox_;
   Runner runner_;
   std::map<wire::Registry, image::Roster> rosters_;

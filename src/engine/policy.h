@@ -10,6 +10,6 @@ namespace cloche {
 void enforce(const Isolation& isolation, const std::vector<Layer>& required, bool allow_unjailed);
 
 // One line: what is missing, what that means, and how to get it.
-std::string describe(const Gap& gap);
+std::string describe(const Gap& gap, const Isolation& isolation);
 
 }  // namespace cloche

@@ -39,9 +39,11 @@ std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request, const Impor
                      .memory_mb = request.memory_mb,
                      .cpus = request.cpus,
                      .disk_mb = request.disk_mb,
+                     .max_processes = request.max_processes,
                      .packages = request.packages,
                      .validate_packages = request.validate_packages,
-                     .image = request.image};
+                     .image = request.image,
+                     .backend = request.backend};
     shelf->imports = imports;
   }
   shelf->last_use = Clock::now();
@@ -215,9 +217,11 @@ std::vector<Pool::Level> Pool::levels() const {
   std::vector<Level> levels;
   levels.reserve(shelves_.size());
   for (const auto& [key, shelf] : shelves_) {
-    levels.push_back({image::short_name(shelf->sample.image), shelf->sample.language,
-                      SizeClass::of(shelf->sample), shelf->ready.size() + shelf->away,
-                      size_ + shelf->extra, shelf->problem});
+    const backend::Backend* backend = engine_.backends()->find(shelf->sample);
+    if (backend == nullptr) continue;
+    levels.push_back({backend->isolation().backend, image::short_name(shelf->sample.image),
+                      shelf->sample.language, SizeClass::of(shelf->sample, *backend),
+                      shelf->ready.size() + shelf->away, size_ + shelf->extra, shelf->problem});
   }
   return levels;
 }

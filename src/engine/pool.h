@@ -15,7 +15,7 @@ namespace cloche {
 class Pool {
  public:
   struct Level {
-    std::string image;
+    std::string backend, image;
     Language language;
     SizeClass size;
     size_t ready, wanted;

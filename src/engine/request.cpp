@@ -225,6 +225,13 @@ std::string_view name_of(Language language) {
   return std::ranges::find(kLanguageNames, language, [](auto& pair) { return pair.second; })->first;
 }
 
+std::string parse_backend(std::string_view name) {
+  std::string known = lowercase(trim(name));
+  if (known == kAutoBackend || std::ranges::count(kBackendNames, known) > 0) return known;
+  refuse("unknown backend ", quote(name), "; choose ", kAutoBackend, ", ",
+         join(kBackendNames, ", "));
+}
+
 Layer parse_layer(std::string_view name) {
   const auto* found = std::ranges::find(kLayerNames, lowercase(trim(name)));
   if (found == kLayerNames.end()) {
@@ -289,8 +296,10 @@ void validate(const Request& request, const Ceilings& ceilings) {
   }
   check_range<int64_t>("connections", static_cast<int64_t>(request.max_connections()), 1,
                        ceilings.max_guest_connections, "max_guest_connections");
-  if (request.backend != "auto" && request.backend != "qemu") {
-    refuse("unknown backend ", quote(request.backend), "; choose auto or qemu");
+  if (const auto& allowed = ceilings.backends;
+      allowed && !request.backend.empty() && std::ranges::count(*allowed, request.backend) == 0) {
+    refuse("the backend ", quote(request.backend),
+           " is forbidden here; name none, or have it added to the setting backends");
   }
   if (request.id.size() > kLongestId) {
     refuse("id is ", request.id.size(), " bytes, and the limit is ", kLongestId, "; shorten it");

@@ -54,7 +54,7 @@ struct Request {
   net::Access network;
 
   std::string image = "default";
-  std::string backend = "auto";
+  std::string backend;  // Empty leaves it to the operator.
   std::vector<Layer> require;
   bool cold = false;
   size_t max_display_bytes = 16 * kMiB;  // A server may lower it.
@@ -78,6 +78,7 @@ template <class... Parts>
 
 // These throw InvalidRequest, with the field, the value and the limit in the message.
 Language parse_language(std::string_view name);
+std::string parse_backend(std::string_view name);
 Layer parse_layer(std::string_view name);
 void set_limit(Request& request, std::string_view name, double value);
 void validate(const Request& request, const Ceilings& ceilings);

@@ -176,7 +176,7 @@ FieldReaders readers_for(Request& to, std::string& input) {
       {"allowed_domains", [&](In in) { to.network.allowed_domains = in.texts(); }},
       {"expose_ports", [&](In in) { to.network.ports = ports_from(in); }},
       {"image", [&](In in) { to.image = in.text(); }},
-      {"backend", [&](In in) { to.backend = in.text(); }},
+      {"backend", [&](In in) { to.backend = parse_backend(in.text()); }},
       {"require",
        [&](In in) {
          std::ranges::transform(in.texts(), std::back_inserter(to.require), parse_layer);
@@ -200,13 +200,13 @@ json::object to_json(const Request& request) {
   object["code"] = bytes_to_json(request.code);
   object["language"] = name_of(request.language);
   if (!request.id.empty()) object["id"] = to_utf8(request.id);
+  if (!request.backend.empty()) object["backend"] = request.backend;
   object.insert({{"timeout", request.timeout},
                  {"memory_mb", request.memory_mb},
                  {"cpus", request.cpus},
                  {"disk_mb", request.disk_mb},
                  {"max_processes", request.max_processes},
                  {"image", request.image},
-                 {"backend", request.backend},
                  {"cold", request.cold}});
   object["args"] = json::array(request.args.begin(), request.args.end());
   object["download"] = json::array(request.download.begin(), request.download.end());

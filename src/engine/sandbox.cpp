@@ -68,7 +68,7 @@ Task<> Sandbox::rehearse(Language language) {
   if (imports) {
     const std::string objection = co_await preload(imports.order());
     if (!objection.empty()) fail(Fault::BootFailed, printable(objection));
-  } else {
+  } else if (hardware_->backend->is_vm()) {
     co_await start_up(run_rehearsal(link_, language));
     const wire::Prepare interpreter{.language = language};
     co_await start_up(link_.command(interpreter));
@@ -132,8 +132,7 @@ Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, net::Ga
 
 Task<> Sandbox::configure(const Request& request, const net::Gateway* gateway) {
   const wire::Limits limits = limits_of(request);
-  if (limits != SizeClass::of(request).limits())
-    co_await answered_in(kAnswerTime, link_.command(limits));
+  if (limits != hardware_->size.limits()) co_await answered_in(kAnswerTime, link_.command(limits));
   if (const auto order = gateway != nullptr ? gateway->opening() : std::nullopt)
     co_await answered_in(kAnswerTime, link_.command(*order));
 }

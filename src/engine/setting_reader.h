@@ -27,15 +27,16 @@ class SettingReader {
 
   // A list of names, for which `parse` throws if it does not know one.
   template <class T, class Parse>
-  void read_names(const std::string& key, std::vector<T>& values, Parse parse) {
+  bool read_names(const std::string& key, std::vector<T>& values, Parse parse) {
     std::vector<std::string> names;
-    if (!read(key, names)) return;
+    if (!read(key, names)) return false;
     values.clear();
     try {
       for (const auto& name : names) values.push_back(parse(name));
     } catch (const Error& error) {
       refuse(key, cat("has an ", error.what()));
     }
+    return true;
   }
 
   [[noreturn]] void refuse(const std::string& key, std::string_view problem) const;

@@ -20,7 +20,18 @@ SizeClass SizeClass::of(const Request& request) {
           .disk_mb = round_up(request.disk_mb, 1024, 8)};
 }
 
+SizeClass SizeClass::of(const Request& request, const backend::Backend& backend) {
+  if (backend.is_vm()) return of(request);
+  const wire::Limits limits = limits_of(request);
+  return {.memory_mb = limits.memory_mb,
+          .cpus = of(request).cpus,
+          .disk_mb = limits.disk_mb,
+          .millicpus = static_cast<uint32_t>(std::lround(request.cpus * 1000)),
+          .max_processes = limits.max_processes};
+}
+
 backend::Shape SizeClass::shape() const {
+  if (millicpus != 0) return {memory_mb, cpus, disk_mb, millicpus, max_processes};
   // The kernel's page structures take a sixty-fourth of memory, and it has data for each CPU.
   return {.memory_mb = memory_mb + (memory_mb / 32) + 128 + (4 * cpus),
           .cpus = cpus,

@@ -1,5 +1,5 @@
-// Machines come in a few sizes, so that most requests share a snapshot. The exact limits are set
-// inside the guest.
+// VMs come in a few sizes, so that most requests share a snapshot. The exact limits are set inside
+// the guest. Other sandboxes are made to measure.
 #pragma once
 
 #include "backend/backend.h"
@@ -9,8 +9,10 @@ namespace cloche {
 
 struct SizeClass {
   uint32_t memory_mb, cpus, disk_mb;
+  uint32_t millicpus = 0, max_processes = 0;  // Only if it is made to measure.
 
   static SizeClass of(const Request& request);
+  static SizeClass of(const Request& request, const backend::Backend& backend);
   // With room for the guest's kernel and agent.
   [[nodiscard]] backend::Shape shape() const;
   // Those of a request that takes the whole class, which are in force in its snapshot.

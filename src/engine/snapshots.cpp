@@ -18,24 +18,24 @@ constexpr uint64_t kLeastRoom = 2048 * kMiB;
 
 }  // namespace
 
-Snapshots::Snapshots(image::Store& cache, backend::Backend& backend, std::string assets_digest,
-                     Progress progress, std::function<Task<>(const Request&)> before_boot)
+Snapshots::Snapshots(image::Store& cache, std::string assets_digest, Progress progress,
+                     std::function<Task<>(const Request&)> before_boot)
     : cache_(cache),
-      backend_(backend),
       assets_digest_(std::move(assets_digest)),
       progress_(std::move(progress)),
       before_boot_(std::move(before_boot)) {}
 
 Task<std::unique_ptr<Sandbox>> Snapshots::boot(SharedHardware hardware, const Request& request,
                                                bool savable) {
-  const auto size = SizeClass::of(request);
-  auto machine = co_await backend_.boot(hardware->media(), hardware->shape, savable);
+  auto machine =
+      co_await hardware->backend->boot(hardware->media(), hardware->size.shape(), savable);
   auto sandbox = std::make_unique<Sandbox>(hardware, std::move(machine));
   co_await sandbox->greet();
   if (hardware->layer) co_await sandbox->attach(request.registry());
   const wire::Prepare interpreter{.language = request.language, .warm = savable};
-  co_await sandbox->prepare(size.limits(), interpreter);
-  co_await sandbox->greet();  // The time in the first greeting grew old during the boot.
+  co_await sandbox->prepare(hardware->size.limits(), interpreter);
+  // The time in the first greeting grew old during the boot.
+  if (hardware->backend->is_vm()) co_await sandbox->greet();
   co_return sandbox;
 }
 
@@ -67,10 +67,11 @@ image::Key Snapshots::key_for(const Hardware& hardware, const Request& request,
   std::string label = size;
   if (!request.packages.empty()) label += ", with " + printable(join(request.packages, ", "), 80);
   if (imports) label += ", " + imports.label();
-  return {"snapshot",
-          cat(hardware.image.id(), hardware.layer ? hardware.layer->id() : "", assets_digest_,
-              backend_.fingerprint(), size, encode(hardware.shape), imports.identity()),
-          label};
+  return {
+      "snapshot",
+      cat(hardware.image.id(), hardware.layer ? hardware.layer->id() : "", assets_digest_,
+          hardware.backend->fingerprint(), size, encode(hardware.size.shape()), imports.identity()),
+      label};
 }
 
 bool Snapshots::is_worth_having(const image::Key& key, const Imports& imports) {
@@ -90,8 +91,8 @@ Task<std::unique_ptr<Sandbox>> Snapshots::restore_from(SharedHardware hardware, 
     const auto snapshot = std::make_shared<image::Entry>();
     *snapshot = co_await cache_.obtain(key, make);
     try {
-      auto machine =
-          co_await backend_.restore(hardware->media(), hardware->shape, snapshot->files());
+      auto machine = co_await hardware->backend->restore(hardware->media(), hardware->size.shape(),
+                                                         snapshot->files());
       auto sandbox = std::make_unique<Sandbox>(hardware, std::move(machine), snapshot);
       co_await sandbox->greet();
       co_return sandbox;
@@ -114,7 +115,7 @@ Task<image::Files> Snapshots::make_base(SharedHardware hardware, const Request& 
                                         Start& start) {
   co_await before_boot_(request);
   progress_(cat("booting once to make a snapshot: ", key_for(*hardware, request, kNoImports).label,
-                ", on ", backend_.description()));
+                ", on ", hardware->backend->description()));
   start = Start::Boot;
   const auto sandbox = co_await boot(hardware, request, true);
   co_return co_await sandbox->save();

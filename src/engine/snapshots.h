@@ -12,8 +12,8 @@ namespace cloche {
 class Snapshots {
  public:
   // `before_boot` may refuse the request for which a snapshot is about to be made.
-  Snapshots(image::Store& cache, backend::Backend& backend, std::string assets_digest,
-            Progress progress, std::function<Task<>(const Request&)> before_boot);
+  Snapshots(image::Store& cache, std::string assets_digest, Progress progress,
+            std::function<Task<>(const Request&)> before_boot);
 
   Task<std::unique_ptr<Sandbox>> boot(SharedHardware hardware, const Request& request,
                                       bool savable = false);
@@ -34,7 +34,6 @@ class Snapshots {
                                SharedHardware hardware, const Request& request, Start& start);
 
   image::Store& cache_;
-  backend::Backend& backend_;
   std::string assets_digest_;
   Progress progress_;
   std::function<Task<>(const Request&)> before_boot_;

@@ -11,6 +11,7 @@
 
 #include "base/codec.h"
 #include "guest/boot.h"
+#include "guest/habitat.h"
 #include "guest/layers.h"
 #include "guest/net/connections.h"
 #include "guest/preload.h"
@@ -28,14 +29,16 @@ Fd watch_children() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGCHLD);
+  sigaddset(&signals, SIGPIPE);  // Linux spares PID 1 this signal, but gVisor does not.
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   return Fd(check(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch for children"));
 }
 
 }  // namespace
 
-// PID 1 gets no signal that it has no handler for, so a broken pipe is only an error code.
-Agent::Agent(Fd channel) : channel_(std::move(channel)), child_signals_(watch_children()) {
+Agent::Agent()
+    : child_signals_(watch_children()), cage_(is_vm() ? make_cgroup_cage() : make_hosted_cage()) {
+  if (!is_vm()) return;
   // The agent waits for the end of the code's time slice instead of interrupting it at each line of
   // output. Under emulation, every switch between processes empties the emulator's caches.
   const sched_param batch{};
@@ -63,19 +66,16 @@ void Agent::turn() {
   std::erase_if(jobs_, [](const auto& job) { return job->is_over(); });
   if (session_) session_->advance(poller);
   if (network_) network_->advance(poller);
+  cage_->advance(poller, !jobs_.empty());
   flush();
-  if (congested || !mux_.output().empty()) poller.watch(channel_.get(), POLLOUT, [] {});
+  if (congested || !mux_.output().empty()) poller.watch(channel_.fd(), POLLOUT, [] {});
   poller.watch(child_signals_.get(), POLLIN, [this] { reap_children(); });
-  poller.watch(channel_.get(), POLLIN, [this] { read_orders(); });
+  poller.watch(channel_.fd(), POLLIN, [this] { read_orders(); });
   poller.turn();
 }
 
 void Agent::read_orders() {
-  const auto bytes = read_some(channel_.get());
-  if (!bytes) return;
-  // A virtio port reads as ended while the host is not attached.
-  if (bytes->empty()) std::this_thread::sleep_for(1ms);
-  mux_.feed(*bytes);
+  mux_.feed(channel_.read());
   while (const auto message = mux_.next_message()) {
     auto order = decode<wire::Order>(message->payload);
     if (!greeted_ && !std::holds_alternative<wire::Hello>(order)) {
@@ -87,7 +87,7 @@ void Agent::read_orders() {
 
 void Agent::flush() {
   while (!mux_.output().empty()) {
-    const ssize_t size = write(channel_.get(), mux_.output().data(), mux_.output().size());
+    const ssize_t size = write(channel_.fd(), mux_.output().data(), mux_.output().size());
     if (size <= 0) return;
     mux_.wrote(size);
   }
@@ -95,7 +95,7 @@ void Agent::flush() {
 
 void Agent::reap_children() {
   read_some(child_signals_.get());
-  while (const auto death = reap()) {
+  while (const auto death = cage_->next_death()) {
     const bool has_stopped = WIFSTOPPED(death->status);
     if (prepared_ && prepared_->process.pid == death->pid && !has_stopped) prepared_.reset();
     if (session_ && !has_stopped) session_->ended(*death);
@@ -114,36 +114,36 @@ Session& Agent::session() {
 
 void Agent::obey(const wire::Hello& order) {
   if (order.version != wire::kVersion) fail(Fault::GuestFailure, "the protocol versions differ");
-  renew(order);
+  if (is_vm()) renew(order);
   if (session_ && order.is_copy) session_->expect_twins();
-  if (session_ && !greeted_) Cage::set_frozen(false);
+  if (session_ && !greeted_) cage_->set_frozen(false);
   greeted_ = true;
   mux_.resume(encode(wire::Reply(wire::Done{})));
 }
 
 void Agent::obey(const wire::Limits& order) {
-  cage_.set_limits(order);
+  cage_->set_limits(order);
   acknowledge();
 }
 
 void Agent::obey(const wire::Prepare& order) {
   for (const auto& name : std::exchange(own_files_, {})) fs::remove(fs::path(wire::kHome) / name);
-  for (; !cage_.is_empty(); std::this_thread::sleep_for(1ms)) cage_.kill_all();
+  for (; !cage_->all().is_empty(); std::this_thread::sleep_for(1ms)) cage_->kill_all();
   reap_children();
-  prepared_ = prepare_interpreter(order, cage_);
+  prepared_ = prepare_interpreter(order, *cage_);
   acknowledge();
 }
 
 void Agent::obey(const wire::Rest& order) {
   if (order.settles) std::this_thread::sleep_for(300ms);
-  if (session_) Cage::set_frozen(true);
+  if (session_) cage_->set_frozen(true);
   greeted_ = false;
   acknowledge();
   mux_.hold();
 }
 
 void Agent::obey(const wire::Attach& order) {
-  mount_layer(order.registry, await_disk(name_of(order.registry)));
+  if (is_vm()) mount_layer(order.registry, await_disk(name_of(order.registry)));
   acknowledge();
 }
 
@@ -153,16 +153,16 @@ void Agent::obey(const wire::Connect& order) {
 }
 
 void Agent::obey(const wire::Preload& order) {
-  const wire::Preloaded answer{prepared_ ? preload(*prepared_, order, cage_)
+  const wire::Preloaded answer{prepared_ ? preload(*prepared_, order, *cage_)
                                          : "there is no Python"};
   mux_.send_message(encode(wire::Reply(answer)));
 }
 
 void Agent::obey(wire::Run order) {
   if (network_) network_->add_variables(order.env);
-  auto interpreter = release_interpreter(std::exchange(prepared_, std::nullopt), order, cage_);
+  auto interpreter = release_interpreter(std::exchange(prepared_, std::nullopt), order, *cage_);
   own_files_ = interpreter.survey.ignored();
-  jobs_.push_back(std::make_unique<Program>(mux_, order, std::move(interpreter), cage_));
+  jobs_.push_back(std::make_unique<Program>(mux_, order, std::move(interpreter), *cage_));
 }
 
 void Agent::obey(const wire::Unpack& order) {
@@ -178,7 +178,8 @@ void Agent::obey(const wire::List& order) { jobs_.push_back(start_transfer(mux_,
 
 void Agent::obey(wire::Open order) {
   if (network_) network_->add_variables(order.env);
-  session_.emplace(order, std::exchange(prepared_, std::nullopt), cage_);
+  cage_->kill_singly();
+  session_.emplace(order, std::exchange(prepared_, std::nullopt), *cage_);
   acknowledge();
 }
 

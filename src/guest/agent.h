@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 
+#include "guest/channel.h"
 #include "guest/interpreter.h"
 #include "guest/job.h"
 #include "guest/net/network.h"
@@ -13,7 +14,7 @@ namespace cloche::guest {
 
 class Agent {
  public:
-  explicit Agent(Fd channel);
+  Agent();
 
   // Returns only by throwing, after it has tried to tell the host why.
   [[noreturn]] void serve();
@@ -49,11 +50,11 @@ class Agent {
   void obey(const wire::Stop& order);
   void obey(const wire::Reset& order);
 
-  Fd channel_;
+  Channel channel_;
   Fd child_signals_;
   wire::Mux mux_{wire::kLargestOrder};
   bool greeted_ = false;
-  Cage cage_;
+  std::unique_ptr<Cage> cage_;
   std::optional<Interpreter> prepared_;
   std::vector<std::string> own_files_;  // In the home, those that hold the code.
   std::optional<Session> session_;

@@ -7,12 +7,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <set>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "guest/habitat.h"
 #include "guest/mount.h"
+#include "guest/privileges.h"
 #include "guest/scratch.h"
 
 namespace cloche::guest {
@@ -34,6 +37,8 @@ fs::path await_device(const fs::path& folder, Find matches) {
 void load_modules() {
   const std::set<fs::path> in_order(fs::directory_iterator("/modules"), {});
   for (const auto& module : in_order) {
+    if (module.native().find("vsock") != std::string::npos && told("cloche_vsock").empty())
+      continue;
     const Fd file = open_file(module, O_RDONLY);
     const char* options = module.native().ends_with("-loop.ko") ? "max_loop=0" : "";
     // ENODEV comes from an optional module that needs another CPU, such as a faster CRC.
@@ -57,15 +62,19 @@ void switch_root(const fs::path& disk) {
   fs::current_path("/");
 }
 
-void furnish_devices() {
-  mount_at("/dev/shm", "tmpfs", MS_NODEV, "mode=1777,size=100%");
-  mount_at("/dev/pts", "devpts", MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
-  mount_at("/dev/mqueue", "mqueue", MS_NODEV | MS_NOEXEC);
+void link_descriptors() {
   fs::create_symlink("/proc/self/fd", "/dev/fd");
   int fd = 0;
   for (const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
     fs::create_symlink(path_of(fd++), name);
   }
+}
+
+void furnish_devices() {
+  mount_at("/dev/shm", "tmpfs", MS_NODEV, "mode=1777,size=100%");
+  mount_at("/dev/pts", "devpts", MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
+  mount_at("/dev/mqueue", "mqueue", MS_NODEV | MS_NOEXEC);
+  link_descriptors();
 }
 
 void raise_loopback() {
@@ -102,10 +111,14 @@ void tune_kernel() {
 
 }  // namespace
 
-// The order of virtio disks differs between machines, so each carries its role as a serial number.
-fs::path await_disk(std::string_view serial) {
+// QEMU's order of disks differs between machines, so each carries its role as a serial number.
+// Firecracker picks the serial numbers itself, but keeps the order.
+fs::path await_disk(std::string_view role) {
+  const auto roles = split(told("cloche_disks"), ',');
+  const auto place = std::ranges::find(roles, role);
   return await_device("/sys/block", [&](const fs::path& disk) {
-    return read_file_if_any(disk / "serial") == serial;
+    if (place == roles.end()) return read_file_if_any(disk / "serial") == role;
+    return disk.filename() == cat("vd", static_cast<char>('a' + (place - roles.begin())));
   });
 }
 
@@ -118,12 +131,26 @@ void boot() {
   switch_root(await_disk("root"));
   mount_at("/sys/fs/cgroup", "cgroup2", MS_NODEV | MS_NOEXEC, "favordynmods");
   furnish_devices();
-  mount_scratch(await_disk("scratch"));
+  mount_at(wire::kScratch, "ext4", MS_NODEV, "noinit_itable,nobarrier,no_prefetch_block_bitmaps",
+           await_disk("scratch"));
+  share_out_scratch();
   raise_loopback();
   tune_kernel();
 }
 
-Fd open_channel() {
+void move_in() {
+  umask(022);
+  fs::copy(wire::kRunners, "/run/cloche", fs::copy_options::recursive);
+  share_out_scratch();
+  if (habitat() == Habitat::Gvisor) return;
+  link_descriptors();
+  fs::create_symlink("pts/ptmx", "/dev/ptmx");
+  raise_loopback();
+  write_file("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+  confine_container();
+}
+
+Fd open_virtio_port() {
   const auto port = await_device("/sys/class/virtio-ports", [](const fs::path& device) {
     return read_file_if_any(device / "name") == "cloche\n";
   });

@@ -1,20 +1,21 @@
 // From a bare kernel to an ordinary-looking Linux machine.
 #pragma once
 
-#include <sys/types.h>
-
 #include "base/fd.h"
+#include "wire/messages.h"
 
 namespace cloche::guest {
 
-inline constexpr uid_t kUser = 1000;  // Also the group.
+using wire::kUser;
 
 // Loads drivers, and mounts the image as the root with the scratch disk on it.
 void boot();
+// In its place, where the host has mounted the image already.
+void move_in();
 
-fs::path await_disk(std::string_view serial);
+fs::path await_disk(std::string_view role);
 
-// The byte stream to the host, non-blocking.
-Fd open_channel();
+// Non-blocking.
+Fd open_virtio_port();
 
 }  // namespace cloche::guest

@@ -1,63 +1,76 @@
-// The cgroup that holds the user's code: its limits, its usage, and its end.
+// What holds the user's code: its limits, its usage, and its end.
 #pragma once
 
-#include "base/fd.h"
-#include "guest/scratch.h"
+#include <memory>
+
+#include "guest/poller.h"
+#include "guest/process.h"
 #include "wire/messages.h"
 
 namespace cloche::guest {
 
-// Processes that are counted and killed together, whatever they do to hide.
+// Processes that are counted and killed together. Children are born into their parent's.
 class Group {
  public:
-  // `name` is its path among the cgroups. It is made if need be.
-  explicit Group(const std::string& name);
+  virtual ~Group() = default;
 
-  // Moves a process in: by default, the calling one.
-  void enter(pid_t pid = 0) const;
-  void kill() const;
+  // Moves a process in. Zero is the calling one.
+  virtual void enter(pid_t pid) const = 0;
+  virtual void kill() const = 0;
   // Fails, and does no harm, while it has members.
-  void remove() const;
+  virtual void remove() const {}
 
-  [[nodiscard]] bool is_empty() const;
-  [[nodiscard]] std::vector<pid_t> members() const;
-  [[nodiscard]] uint64_t cpu_us() const;
-
- private:
-  fs::path folder_;
-  Fd procs_, kill_, events_, cpu_stat_;
+  [[nodiscard]] virtual bool is_empty() const { return members().empty(); }
+  [[nodiscard]] virtual std::vector<pid_t> members() const = 0;
+  [[nodiscard]] virtual uint64_t cpu_us() const = 0;
 };
 
-class Cage : public Group {
+class Cage {
  public:
-  Cage();
+  virtual ~Cage() = default;
 
-  // Writes only what differs from the limits in force, since every write costs time.
-  void set_limits(const wire::Limits& limits);
+  // Nothing of the code's can leave it.
+  [[nodiscard]] virtual const Group& all() const = 0;
+  // A part of that. The same name gives the same processes.
+  [[nodiscard]] virtual std::unique_ptr<Group> group(const std::string& name) const = 0;
+  // Reaps any child of the agent, as `reap` does.
+  virtual std::optional<Death> next_death() { return reap(); }
+  // For a cage that has to watch over a limit itself. `is_busy` while there are jobs.
+  virtual void advance(Poller& /*poller*/, bool /*is_busy*/) {}
+
+  void set_limits(const wire::Limits& limits) { apply(std::exchange(limits_, limits)); }
   [[nodiscard]] const wire::Limits& limits() const { return limits_; }
-
-  [[nodiscard]] const Scratch& scratch() const { return scratch_; }
-
-  // From now on a lack of memory ends the largest process, as on any machine, and not all of them.
-  static void kill_singly();
-  static void set_frozen(bool frozen);
-  // Applies the limits that belong to a process rather than to the cgroup.
-  void restrict(pid_t pid) const;
+  // Applies the limits that belong to a process. Zero is the calling one.
+  virtual void restrict(pid_t pid) const;
   // Lifts the limits on rates, under which code can take seconds to die.
   void unthrottle();
   void kill_all();
   // Lifts or restores the limits on the disk's rates alone, and leaves `limits` as they are.
-  void throttle_disk(bool is_on) const;
+  virtual void throttle_disk(bool /*is_on*/) const {}
+  // Raises the limit on the disk, if that is what it takes to have `bytes` free.
+  virtual void make_room(uint64_t /*bytes*/) const {}
+  // From now on a lack of memory ends the largest process, as on any machine, and not all of them.
+  virtual void kill_singly() = 0;
+  virtual void set_frozen(bool frozen) const = 0;
 
-  [[nodiscard]] bool has_one_task() const;
+  [[nodiscard]] virtual bool has_one_task() const = 0;
+  // No process that exists has a later pid.
+  [[nodiscard]] virtual pid_t last_pid() const = 0;
   // Memory that cannot be reclaimed. The page cache would only show how much was read or written.
-  [[nodiscard]] uint64_t memory_kb() const;
-  [[nodiscard]] uint64_t oom_kills() const;
+  [[nodiscard]] virtual uint64_t memory_kb() const = 0;
+  [[nodiscard]] virtual uint64_t oom_kills() const = 0;
+
+ protected:
+  virtual void apply(const wire::Limits& /*before*/) {}
+  static void set_limit(pid_t pid, __rlimit_resource resource, rlim_t value);
 
  private:
-  Scratch scratch_;
   wire::Limits limits_;
-  Fd tasks_, memory_stat_, memory_events_;
 };
+
+// For a VM.
+std::unique_ptr<Cage> make_cgroup_cage();
+// For a sandbox that has no cgroups of its own, and whose size the host holds it to.
+std::unique_ptr<Cage> make_hosted_cage();
 
 }  // namespace cloche::guest

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/process.h"
 #include "guest/boot.h"
+#include "guest/habitat.h"
 #include "guest/preload.h"
 
 namespace cloche::guest {
@@ -21,6 +22,7 @@ constexpr const char* kFinishedFile = "/run/cloche/finished";
 constexpr const char* kBytecodeFolder = "/run/cloche/python/__pycache__";
 
 void take_back(const fs::path& folder) {
+  if (habitat() == Habitat::Container) return;
   check(chown(folder.c_str(), 0, 0), "take back ", folder);
   for (const fs::path& file : fs::directory_iterator(folder))
     check(lchown(file.c_str(), 0, 0), "take back ", file);
@@ -76,7 +78,7 @@ Interpreter start(wire::Language language, const wire::Run* order, const Cage& c
     add_hook(dialect, env);
     control = {down.read.get(), up.write.get()};
   }
-  auto process = spawn([&] { return execute(argv, env); }, [&] { cage.enter(); }, control);
+  auto process = spawn([&] { return execute(argv, env); }, [&] { cage.all().enter(0); }, control);
   return {language,           std::move(dialect), std::move(process), std::move(down.write),
           std::move(up.read), source_name,        std::move(source),  std::move(survey),
           std::move(notes),   std::move(finished)};
@@ -165,7 +167,7 @@ std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const
     return std::nullopt;
   }
   if (order.warm) cache_mapped_files(interpreter.process.pid);
-  interpreter.idle_cpu_us = cage.cpu_us();
+  interpreter.idle_cpu_us = cage.all().cpu_us();
   return interpreter;
 }
 
@@ -181,7 +183,7 @@ Interpreter release_interpreter(std::optional<Interpreter> prepared, const wire:
                                 const Cage& cage) {
   discard_unless_suited(prepared, order);
   // The source must fit, whatever the uploads have left. A small one has its block already.
-  if (!prepared || order.code.size() > 4 * kKiB) cage.scratch().make_room(order.code.size());
+  if (!prepared || order.code.size() > 4 * kKiB) cage.make_room(order.code.size());
   if (prepared) {
     check(lseek(prepared->source.get(), 0, SEEK_SET), "write the code");
     write_all(prepared->source.get(), order.code, "the code");

@@ -3,13 +3,14 @@
 
 #include "guest/agent.h"
 #include "guest/boot.h"
+#include "guest/habitat.h"
 
 int main() {
   try {
-    cloche::guest::boot();
-    cloche::guest::Agent(cloche::guest::open_channel()).serve();
+    cloche::guest::is_vm() ? cloche::guest::boot() : cloche::guest::move_in();
+    cloche::guest::Agent().serve();
   } catch (const std::exception& error) {
     dprintf(2, "agent: %s\n", error.what());
   }
-  return 1;  // The kernel panics, and the VMM exits.
+  return 1;  // It ends the sandbox: in a VM, by a panic.
 }

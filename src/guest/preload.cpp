@@ -38,7 +38,7 @@ std::string preload(Interpreter& interpreter, const wire::Preload& order, const 
   unlink(kImportsFile);
   if (answer.empty()) return "they write output, or end the interpreter";
   if (!answer.starts_with('+')) return answer.substr(1, kKiB);
-  if (cage.members().size() > 1) return "they start a process";
+  if (cage.all().members().size() > 1) return "they start a process";
   wire::Report report;
   interpreter.survey.report_changes(report);
   if (!report.changed_files.empty()) return "they write " + report.changed_files.front().path;
@@ -46,7 +46,7 @@ std::string preload(Interpreter& interpreter, const wire::Preload& order, const 
   for (const auto name : split(answer, ' ')) interpreter.names_sought.emplace(name);
   cache_mapped_files(interpreter.process.pid);
   sync();
-  interpreter.idle_cpu_us = cage.cpu_us();
+  interpreter.idle_cpu_us = cage.all().cpu_us();
   return "";
 }
 

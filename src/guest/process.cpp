@@ -1,38 +1,15 @@
 #include "guest/process.h"
 
-#include <grp.h>
-#include <sched.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include <csignal>
 
 #include "base/error.h"
 #include "base/process.h"
 #include "guest/boot.h"
 #include "guest/dialect.h"
+#include "guest/privileges.h"
 
 namespace cloche::guest {
-namespace {
-
-void become_user() {
-  const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
-  check(setrlimit(RLIMIT_NPROC, &unlimited), "lift a limit");  // The cage counts processes.
-  const sched_param usual{};
-  check(sched_setscheduler(0, SCHED_OTHER, &usual), "reset the scheduling");
-  check(setsid(), "start a session");
-  check(setgroups(1, &kUser), "drop groups");
-  check(setresgid(kUser, kUser, kUser), "change group");
-  check(setresuid(kUser, kUser, kUser), "change user");
-  check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
-  fs::current_path(wire::kHome);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-}
-
-}  // namespace
 
 Process spawn(const std::function<int()>& body, const std::function<void()>& confine,
               const std::vector<int>& more) {
@@ -90,9 +67,9 @@ Fd write_as_user(const fs::path& path, std::string_view bytes) {
   return file;
 }
 
-std::optional<Death> reap() {
+std::optional<Death> reap(pid_t pid) {
   Death death;
-  death.pid = wait4(-1, &death.status, WNOHANG | WUNTRACED, &death.usage);
+  death.pid = wait4(pid, &death.status, WNOHANG | WUNTRACED, &death.usage);
   return death.pid > 0 ? std::optional(death) : std::nullopt;
 }
 

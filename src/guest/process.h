@@ -37,7 +37,8 @@ int execute(const std::vector<std::string>& argv, const std::vector<std::string>
 // Makes or empties a file, and gives it to the user.
 Fd write_as_user(const fs::path& path, std::string_view bytes);
 
-// Reaps any child that has ended, orphans included. It also tells of one that has stopped.
-std::optional<Death> reap();
+// Reaps a child that has ended: by default any, orphans included. It also tells of one that has
+// stopped.
+std::optional<Death> reap(pid_t pid = -1);
 
 }  // namespace cloche::guest

@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "guest/habitat.h"
+
 namespace cloche::guest {
 namespace {
 
@@ -37,7 +39,7 @@ void Program::enter(Phase phase, Duration at_most) {
 
 void Program::advance(Poller& poller) {
   const auto is_due = [&](Phase phase) { return phase_ == phase && Clock::now() >= phase_ends_; };
-  if (is_due(Phase::Starting)) start_clock(cage_.cpu_us());
+  if (is_due(Phase::Starting)) start_clock(cage_.all().cpu_us());
   if (is_due(Phase::Running)) end(Ending::Timeout);
   if (phase_ == Phase::Running && Clock::now() >= next_sample_) sample();
   if (is_due(Phase::Stopping)) {
@@ -49,7 +51,7 @@ void Program::advance(Poller& poller) {
   if (phase_ == Phase::Starting) {
     poller.watch(interpreter_.from_runner.get(), POLLIN, [this] {
       if (phase_ == Phase::Starting && read_some(interpreter_.from_runner.get()) == "")
-        start_clock(cage_.cpu_us());
+        start_clock(cage_.all().cpu_us());
     });
   }
   if (phase_ == Phase::Running) poller.wake_at(next_sample_);
@@ -70,7 +72,7 @@ void Program::start_clock(uint64_t cpu_us) {
 void Program::sample() {
   next_sample_ = Clock::now() + kSampleInterval;
   memory_peak_kb_ = std::max(memory_peak_kb_, cage_.memory_kb());
-  if (cpu_limit_us_ != 0 && cage_.cpu_us() - cpu_at_start_us_ >= cpu_limit_us_) {
+  if (cpu_limit_us_ != 0 && cage_.all().cpu_us() - cpu_at_start_us_ >= cpu_limit_us_) {
     end(Ending::CpuLimit);
   }
 }
@@ -86,17 +88,19 @@ void Program::end(Ending cause) {
 
 void Program::ended(const Death& death) {
   Job::ended(death);
-  if (phase_ == Phase::Starting) start_clock(cage_.cpu_us());
+  if (phase_ == Phase::Starting) start_clock(cage_.all().cpu_us());
   wire::Exited exited = exit_of(death);
   const bool killed = exited.ending == Ending::Signaled && exited.code == SIGKILL;
-  if (!cause_ && killed && cage_.oom_kills() > 0) {
+  // Only in a VM does the kernel kill all of the program at once.
+  if (!cause_ && (killed || !is_vm()) && cage_.oom_kills() > 0) {
+    exited = {.ending = Ending::Signaled, .code = SIGKILL};
     cause_ = Ending::OutOfMemory;
     memory_peak_kb_ = cage_.limits().memory_mb * kKiB;
   } else {
     memory_peak_kb_ = std::max<uint64_t>(memory_peak_kb_, death.usage.ru_maxrss);
   }
   exited.ending = cause_.value_or(exited.ending);
-  cpu_at_round_us_ = cage_.cpu_us();
+  cpu_at_round_us_ = cage_.all().cpu_us();
   exited.cpu_us = cpu_at_round_us_ - cpu_at_start_us_;
   exited.memory_peak_kb = memory_peak_kb_;
   tell(exited);
@@ -111,7 +115,7 @@ void Program::stopped(const Death& so_far) {
 }
 
 void Program::wind_up() {
-  if (is_alone_ || cage_.is_empty()) {
+  if (is_alone_ || cage_.all().is_empty()) {
     report();
   } else if (phase_ == Phase::Lingering) {
     linger();
@@ -124,7 +128,7 @@ void Program::linger() {
   if (cause_ || outputs_closed()) return sweep(false);
   if (bytes_since_end() > wire::kLateOutputBytes) return sweep(true);
   if (Clock::now() < phase_ends_) return;
-  const uint64_t before = std::exchange(cpu_at_round_us_, cage_.cpu_us());
+  const uint64_t before = std::exchange(cpu_at_round_us_, cage_.all().cpu_us());
   const bool is_busy = is_held_back() || cpu_at_round_us_ - before > kIdleCpuUs;
   if (!is_held_back()) ++rounds_;
   if (!is_busy && rounds_ >= kLeastRounds) return sweep(false);

@@ -11,7 +11,6 @@
 namespace cloche::guest {
 namespace {
 
-constexpr const char* kMountPoint = "/run/scratch";
 constexpr uint64_t kSpareBlocks = 4;  // For a file's last bytes, its name and its extents.
 
 void give_to_user(const fs::path& path) {
@@ -20,9 +19,8 @@ void give_to_user(const fs::path& path) {
 
 }  // namespace
 
-void mount_scratch(const fs::path& disk) {
-  const fs::path root = kMountPoint;
-  mount_at(root, "ext4", MS_NODEV, "noinit_itable,nobarrier,no_prefetch_block_bitmaps", disk);
+void share_out_scratch() {
+  const fs::path root = wire::kScratch;
   fs::permissions(root, fs::perms::owner_all);
 
   fs::copy(wire::kHome, root / "home",
@@ -38,10 +36,10 @@ void mount_scratch(const fs::path& disk) {
   }
 }
 
-Fd private_scratch_file() { return open_file(kMountPoint, O_TMPFILE | O_RDWR, 0600); }
+Fd private_scratch_file() { return open_file(wire::kScratch, O_TMPFILE | O_RDWR, 0600); }
 
 Scratch::Scratch() {
-  const Fd root = open_file(kMountPoint, O_RDONLY);
+  const Fd root = open_file(wire::kScratch, O_RDONLY);
   const dev_t number = status_of(root.get()).st_dev;
   device_ = cat(major(number), ':', minor(number));
   const auto name = fs::read_symlink("/sys/dev/block/" + device_).filename();
@@ -60,7 +58,7 @@ void Scratch::limit_to(uint64_t megabytes) const {
 
 void Scratch::make_room(uint64_t bytes) const {
   struct statvfs space{};
-  check(statvfs(kMountPoint, &space), "measure the scratch disk");
+  check(statvfs(wire::kScratch, &space), "measure the scratch disk");
   const uint64_t wanted = (bytes / block_size_) + kSpareBlocks;
   if (space.f_bavail < wanted)
     write_file(reserve_, cat(space.f_bfree - std::min(wanted, space.f_bfree)));

@@ -7,8 +7,8 @@
 
 namespace cloche::guest {
 
-// The home starts as a copy of the image's.
-void mount_scratch(const fs::path& disk);
+// Once it is mounted. The home starts as a copy of the image's.
+void share_out_scratch();
 
 // A file there that has no name, and that the code cannot reach.
 Fd private_scratch_file();

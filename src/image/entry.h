@@ -29,6 +29,7 @@ class Entry {
   [[nodiscard]] int file(const std::string& name) const { return files_.at(name).get(); }
   [[nodiscard]] const Files& files() const { return files_; }
   [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] fs::path tree() const { return path_ / "tree"; }
   // False once the folder has been removed or replaced.
   [[nodiscard]] bool is_current() const;
 

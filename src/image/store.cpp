@@ -12,7 +12,8 @@
 namespace cloche::image {
 namespace {
 
-constexpr std::array kKinds = {"image", "layer", "pins", "snapshot"};
+constexpr std::array kKinds = {"image", "layer", "pins", "snapshot", "tree"};
+constexpr const char* kTreeSize = "tree-size";
 
 std::string name_for(std::string_view inputs) { return digest_of(inputs).substr(0, 32); }
 
@@ -26,7 +27,7 @@ Fd claim(const fs::path& folder) {
 }
 
 uint64_t bytes_on_disk(const fs::path& folder) {
-  uint64_t bytes = 0;
+  uint64_t bytes = numeric_field(read_file_if_any(folder / kTreeSize), "");
   std::error_code vanished;
   for (const auto& file : fs::directory_iterator(folder, vanished)) {
     struct stat status{};
@@ -107,6 +108,24 @@ Task<Entry> Store::obtain(Key key, Build build, std::function<bool(const Entry&)
 
   // Nothing has a name until all the slow work is done, so a crash leaves nothing behind.
   Files files = co_await build();
+  co_return co_await publish(key, std::move(files));
+}
+
+Task<Entry> Store::obtain_tree(Key key, std::function<Task<uint64_t>(fs::path)> fill) {
+  if (auto entry = find(key)) co_return std::move(*entry);
+  const Fd exclusive = co_await lock(key);
+  if (auto entry = find(key)) co_return std::move(*entry);
+  const Workspace work = workspace();
+  const fs::path tree = work.path() / "tree";
+  const uint64_t size = co_await fill(tree);
+  Files files;
+  write_all((files[kTreeSize] = unnamed_file()).get(), cat(size), "to the cache");
+  co_await off_thread([&] { check(syncfs(exclusive.get()), "write to the cache"); });
+  co_return co_await publish(key, std::move(files), tree);
+}
+
+Task<Entry> Store::publish(const Key& key, Files files, fs::path tree) {
+  const fs::path folder = folder_of(key);
   std::string manifest;
   co_await off_thread([&] {
     for (auto& [name, file] : files) bring_in(file);
@@ -118,6 +137,7 @@ Task<Entry> Store::obtain(Key key, Build build, std::function<bool(const Entry&)
   const Fd in_use = open_file(draft, O_RDONLY);
   flock(in_use.get(), LOCK_SH);
   Entry::write(draft, manifest, files);
+  if (!tree.empty()) fs::rename(tree, draft / "tree");
   if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) < 0) {
     remove(folder);
     check(rename(draft.c_str(), folder.c_str()), "add to the cache");

@@ -17,7 +17,8 @@
 namespace cloche::image {
 
 struct Key {
-  std::string kind;  // "image", "layer", "pins" (which layer some packages lead to) or "snapshot".
+  // "image", "layer", "pins" (which layer some packages lead to), "snapshot" or "tree".
+  std::string kind;
   std::string inputs;  // Everything that the content depends on.
   std::string label;   // For people.
 
@@ -54,6 +55,9 @@ class Store {
   // Finds the entry, or builds it. Of all who ask at once, one builds and the rest wait. One
   // that `will_do` rejects stays until the new one is whole.
   Task<Entry> obtain(Key key, Build build, std::function<bool(const Entry&)> will_do = {});
+  // The same for an entry that is a folder, which `fill` makes at the path that it is given. It
+  // returns the size. Its files are not checked again.
+  Task<Entry> obtain_tree(Key key, std::function<Task<uint64_t>(fs::path)> fill);
   // In the place of any other.
   Task<Entry> put(Key key, Files files);
   // False if there is none.
@@ -87,6 +91,7 @@ class Store {
  private:
   [[nodiscard]] fs::path folder_of(const Key& key) const;
   Task<Fd> lock(const Key& key);
+  Task<Entry> publish(const Key& key, Files files, fs::path tree = fs::path());
   void bring_in(Fd& file) const;
   void remove(const fs::path& folder);
 

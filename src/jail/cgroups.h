@@ -24,6 +24,13 @@ class Cgroups {
 
   // A new cgroup with these limits, for the guard to make.
   [[nodiscard]] std::vector<CgroupPlan> plan(const Budget& budget) const;
+  // Files of such a cgroup. The first has a line `oom_kill N`, and the second a number of bytes.
+  [[nodiscard]] fs::path oom_events_of(const std::vector<CgroupPlan>& plan) const {
+    return fs::path(plan.at(0).folder) / (unified_ ? "memory.events" : "memory.oom_control");
+  }
+  [[nodiscard]] fs::path memory_peak_of(const std::vector<CgroupPlan>& plan) const {
+    return fs::path(plan.at(0).folder) / (unified_ ? "memory.peak" : "memory.max_usage_in_bytes");
+  }
 
  private:
   Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids);

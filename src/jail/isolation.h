@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,10 @@ struct Isolation {
   std::vector<Gap> missing;
 
   [[nodiscard]] bool has(Layer layer) const { return std::ranges::count(layers, layer) > 0; }
+  [[nodiscard]] std::optional<Gap> gap_in(Layer layer) const {
+    const auto found = std::ranges::find(missing, layer, &Gap::layer);
+    return found != missing.end() ? std::optional(*found) : std::nullopt;
+  }
 };
 
 }  // namespace cloche

@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/process_status.h"
 
 namespace cloche::jail {
 namespace {
@@ -49,6 +50,24 @@ pid_t writer_of_byte(int socket) {
   return sender.pid;
 }
 
+// It visits at most `left` processes, however fast they come.
+Duration cpu_of_family(pid_t head, int& left) {
+  const auto status = --left >= 0 ? ProcessStatus::of(head) : std::nullopt;
+  if (!status) return {};
+  Duration sum = status->cpu();
+  std::error_code gone;
+  for (fs::directory_iterator task(cat("/proc/", head, "/task"), gone); task != end(task);
+       task.increment(gone)) {
+    const Fd list(open((task->path() / "children").c_str(), O_RDONLY | O_CLOEXEC));
+    std::string children(4 * kKiB, '\0');
+    children.resize(std::max<ssize_t>(read(list.get(), children.data(), children.size()), 0));
+    for (const auto child : split(children, ' ')) {
+      if (const auto pid = parse_number<pid_t>(child)) sum += cpu_of_family(*pid, left);
+    }
+  }
+  return sum;
+}
+
 }  // namespace
 
 int Cell::pass(int fd) {
@@ -65,15 +84,15 @@ std::string Cell::pass_writable(int fd) {
 }
 
 HostUsage Inmate::usage() const {
-  HostUsage usage;
-  clockid_t clock = 0;
-  timespec time{};
-  if (clock_getcpuclockid(pid_, &clock) == 0 && clock_gettime(clock, &time) == 0) {
-    usage.cpu = time.tv_sec * 1s + time.tv_nsec * 1ns;
-  }
-  usage.memory_peak_kb = numeric_field(read_file_if_any(cat("/proc/", pid_, "/status")), "VmHWM:");
+  int most_processes = 512;
+  HostUsage usage{.cpu = is_family_ ? cpu_of_family(pid_, most_processes) : cpu_time_of(pid_)};
+  usage.memory_peak_kb =
+      is_family_ ? numeric_field(read_file_if_any(memory_peak_), "") / kKiB
+                 : numeric_field(read_file_if_any(cat("/proc/", pid_, "/status")), "VmHWM:");
   return usage;
 }
+
+fs::path Inmate::reach(const fs::path& path) const { return cat("/proc/", pid_, "/root", path); }
 
 Task<> Inmate::end() {
   process_->release();
@@ -82,6 +101,7 @@ Task<> Inmate::end() {
 
 // If it fails, the program has gone.
 void Inmate::set_frozen(bool frozen) const {
+  if (is_family_) return;
   syscall(SYS_pidfd_send_signal, pidfd_.get(), frozen ? SIGSTOP : SIGCONT, nullptr, 0);
 }
 
@@ -90,8 +110,9 @@ bool Inmate::is_stricken() const {
   // On a busy host, the SIGCONT of a thaw may not have been delivered yet.
   const uint64_t pending =
       std::strtoull(std::string(field(status, "ShdPnd:")).c_str(), nullptr, 16);
+  const uint64_t harmless = (uint64_t{1} << (SIGCONT - 1)) | (uint64_t{1} << (SIGCHLD - 1));
   return field(status, "State:").substr(0, 1).find_first_of("TZX") != std::string_view::npos ||
-         (pending & ~(uint64_t{1} << (SIGCONT - 1))) != 0;
+         (pending & ~harmless) != 0;
 }
 
 Jail::Jail(int helper, const std::string& user)
@@ -148,11 +169,14 @@ std::vector<std::string> Jail::wrapper(const ConfinePlan& plan) const {
                                    "--as-pid-1", "--proc",        "/proc"};
   for (const auto& path : plan.readable_paths) argv.insert(argv.end(), {"--ro-bind", path, path});
   for (const auto& path : plan.devices) argv.insert(argv.end(), {"--dev-bind", path, path});
+  if (!plan.socket_folder.empty()) argv.insert(argv.end(), {"--tmpfs", plan.socket_folder});
   argv.insert(argv.end(), {"--remount-ro", "/", "--chdir", "/"});
   return argv;
 }
 
 Task<Inmate> Jail::start(Cell cell) const {
+  if (!cell.plan.socket_folder.empty() && !bubblewrap_)
+    fail(Fault::IsolationUnavailable, "this VMM needs namespaces; see `cloche doctor`");
   Plan plan;
   plan.confine = cell.plan;
   plan.confine.landlock = isolation_.has(Layer::Lsm);
@@ -162,7 +186,31 @@ Task<Inmate> Jail::start(Cell cell) const {
   plan.guard.identity = identity_;
   if (is_root()) std::ranges::copy(cell.groups, std::back_inserter(plan.guard.identity));
   if (cgroups_) plan.guard.cgroups = cgroups_->plan(cell.budget);
+  co_return co_await launch(std::move(plan), cell.fds());
+}
 
+Task<Inmate> Jail::start(Enclosure enclosure) const {
+  Plan plan;
+  plan.guard.argv = {path_of(kHelperFd), "enclose"};
+  plan.enclose = std::move(enclosure.plan);
+  plan.enclose.identity = identity_;
+  plan.enclose.input = kFirstGranted;
+  if (enclosure.program >= 0) plan.enclose.program = kFirstGranted + 1;
+  fs::path memory_peak;
+  if (cgroups_) {
+    const auto& made = plan.guard.cgroups = cgroups_->plan(enclosure.budget);
+    memory_peak = cgroups_->memory_peak_of(made);
+    if (!enclosure.oom_path.empty())
+      plan.enclose.mounts.push_back({enclosure.oom_path, "", cgroups_->oom_events_of(made)});
+  }
+  const std::vector fds = {enclosure.channel, enclosure.program};
+  Inmate inmate = co_await launch(std::move(plan), fds);
+  inmate.is_family_ = true;
+  inmate.memory_peak_ = memory_peak;
+  co_return inmate;
+}
+
+Task<Inmate> Jail::launch(Plan plan, std::vector<int> fds) const {
   Pipe output = make_pipe();
   set_nonblocking(output.read.get());
   SocketPair ready = make_socket_pair();
@@ -171,7 +219,7 @@ Task<Inmate> Jail::start(Cell cell) const {
   Inmate inmate;
   inmate.output_ = std::move(output.read);
   inmate.process_ = std::make_unique<Guarded>(
-      helper_, plan, Descriptors{output.write.get(), ready.theirs.get(), cell.fds()},
+      helper_, plan, Descriptors{output.write.get(), ready.theirs.get(), std::move(fds)},
       std::vector<std::string>());
   ready.theirs.close();
 

@@ -1,4 +1,5 @@
-// Runs a VMM with as little of the host as this host allows, and says how little that is.
+// Runs a VMM, or a sandbox that needs none, with as little of the host as this host allows, and
+// says how little that is.
 #pragma once
 
 #include <memory>
@@ -29,6 +30,15 @@ class Cell {
   std::vector<int> fds_;
 };
 
+// A sandbox that is a family of the host's own processes.
+struct Enclosure {
+  EnclosePlan plan;
+  Budget budget;
+  int channel = -1;      // It becomes the program's input.
+  int program = -1;      // If it is not in the root.
+  std::string oom_path;  // If set, where the cgroup's count of OOM kills is to be seen.
+};
+
 struct HostUsage {
   Duration cpu{};
   uint64_t memory_peak_kb = 0;
@@ -44,7 +54,10 @@ class Inmate {
   int stop() { return process_->stop(); }
   // As `stop`, without blocking.
   Task<> end();
+  // A family goes on.
   void set_frozen(bool frozen) const;
+  // The way to one of its own paths.
+  [[nodiscard]] fs::path reach(const fs::path& path) const;
   // True from the moment that it is sent SIGKILL or SIGSTOP. Its descriptors close much later.
   [[nodiscard]] bool is_stricken() const;
 
@@ -54,6 +67,8 @@ class Inmate {
   std::unique_ptr<Guarded> process_;
   pid_t pid_ = 0;
   Fd pidfd_;
+  bool is_family_ = false;
+  fs::path memory_peak_;  // For a family that has a cgroup.
 };
 
 class Jail {
@@ -73,8 +88,10 @@ class Jail {
 
   // Returns when every layer is in force.
   [[nodiscard]] Task<Inmate> start(Cell cell) const;
+  [[nodiscard]] Task<Inmate> start(Enclosure enclosure) const;
 
  private:
+  [[nodiscard]] Task<Inmate> launch(Plan plan, std::vector<int> fds) const;
   void give_up_namespaces(std::string cause, std::string remedy);
   [[nodiscard]] std::vector<std::string> wrapper(const ConfinePlan& plan) const;
 

@@ -5,6 +5,8 @@
 //      └─ bwrap               as vmm_user, inside the cgroups; makes the namespaces
 //         └─ cloche-jail confine, which becomes the VMM: rlimits, Landlock, seccomp
 //
+// A sandbox that is not a VM has `cloche-jail enclose` in the place of the last two.
+//
 // The lifeline is a pipe that only `cloche` can write to. However `cloche` ends, the pipe closes,
 // and the guard kills its child's whole process group and cleans up. If the guard is killed too,
 // the parent-death signal takes the rest of the tree with it.
@@ -50,11 +52,36 @@ struct ConfinePlan {
   std::vector<std::string> devices;
   std::vector<int> readable_fds, writable_fds;  // Those that the program reopens by path.
   uint64_t largest_file = 0;
+  // Where a VMM that cannot take open sockets may listen on its own. It takes namespaces.
+  std::string socket_folder;
+};
+
+struct Mount {
+  std::string target;
+  std::string type;    // Empty for a view of one of the host's paths, which cannot be changed.
+  std::string source;  // That path, or the options of a new file system.
+};
+
+struct PlainFile {
+  std::string path, content;
+};
+
+// New namespaces of every kind, with one uid and a root of their own, and a program as PID 1.
+struct EnclosePlan {
+  std::vector<uint32_t> identity;  // As the guard's. It is taken once the host's paths are open.
+  uint32_t uid = 0;                // Inside. It has every capability there.
+  std::string root;                // One of the host's folders; or none, for an empty one.
+  std::vector<Mount> mounts;       // Besides /proc and /sys.
+  std::vector<PlainFile> files;
+  std::vector<std::string> argv, env;
+  int program = -1;  // If it is not at argv[0].
+  int input = -1;
 };
 
 struct Plan {
   GuardPlan guard;
   ConfinePlan confine;
+  EnclosePlan enclose;
   int fd_count = kFirstGranted;
 };
 

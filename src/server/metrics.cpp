@@ -33,7 +33,8 @@ std::string render_pool(const Pool& pool) {
   text += family("cloche_pool_ready", "gauge", "VMs that wait for a request.");
   std::map<std::string, size_t> ready;  // Two versions of a recipe have the same labels.
   for (const Pool::Level& level : pool.levels()) {
-    ready[cat(label("image", level.image), ',', label("language", name_of(level.language)), ',',
+    ready[cat(label("backend", level.backend), ',', label("image", level.image), ',',
+              label("language", name_of(level.language)), ',',
               label("memory_mb", cat(level.size.memory_mb)), ',',
               label("cpus", cat(level.size.cpus)), ',',
               label("disk_mb", cat(level.size.disk_mb)))] += level.ready;

@@ -41,7 +41,8 @@ Task<> status(Service& service, Exchange& exchange, const Caller& caller) {
   std::optional<Error> problem = service.dispatcher.obstacle();
   json::array pools;
   for (const Pool::Level& level : pool.levels()) {
-    pools.emplace_back(json::object{{"image", to_utf8(level.image)},
+    pools.emplace_back(json::object{{"backend", level.backend},
+                                    {"image", to_utf8(level.image)},
                                     {"language", name_of(level.language)},
                                     {"memory_mb", level.size.memory_mb},
                                     {"cpus", level.size.cpus},

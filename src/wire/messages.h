@@ -11,6 +11,13 @@ namespace cloche::wire {
 
 inline constexpr uint32_t kVersion = 1;
 inline constexpr std::string_view kHome = "/home/user";
+inline constexpr uint32_t kUser = 1000;  // Also the group.
+
+// What the host puts into a sandbox that is not a VM.
+inline constexpr const char* kScratch = "/run/scratch";
+inline constexpr const char* kRunners = "/run/kit/runners";
+inline constexpr const char* kSystemCallFilter = "/run/kit/filter";  // For a container, as BPF.
+inline constexpr const char* kOomEvents = "/run/kit/oom";            // Of a container's cgroup.
 
 // How long an interpreter may take to reach the code's first line before its time counts anyway.
 inline constexpr uint32_t kStartAllowanceSeconds = 30;

@@ -120,5 +120,5 @@ class Villain {
 
 int main() {  // NOLINT(bugprone-exception-escape): the guest's death is the report.
   cloche::guest::boot();
-  cloche::wire::Villain(cloche::guest::open_channel()).serve();
+  cloche::wire::Villain(cloche::guest::open_virtio_port()).serve();
 }

@@ -1,5 +1,6 @@
 #include "backend/qemu/command_line.h"
 
+#include "backend/boot_files.h"
 #include "base/text.h"
 
 namespace cloche::backend::qemu {
@@ -49,17 +50,11 @@ void CommandLine::add_machine() {
 }
 
 void CommandLine::grant_installation() {
-  auto& paths = cell_.plan.readable_paths;
-  paths = {qemu_.program, "/usr/lib", "/usr/lib64", "/lib", "/lib64", "/etc/ld.so.cache"};
+  auto& paths = cell_.plan.readable_paths = qemu_.paths();
   const fs::path prefix = qemu_.program.parent_path().parent_path();
-  for (const char* part : {"lib", "lib64", "share/qemu", "share/seabios"}) {
-    if (std::ranges::count(paths, (prefix / part).native()) == 0) paths.push_back(prefix / part);
-  }
+  for (const char* part : {"share/qemu", "share/seabios"}) paths.push_back(prefix / part);
   cell_.plan.devices = {"/dev/null", "/dev/urandom"};
-  if (kvm_) {
-    cell_.plan.devices.emplace_back("/dev/kvm");
-    cell_.groups = kvm_groups();
-  }
+  if (kvm_) Kvm::grant(cell_);
 }
 
 void CommandLine::add_private_memory() {
@@ -84,11 +79,7 @@ void CommandLine::add_snapshot_memory(int file, int shim) {
 }
 
 void CommandLine::add_kernel(int kernel, int initramfs) {
-  // Off are the parts that watch over a long-lived machine, and security modules that have no
-  // policy here. Huge pages would make each clone copy far more than it uses.
-  std::string options =
-      "quiet panic=-1 cryptomgr.notests audit=0 psi=0 nowatchdog lsm=landlock,yama "
-      "transparent_hugepage=madvise";
+  std::string options = kernel_options();
   options += kIsX86 ? " console=ttyS0 earlyprintk=ttyS0 reboot=t" : " console=ttyAMA0";
   // An emulated guest is too slow to calibrate its clock, and hangs in the attempt.
   if (kIsX86 && !kvm_)

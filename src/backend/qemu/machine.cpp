@@ -31,7 +31,9 @@ Task<> deliver(int file, Fd socket) {
 
 // With x-ignore-shared, a migration carries the devices and leaves shared memory to its file.
 QemuMachine::QemuMachine(jail::Inmate vmm, Parts parts)
-    : parts_(std::move(parts)), monitor_(std::move(parts_.monitor)), vmm_(std::move(vmm)) {
+    : JailedMachine("QEMU", "qemu-system", std::move(vmm), std::move(parts.channel)),
+      parts_(std::move(parts)),
+      monitor_(std::move(parts_.monitor)) {
   monitor_.send("migrate-set-capabilities",
                 R"({"capabilities":[{"capability":"x-ignore-shared","state":true}]})");
 }
@@ -68,7 +70,7 @@ Task<image::Files> QemuMachine::save() {
   const bool is_whole = co_await until_migration_ends();
   if (!is_whole) fail(Fault::BootFailed, "QEMU could not save the VM");
 
-  vmm_.stop();  // From here on, nothing can write to these files.
+  inmate().stop();  // From here on, nothing can write to these files.
   files["memory"] = std::move(parts_.memory);
   files["scratch"] = std::move(parts_.scratch);
   co_return files;
@@ -78,11 +80,7 @@ Task<image::Files> QemuMachine::copy(const image::Store& store, uint64_t most_by
   image::Files files;
   for (const char* name : {"memory", "state", "scratch"}) files[name] = store.unnamed_file();
   co_await followed_by(copy_into(files, most_bytes), carry_on());
-  // No VMM has had these files, and each gets them for reading alone.
-  for (auto& [name, file] : files) {
-    check(fchmod(file.get(), 0444), "protect a checkpoint");
-    file = reopen(file.get());
-  }
+  protect(files);
   co_return files;
 }
 
@@ -116,23 +114,9 @@ Task<> QemuMachine::resume(int state) {
 }
 
 Task<> QemuMachine::end() {
-  co_await vmm_.end();
+  co_await inmate().end();
   // The host takes its time to free a scratch disk that was filled.
   co_await off_thread([this] { parts_.scratch.close(); });
-}
-
-Task<std::string> QemuMachine::autopsy() {
-  const bool ended = co_await within(100ms, vmm_.until_ended());
-  const int code = vmm_.stop();
-  const std::string output = vmm_.output();
-  const auto lines = split(trim(output), '\n');
-  for (const char* sign : {"agent: ", "Kernel panic", "qemu-system"}) {
-    for (const auto line : lines) {
-      if (line.find(sign) != std::string_view::npos) co_return printable(trim(line));
-    }
-  }
-  if (!ended || code == 0) co_return "";
-  co_return code > 128 ? cat("QEMU got signal ", code - 128) : printable(lines.back());
 }
 
 }  // namespace cloche::backend::qemu

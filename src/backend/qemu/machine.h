@@ -1,12 +1,12 @@
 // One running QEMU.
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/jailed_machine.h"
 #include "backend/qemu/qmp.h"
 
 namespace cloche::backend::qemu {
 
-class QemuMachine final : public Machine {
+class QemuMachine final : public JailedMachine {
  public:
   struct Parts {
     Fd channel, monitor, scratch;
@@ -15,12 +15,7 @@ class QemuMachine final : public Machine {
   };
   QemuMachine(jail::Inmate vmm, Parts parts);
 
-  [[nodiscard]] int channel() const override { return parts_.channel.get(); }
-  [[nodiscard]] jail::HostUsage usage() const override { return vmm_.usage(); }
-  [[nodiscard]] bool is_stricken() const override { return vmm_.is_stricken(); }
-  void set_frozen(bool frozen) override { vmm_.set_frozen(frozen); }
   Task<> end() override;
-  Task<std::string> autopsy() override;
   Task<image::Files> save() override;
   Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
 
@@ -35,7 +30,6 @@ class QemuMachine final : public Machine {
 
   Parts parts_;
   Qmp monitor_;
-  jail::Inmate vmm_;
 };
 
 }  // namespace cloche::backend::qemu

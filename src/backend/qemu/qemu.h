@@ -1,19 +1,11 @@
 // The QEMU backend: KVM where a guest really boots with it, and emulation (TCG) elsewhere.
 #pragma once
 
-#include "backend/backend.h"
-#include "base/assets.h"
-#include "image/store.h"
+#include "backend/kvm.h"
 
 namespace cloche::backend::qemu {
 
-struct Options {
-  std::string program;  // Empty for the usual one.
-  bool allow_kvm = true;
-};
-
-// The three references must outlive the backend.
-Task<std::unique_ptr<Backend>> open(const jail::Jail& jail, image::Store& store,
-                                    const Assets& assets, Options options);
+// `program` is empty for the usual one.
+Task<std::unique_ptr<Backend>> open(const Host& host, std::string program, Kvm::Options kvm);
 
 }  // namespace cloche::backend::qemu

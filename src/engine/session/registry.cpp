@@ -38,6 +38,8 @@ Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant ten
 
   Seed seed{.request = std::move(request)};
   const Request& machine = seed.request.request;
+  if (seed.request.rolls_back)
+    require_vm(dispatcher_.engine().backend_for(machine), "on_failure=rollback");
   seed.loan = co_await dispatcher_.lend(machine, tenant, seed.blank, progress);
   co_await seed.loan.sandbox->open_session(machine, seed.loan.gateway.get(),
                                            opening_order(seed.request));
@@ -85,7 +87,7 @@ Task<> Sessions::copy(const Tenant& owner, const Checkpoint& checkpoint, Seed& s
   loan.gateway = dispatcher_.engine().gateway_for(request);
   if (loan.gateway) seed.blank.exposed_ports = loan.gateway->ports();
   seed.blank.start = Start::Snapshot;
-  auto machine = co_await dispatcher_.restore(*checkpoint.vm);
+  auto machine = co_await Dispatcher::restore(*checkpoint.vm);
   loan.sandbox =
       std::make_unique<Sandbox>(checkpoint.vm->hardware, std::move(machine), checkpoint.vm);
   checkpoint.hand_to(loan.sandbox->link());

@@ -356,6 +356,7 @@ Task<> Session::reset_step(std::optional<Language> language) {
 }
 
 Task<> Session::install(Request request, const Ceilings& ceilings, Progress progress) {
+  require_vm(*loan_.sandbox->hardware()->backend, "installing into a session that is open");
   co_await in_turn(install_step(request, ceilings, progress));
 }
 
@@ -375,7 +376,7 @@ Task<> Session::install_step(Request& request, const Ceilings& ceilings, const P
   co_await take_turn(request, turn);
   std::vector<std::string> warnings;
   const image::Entry layer =
-      co_await layers.obtain(request, loan_.sandbox->hardware()->image, progress, warnings);
+      co_await layers.obtain(request, *loan_.sandbox->hardware(), progress, warnings);
   for (const auto& warning : warnings) progress("warning: " + warning);
   co_await send_layer(link(), request, layer.file("layer"));
   record_.packages[registry] = request.packages;

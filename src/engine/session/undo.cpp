@@ -34,6 +34,7 @@ Task<> Session::move(Task<> change) {
 }
 
 Task<SharedCheckpoint> Session::checkpoint(bool is_listed) {
+  require_vm(*loan_.sandbox->hardware()->backend, is_listed ? "a checkpoint" : "a fork");
   if (is_listed && checkpoints_.size() >= kMostCheckpoints) {
     fail(Fault::QuotaExceeded, "the session has ", kMostCheckpoints, " checkpoints; discard some");
   }
@@ -94,7 +95,10 @@ Task<> Session::save(SharedCheckpoint& checkpoint, bool then_pause) {
   co_await connections_.trip([] {});
 }
 
-Task<> Session::pause() { return in_turn(pause_step()); }
+Task<> Session::pause() {
+  require_vm(*loan_.sandbox->hardware()->backend, "a pause");
+  return in_turn(pause_step());
+}
 
 Task<> Session::pause_step() {
   if (is_paused()) co_return;
@@ -150,7 +154,7 @@ Task<> Session::undo_if_failed(SharedCheckpoint before, Result& result) {
 Task<> Session::restore(SharedCheckpoint checkpoint, bool goes_back) {
   std::unique_ptr<Admission::Ticket> ticket;
   if (is_paused()) ticket = co_await dispatcher_.reserve(request_.request, owner_);
-  auto machine = co_await dispatcher_.restore(*checkpoint->vm);
+  auto machine = co_await Dispatcher::restore(*checkpoint->vm);
   const ScopeExit leave([&] {
     if (!ticket || is_paused()) return;
     ticket->keep_memory();

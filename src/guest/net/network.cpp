@@ -1,11 +1,11 @@
 #include "guest/net/network.h"
 
 #include <arpa/inet.h>
-#include <sys/resource.h>
 
 #include <cstring>
 
 #include "guest/mount.h"
+#include "guest/privileges.h"
 
 namespace cloche::guest {
 namespace {
@@ -29,8 +29,7 @@ Network::Network(const wire::Connect& order)
   const sockaddr_in address{AF_INET, htons(53), {htonl(INADDR_LOOPBACK)}, {}};
   check(bind(dns_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)), "bind");
   if (has_extra_ca_) trust(order.extra_ca);
-  const rlimit descriptors{16'384, 16'384};
-  check(setrlimit(RLIMIT_NOFILE, &descriptors), "allow more descriptors");
+  allow_many_descriptors();
 }
 
 void Network::add_variables(std::vector<std::string>& env) const {

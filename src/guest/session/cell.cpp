@@ -44,7 +44,10 @@ void Cell::advance(Poller& poller) {
     if (Clock::now() >= due_) press();
     poller.wake_at(due_);
   }
-  if (!is_concluded()) poller.watch(resident_->up(), POLLIN, [this] { resident_->listen(); });
+  if (!is_concluded()) {
+    resident_->feed(poller);
+    poller.watch(resident_->up(), POLLIN, [this] { resident_->listen(); });
+  }
   inlet().close();
   advance_outlets(poller, !is_concluded());
   if (resident_ && is_over()) release();
@@ -53,7 +56,7 @@ void Cell::advance(Poller& poller) {
 void Cell::submit() {
   is_submitted_ = true;
   attach_outputs();
-  mark_ = session().last_pid();
+  mark_ = session().cage().last_pid();
   start_clock(resident_->group());
   resident_->submit(order_);
   order_.code = order_.input = {};
@@ -89,7 +92,8 @@ void Cell::press() {
 
 // What ignores an interrupt, as a shell's background job does, has no reason to wait for its end.
 void Cell::signal_offspring(int signal) {
-  for (const auto [pid, heeds_interrupts] : offspring_of(*resident_, mark_, session().last_pid())) {
+  for (const auto [pid, heeds_interrupts] :
+       offspring_of(*resident_, mark_, session().cage().last_pid())) {
     kill(pid, heeds_interrupts ? signal : SIGKILL);
   }
 }
@@ -98,7 +102,7 @@ void Cell::finish(wire::Exited exited) {
   if (is_submitted_) {
     // A second pass catches what was being forked during the first.
     for (int pass = 0; pass < 2 && is_halted(); ++pass) signal_offspring(SIGKILL);
-    has_survivors_ = !offspring_of(*resident_, mark_, session().last_pid()).empty();
+    has_survivors_ = !offspring_of(*resident_, mark_, session().cage().last_pid()).empty();
   }
   attach_outputs();
   outlet(wire::Stdio::Notes).attach(resident_->output(wire::Stdio::Notes));

@@ -19,7 +19,7 @@ Command::Command(wire::Mux& mux, const wire::Spawn& order, Session& session)
   };
   start_clock(*group_);
   adopt(spawn(body, [&] {
-    group_->enter();
+    group_->enter(0);
     session.cage().restrict(0);
   }));
 }

@@ -3,18 +3,12 @@
 #include <csignal>
 #include <set>
 
+#include "base/process_status.h"
+
 namespace cloche::guest {
 namespace {
 
 constexpr uint32_t kPidLimit = 4'194'304;  // boot.cpp sets it.
-
-// "" if the process has gone.
-std::string stat_of(pid_t pid) {
-  const Fd file(open(cat("/proc/", pid, "/stat").c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text(kKiB, '\0');
-  text.resize(std::max<ssize_t>(read(file.get(), text.data(), text.size()), 0));
-  return text;
-}
 
 }  // namespace
 
@@ -28,14 +22,10 @@ std::vector<Offspring> offspring_of(const Resident& resident, pid_t mark, pid_t 
   std::vector<Offspring> found;
   std::set<pid_t> parents = {1, resident.pid()};
   for (const pid_t pid : pids) {
-    const std::string stat = stat_of(pid);
-    // From the state on. The name before it may hold anything.
-    const auto fields = split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
-    if (fields.size() < 32 || !parents.contains(parse_number<pid_t>(fields[2]).value_or(0)))
-      continue;
-    const uint64_t ignored = parse_number<uint64_t>(fields[31]).value_or(0);
+    const auto process = ProcessStatus::of(pid);
+    if (!process || !parents.contains(process->parent)) continue;
     parents.insert(pid);
-    found.push_back({pid, (ignored & (1U << (SIGINT - 1))) == 0});
+    found.push_back({pid, (process->ignored_signals & (1U << (SIGINT - 1))) == 0});
   }
   return found;
 }

@@ -27,8 +27,8 @@ wire::Run Resident::order_for(wire::Language language, const std::vector<std::st
   return {.language = language, .code = dialect_of(language).resident, .env = env};
 }
 
-Group Resident::group_for(wire::Language language) {
-  return Group("code/" + folder_name(language));
+std::unique_ptr<Group> Resident::group_for(wire::Language language, const Cage& cage) {
+  return cage.group(folder_name(language));
 }
 
 Resident::Resident(wire::Language language, const std::vector<std::string>& env,
@@ -36,12 +36,10 @@ Resident::Resident(wire::Language language, const std::vector<std::string>& env,
     : language_(language),
       background_(background),
       folder_(fs::path(kSessionFolder) / folder_name(language)),
-      group_(group_for(language)) {
+      group_(group_for(language, cage)) {
   fs::remove_all(folder_);
   fs::create_directory(folder_);
   down_ = make_fifo("down", O_RDWR);
-  // So that a cell always fits, and the agent never waits to write one.
-  check(fcntl(down_.get(), F_SETPIPE_SZ, wire::kLargestOrder), "enlarge a pipe");
   up_ = make_fifo("up", O_RDWR);
   renew_outputs();
   notes_ = write_as_user(folder_ / "notes", "");
@@ -50,7 +48,7 @@ Resident::Resident(wire::Language language, const std::vector<std::string>& env,
   write_as_user(folder_ / "scratch", "");
 
   if (prepared) {
-    group_.enter(prepared->process.pid);
+    group_->enter(prepared->process.pid);
     Interpreter released = release_interpreter(std::move(prepared), order_for(language, env), cage);
     program_files_ = released.survey.ignored();
     process_ = std::move(released.process);
@@ -60,7 +58,7 @@ Resident::Resident(wire::Language language, const std::vector<std::string>& env,
     write_file(argv.emplace_back(folder_ / ("main" + dialect.entry_suffix)), dialect.resident);
     process_ = spawn([&] { return execute(argv, env); },
                      [&] {
-                       group_.enter();
+                       group_->enter(0);
                        cage.restrict(0);
                      });
   }
@@ -116,16 +114,21 @@ void Resident::submit(const wire::Cell& order) {
   message += is_in_file ? cat('0', '\0') : cat(order.code.size(), '\0', order.code);
   has_stopped_ = false;
   exit_code_.reset();
-  // If the code has filled the FIFO, the cell times out.
-  sent_size_ = std::max<ssize_t>(write(down_.get(), message.data(), message.size()), 0);
+  sent_size_ = message.size();
+  unsent_ = std::move(message);
+}
+
+// If the code has filled the FIFO, the cell times out.
+void Resident::feed(Poller& poller) {
+  if (unsent_.empty()) return;
+  unsent_.erase(0, std::max<ssize_t>(write(down_.get(), unsent_.data(), unsent_.size()), 0));
+  if (!unsent_.empty()) poller.watch(down_.get(), POLLOUT, [] {});
 }
 
 bool Resident::withdraw() {
-  const std::string unread = read_some(down_.get()).value_or("");
-  if (unread.size() < sent_size_) {
-    write_all(down_.get(), unread, "a cell");
-    return false;
-  }
+  unsent_.insert(0, read_some(down_.get()).value_or(""));
+  if (unsent_.size() < sent_size_) return false;
+  unsent_.clear();
   has_new_outputs_ = true;  // It may not have heard.
   return true;
 }

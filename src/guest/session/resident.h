@@ -32,7 +32,7 @@ class Resident {
   ~Resident();
 
   static wire::Run order_for(wire::Language language, const std::vector<std::string>& env);
-  static Group group_for(wire::Language language);
+  static std::unique_ptr<Group> group_for(wire::Language language, const Cage& cage);
 
   // Blocks until it is ready or has gone, or the start allowance has passed.
   void wait_until_ready();
@@ -40,6 +40,8 @@ class Resident {
   void advance_idle(Poller& poller);
 
   void submit(const wire::Cell& order);
+  // Sends what did not fit in the FIFO.
+  void feed(Poller& poller);
   // Takes back a cell without code, unless the interpreter has begun to read it.
   bool withdraw();
   // Follows a cell whose output has been passed on. `is_shared` if other processes hold its pipes.
@@ -55,7 +57,7 @@ class Resident {
   [[nodiscard]] const std::optional<Death>& death() const { return death_; }
 
   [[nodiscard]] pid_t pid() const { return process_.pid; }
-  [[nodiscard]] const Group& group() const { return group_; }
+  [[nodiscard]] const Group& group() const { return *group_; }
   [[nodiscard]] int up() const { return up_.get(); }
   // Until it is ready, these are its first pipes, on which a failure to start is told.
   [[nodiscard]] int output(wire::Stdio stdio) const;
@@ -76,7 +78,7 @@ class Resident {
   wire::Language language_;
   Background& background_;
   fs::path folder_;
-  Group group_;
+  std::unique_ptr<Group> group_;
   Process process_;
   std::vector<std::string> program_files_;  // In the home, until they have been read.
   Fd down_, up_, notes_, input_, code_, statm_;
@@ -84,6 +86,7 @@ class Resident {
   bool has_new_outputs_ = false;
   bool has_input_ = false;
   size_t sent_size_ = 0;
+  std::string unsent_;
 
   std::string heard_;
   bool is_ready_ = false;

@@ -1,18 +1,15 @@
 #include "guest/session/session.h"
 
-#include <sys/resource.h>
-
 #include <csignal>
 
+#include "guest/privileges.h"
 #include "guest/session/tool_call.h"
 
 namespace cloche::guest {
 
 Session::Session(const wire::Open& order, std::optional<Interpreter> prepared, const Cage& cage)
-    : cage_(cage), env_(order.env), last_pid_(open_file("/proc/sys/kernel/ns_last_pid", O_RDONLY)) {
-  const rlimit descriptors{16'384, 16'384};
-  check(setrlimit(RLIMIT_NOFILE, &descriptors), "allow more descriptors");
-  Cage::kill_singly();
+    : cage_(cage), env_(order.env) {
+  allow_many_descriptors();
   const fs::path folder = kSessionFolder;
   fs::create_directory(folder);
   write_file(folder / "tools", order.tools);
@@ -66,7 +63,7 @@ void Session::forget(const Resident& resident) {
 // The group outlives its interpreters, and so holds what earlier ones have left too.
 void Session::reset(wire::Language language) {
   if (const auto resident = find(language)) kill(resident->pid(), SIGKILL);
-  Resident::group_for(language).kill();
+  Resident::group_for(language, cage_)->kill();
   residents_.erase(language);
 }
 
@@ -76,7 +73,7 @@ std::shared_ptr<Group> Session::new_group(wire::JobId job) {
     if (is_spent) entry.second->remove();
     return is_spent;
   });
-  return groups_[job] = std::make_shared<Group>(cat("code/command-", job));
+  return groups_[job] = cage_.group(cat("command-", job));
 }
 
 void Session::kill_group(wire::JobId job) const {
@@ -87,10 +84,6 @@ void Session::count_halting(int change) {
   halting_ += change;
   const wire::Limits& limits = cage_.limits();
   if (limits.disk_read_mb_s != 0 || limits.disk_write_mb_s != 0) cage_.throttle_disk(halting_ == 0);
-}
-
-pid_t Session::last_pid() const {
-  return static_cast<pid_t>(numeric_field(read_at(last_pid_.get(), 0, 15), ""));
 }
 
 }  // namespace cloche::guest

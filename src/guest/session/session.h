@@ -41,15 +41,13 @@ class Session {
   [[nodiscard]] int tool_socket() const { return tool_socket_.get(); }
   Background& background() { return background_; }
   Watcher& watcher() { return watcher_; }
-  // The newest process or thread.
-  [[nodiscard]] pid_t last_pid() const;
 
  private:
   const Cage& cage_;
   std::vector<std::string> env_;
   Background background_;
   Watcher watcher_;
-  Fd tool_socket_, last_pid_;
+  Fd tool_socket_;
   std::map<wire::Language, std::shared_ptr<Resident>> residents_;
   std::map<wire::JobId, std::shared_ptr<Group>> groups_;
   int halting_ = 0;

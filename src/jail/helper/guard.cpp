@@ -6,7 +6,6 @@
 
 #include <array>
 #include <csignal>
-#include <span>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -28,13 +27,6 @@ void enter_cgroup(const CgroupPlan& cgroup) {
   write_file(folder / cgroup.join_file, "0");
 }
 
-void assume(std::span<const uint32_t> identity) {
-  const auto groups = identity.subspan(2);
-  check(setgroups(groups.size(), groups.data()), "drop root's groups");
-  check(setresgid(identity[1], identity[1], identity[1]), "change to vmm_user's group");
-  check(setresuid(identity[0], identity[0], identity[0]), "change to vmm_user");
-}
-
 // Runs in the child. An exception ends it by way of main.
 [[noreturn]] void become(const GuardPlan& plan, pid_t guard) {
   setpgid(0, 0);
@@ -51,6 +43,13 @@ void assume(std::span<const uint32_t> identity) {
 }
 
 }  // namespace
+
+void assume(std::span<const uint32_t> identity) {
+  const auto groups = identity.subspan(2);
+  check(setgroups(groups.size(), groups.data()), "drop root's groups");
+  check(setresgid(identity[1], identity[1], identity[1]), "change to vmm_user's group");
+  check(setresuid(identity[0], identity[0], identity[0]), "change to vmm_user");
+}
 
 int guard(const Plan& plan) {
   prctl(PR_SET_NAME, "cloche-jail");

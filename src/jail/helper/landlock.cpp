@@ -52,6 +52,8 @@ void restrict_files(const ConfinePlan& plan) {
   for (const auto& path : plan.devices) {
     allow(open_file(path, O_PATH).get(), kRead | kWrite | kDeviceIoctl);
   }
+  if (!plan.socket_folder.empty())
+    allow(open_file(plan.socket_folder, O_PATH).get(), LANDLOCK_ACCESS_FS_MAKE_SOCK);
   for (const int fd : plan.readable_fds) allow(fd, kRead);
   for (const int fd : plan.writable_fds) allow(fd, kRead | kWrite | kTruncate);
   check(syscall(SYS_landlock_restrict_self, rules.get(), 0), "apply Landlock");

@@ -26,7 +26,7 @@ int confine(const ConfinePlan& plan) {
   check(chdir("/"), "leave the working folder");
   check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
   if (plan.landlock) restrict_files(plan);
-  restrict_system_calls();
+  restrict_system_calls(plan);
   write_all(kReadyFd, "!", "to cloche");
   if (plan.argv.empty()) return 0;
 
@@ -44,8 +44,9 @@ int main(int argc, char** argv) {
     const size_t size = status_of(jail::kPlanFd).st_size;
     const auto plan = decode<jail::Plan>(read_at(jail::kPlanFd, 0, size));
     closefrom(plan.fd_count);
-    const bool is_guard = argc == 2 && std::string_view(argv[1]) == "guard";
-    return is_guard ? jail::guard(plan) : jail::confine(plan.confine);
+    const std::string_view job = argc == 2 ? argv[1] : "";
+    if (job == "enclose") return jail::enclose(plan.enclose);
+    return job == "guard" ? jail::guard(plan) : jail::confine(plan.confine);
   } catch (const std::exception& error) {
     dprintf(STDERR_FILENO, "%s\n", error.what());
     return 125;

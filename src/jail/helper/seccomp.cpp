@@ -5,6 +5,7 @@
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <memory>
@@ -36,9 +37,13 @@ constexpr std::string_view kAlways =
     // About itself, and to restrict itself further
     "getpid gettid getuid geteuid getgid getegid getrusage uname sysinfo getrandom seccomp";
 
+// For Firecracker, which always has namespaces. It can neither connect, nor put a link in the place
+// of its socket. musl opens files and signals threads with the older calls.
+constexpr std::string_view kForListeners = "bind listen accept4 sendto open openat tkill mincore";
+
 }  // namespace
 
-void restrict_system_calls() {
+void restrict_system_calls(const ConfinePlan& plan) {
   // ENOSYS makes libraries fall back to the older calls, whose arguments a filter can see.
   const std::unique_ptr<void, decltype(&seccomp_release)> filter(
       seccomp_init(SCMP_ACT_ERRNO(ENOSYS)), seccomp_release);
@@ -50,13 +55,23 @@ void restrict_system_calls() {
     expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 1, &condition));
   };
 
-  for (const auto name : split(kAlways, ' ')) {
-    const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
-    if (call >= 0) expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 0, nullptr));
+  const auto allow = [&](std::string_view names) {
+    for (const auto name : split(names, ' ')) {
+      const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
+      if (call >= 0) expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 0, nullptr));
+    }
+  };
+
+  allow(kAlways);
+  const bool listens = !plan.socket_folder.empty();
+  if (listens) {
+    allow(kForListeners);
+    allow_if(SCMP_SYS(socket), 0, AF_UNIX);
   }
   // Before Linux 6.2, Landlock lets O_TRUNC through.
-  for (const int access : {O_RDONLY, O_WRONLY, O_RDWR})
-    allow_if(SCMP_SYS(openat), 2, access, O_ACCMODE | O_TRUNC);
+  for (const int access : {O_RDONLY, O_WRONLY, O_RDWR}) {
+    if (!listens) allow_if(SCMP_SYS(openat), 2, access, O_ACCMODE | O_TRUNC);
+  }
   allow_if(SCMP_SYS(clone), 0, CLONE_THREAD, CLONE_THREAD);
   allow_if(SCMP_SYS(tgkill), 0, getpid());
   allow_if(SCMP_SYS(prlimit64), 0, 0);

@@ -1,5 +1,7 @@
-// The two jobs of the cloche-jail program. jail/plan.h shows how they fit together.
+// The jobs of the cloche-jail program. jail/plan.h shows how they fit together.
 #pragma once
+
+#include <span>
 
 #include "jail/plan.h"
 
@@ -7,9 +9,14 @@ namespace cloche::jail {
 
 // Runs the plan's command until it ends or the lifeline closes. Returns its exit code.
 int guard(const Plan& plan);
+// Changes from root to a uid, a gid and any supplementary groups.
+void assume(std::span<const uint32_t> identity);
+
+// Returns the exit code of the plan's program.
+int enclose(const EnclosePlan& plan);
 
 // Each of these limits this process, and whatever it executes, for good.
 void restrict_files(const ConfinePlan& plan);
-void restrict_system_calls();
+void restrict_system_calls(const ConfinePlan& plan);
 
 }  // namespace cloche::jail

@@ -1,0 +1,40 @@
+#include "backend/jailed_machine.h"
+
+#include "base/error.h"
+
+namespace cloche::backend {
+
+Task<std::string> JailedMachine::autopsy() {
+  const bool ended = co_await within(100ms, inmate_.until_ended());
+  const int code = inmate_.stop();
+  const std::string output = inmate_.output();
+  const auto lines = split(trim(output), '\n');
+  for (const char* sign : {"agent: ", "Kernel panic", complaint_.c_str()}) {
+    for (const auto line : lines) {
+      if (line.find(sign) != std::string_view::npos) co_return printable(trim(line));
+    }
+  }
+  if (!ended || code == 0) co_return "";
+  co_return code > 128 ? cat(name_, " got signal ", code - 128) : printable(lines.back());
+}
+
+Task<image::Files> JailedMachine::save() { fail(Fault::BootFailed, name_, " cannot be saved"); }
+
+Task<image::Files> JailedMachine::copy(const image::Store& /*store*/, uint64_t /*most_bytes*/) {
+  return JailedMachine::save();
+}
+
+Task<> JailedMachine::start_up(Task<> step, Duration patience, std::string preface) {
+  std::string problem = name_ + " did not answer";
+  try {
+    const bool is_done = co_await within(patience, std::move(step));
+    if (is_done) co_return;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::BootFailed) throw;
+    problem = error.what();
+  }
+  const std::string finding = co_await autopsy();
+  fail(Fault::BootFailed, preface, ": ", finding.empty() ? problem : finding);
+}
+
+}  // namespace cloche::backend

@@ -1,0 +1,42 @@
+#include "base/process_status.h"
+
+#include <unistd.h>
+
+#include <ctime>
+
+#include "base/fd.h"
+#include "base/text.h"
+
+namespace cloche {
+
+std::optional<ProcessStatus> ProcessStatus::of(pid_t pid) {
+  const Fd file(open(cat("/proc/", pid, "/stat").c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text(kKiB, '\0');
+  text.resize(std::max<ssize_t>(read(file.get(), text.data(), text.size()), 0));
+  // The second field is a name, which may hold anything.
+  const auto fields = split(std::string_view(text).substr(text.rfind(')') + 1), ' ');
+  if (fields.size() < 32) return std::nullopt;
+  // As proc(5) numbers them.
+  const auto number = [&](size_t field) {
+    return parse_number<int64_t>(fields[field - 2]).value_or(0);
+  };
+  return ProcessStatus{
+      .pid = pid,
+      .parent = static_cast<pid_t>(number(4)),
+      .is_zombie = fields[1] == "Z" || fields[1] == "X",
+      .threads = static_cast<uint64_t>(number(20)),
+      .resident_kb = number(24) * getpagesize() / kKiB,
+      .ignored_signals = static_cast<uint64_t>(number(33)),
+      .cpu_of_children = (number(16) + number(17)) * Duration(1s) / sysconf(_SC_CLK_TCK)};
+}
+
+Duration ProcessStatus::cpu() const { return cpu_time_of(pid) + cpu_of_children; }
+
+Duration cpu_time_of(pid_t pid) {
+  clockid_t clock = 0;
+  timespec time{};
+  if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &time) != 0) return {};
+  return time.tv_sec * 1s + time.tv_nsec * 1ns;
+}
+
+}  // namespace cloche

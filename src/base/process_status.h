@@ -1,0 +1,29 @@
+// What /proc tells of a process.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "base/clock.h"
+
+namespace cloche {
+
+struct ProcessStatus {
+  // Nothing if it has gone.
+  static std::optional<ProcessStatus> of(pid_t pid);
+  // Its own, and that of the children that it has reaped.
+  [[nodiscard]] Duration cpu() const;
+
+  pid_t pid = 0, parent = 0;
+  bool is_zombie = false;
+  uint64_t threads = 0;
+  uint64_t resident_kb = 0;
+  uint64_t ignored_signals = 0;
+  Duration cpu_of_children{};
+};
+
+// Its own. Zero if it has gone.
+Duration cpu_time_of(pid_t pid);
+
+}  // namespace cloche

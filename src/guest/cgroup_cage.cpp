@@ -1,0 +1,117 @@
+// A cage that is a cgroup of the guest's own kernel.
+#include "guest/cage.h"
+#include "guest/scratch.h"
+
+namespace cloche::guest {
+namespace {
+
+constexpr uint64_t kCpuPeriodUs = 100'000;
+
+fs::path control(const std::string& name) { return fs::path("/sys/fs/cgroup/code") / name; }
+
+std::string or_max(uint64_t limit) { return limit == 0 ? "max" : cat(limit); }
+
+// The fields that are wanted come first.
+std::string current(const Fd& file) { return read_at(file.get(), 0, 512); }
+
+class Cgroup final : public Group {
+ public:
+  explicit Cgroup(const std::string& name) : folder_(control(name)) {
+    fs::create_directory(folder_);
+    procs_ = open_file(folder_ / "cgroup.procs", O_WRONLY);
+    kill_ = open_file(folder_ / "cgroup.kill", O_WRONLY);
+    events_ = open_file(folder_ / "cgroup.events", O_RDONLY);
+    cpu_stat_ = open_file(folder_ / "cpu.stat", O_RDONLY);
+  }
+
+  void enter(pid_t pid) const override { write_all(procs_.get(), cat(pid), "cgroup.procs"); }
+  void kill() const override { write_all(kill_.get(), "1", "cgroup.kill"); }
+  void remove() const override { rmdir(folder_.c_str()); }
+  [[nodiscard]] bool is_empty() const override {
+    return numeric_field(current(events_), "populated ") == 0;
+  }
+  [[nodiscard]] std::vector<pid_t> members() const override {
+    std::vector<pid_t> pids;
+    const std::string lines = read_file(folder_ / "cgroup.procs");
+    for (const auto line : split(lines, '\n')) {
+      if (const auto pid = parse_number<pid_t>(line)) pids.push_back(*pid);
+    }
+    return pids;
+  }
+  [[nodiscard]] uint64_t cpu_us() const override {
+    return numeric_field(current(cpu_stat_), "usage_usec ");
+  }
+
+ private:
+  fs::path folder_;
+  Fd procs_, kill_, events_, cpu_stat_;
+};
+
+class CgroupCage final : public Cage {
+ public:
+  CgroupCage() {
+    write_file("/sys/fs/cgroup/cgroup.subtree_control", "+memory +cpu +pids +io");
+    // Half a program is of no use, so running out of memory ends all of it.
+    write_file(control("memory.oom.group"), "1");
+    tasks_ = open_file(control("pids.current"), O_RDONLY);
+    memory_stat_ = open_file(control("memory.stat"), O_RDONLY);
+    memory_events_ = open_file(control("memory.events"), O_RDONLY);
+  }
+
+  [[nodiscard]] const Group& all() const override { return all_; }
+  [[nodiscard]] std::unique_ptr<Group> group(const std::string& name) const override {
+    return std::make_unique<Cgroup>(name);
+  }
+
+  void throttle_disk(bool is_on) const override {
+    const uint64_t unit = is_on ? kMiB : 0;
+    write_file(control("io.max"),
+               cat(scratch_.device(), " rbps=", or_max(limits().disk_read_mb_s * unit),
+                   " wbps=", or_max(limits().disk_write_mb_s * unit)));
+  }
+  void make_room(uint64_t bytes) const override { scratch_.make_room(bytes); }
+  void kill_singly() override { write_file(control("memory.oom.group"), "0"); }
+  void set_frozen(bool frozen) const override {
+    write_file(control("cgroup.freeze"), frozen ? "1" : "0");
+  }
+
+  [[nodiscard]] bool has_one_task() const override { return current(tasks_) == "1\n"; }
+  [[nodiscard]] pid_t last_pid() const override {
+    return static_cast<pid_t>(numeric_field(read_at(last_pid_.get(), 0, 15), ""));
+  }
+  [[nodiscard]] uint64_t memory_kb() const override {
+    const std::string lines = current(memory_stat_);
+    return (numeric_field(lines, "anon ") + numeric_field(lines, "shmem ")) / kKiB;
+  }
+  [[nodiscard]] uint64_t oom_kills() const override {
+    return numeric_field(current(memory_events_), "oom_kill ");
+  }
+
+ private:
+  // Writes only what differs, since every write costs time.
+  void apply(const wire::Limits& before) override {
+    const wire::Limits& now = limits();
+    const auto differs = [&](auto member) { return now.*member != before.*member; };
+    using wire::Limits;
+    if (differs(&Limits::memory_mb))
+      write_file(control("memory.max"), or_max(now.memory_mb * kMiB));
+    if (differs(&Limits::millicpus)) {
+      write_file(control("cpu.max"),
+                 cat(or_max(now.millicpus * kCpuPeriodUs / 1000), ' ', kCpuPeriodUs));
+    }
+    if (differs(&Limits::max_processes)) write_file(control("pids.max"), or_max(now.max_processes));
+    if (differs(&Limits::disk_mb)) scratch_.limit_to(now.disk_mb);
+    if (differs(&Limits::disk_read_mb_s) || differs(&Limits::disk_write_mb_s)) throttle_disk(true);
+  }
+
+  Cgroup all_{""};
+  Scratch scratch_;
+  Fd tasks_, memory_stat_, memory_events_;
+  Fd last_pid_ = open_file("/proc/sys/kernel/ns_last_pid", O_RDONLY);
+};
+
+}  // namespace
+
+std::unique_ptr<Cage> make_cgroup_cage() { return std::make_unique<CgroupCage>(); }
+
+}  // namespace cloche::guest

@@ -1,0 +1,53 @@
+#include "guest/channel.h"
+
+// clang-format off: the second needs the first.
+#include <sys/socket.h>
+#include <linux/vm_sockets.h>
+// clang-format on
+#include <unistd.h>
+
+#include <thread>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "guest/boot.h"
+#include "guest/habitat.h"
+
+namespace cloche::guest {
+
+Channel::Channel() {
+  if (!is_vm()) {
+    line_ = Fd(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "take the channel"));
+    set_nonblocking(line_.get());
+  } else if (const auto port = parse_number<uint32_t>(told("cloche_vsock"))) {
+    listener_ = Fd(check(socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
+    const sockaddr_vm address{.svm_family = AF_VSOCK, .svm_port = *port, .svm_cid = VMADDR_CID_ANY};
+    check(bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)),
+          "bind");
+    check(listen(listener_.get(), 1), "listen");
+    await_host();
+  } else {
+    line_ = open_virtio_port();
+  }
+}
+
+std::string Channel::read() {
+  const auto bytes = read_some(line_.get());
+  if (bytes == "") await_host();
+  return bytes.value_or("");
+}
+
+void Channel::await_host() {
+  if (!is_vm()) fail(Fault::GuestFailure, "the host has gone");
+  // A virtio port reads as ended while the host is not attached.
+  if (!listener_) return std::this_thread::sleep_for(1ms);
+  // Each snapshot breaks a vsock connection, in the original and in its copies.
+  for (sockaddr_vm peer{}; peer.svm_cid != VMADDR_CID_HOST;) {
+    socklen_t size = sizeof(peer);
+    line_ = Fd(check(accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size,
+                             SOCK_NONBLOCK | SOCK_CLOEXEC),
+                     "accept the host"));
+  }
+}
+
+}  // namespace cloche::guest
