@@ -82,11 +82,14 @@ class Marked final : public Group {
   mutable Duration most_cpu_{};
 };
 
-// gVisor counts the sandbox's own pages, those of its files among them.
-uint64_t gvisor_memory_kb() {
+// The sandbox's own pages, with those of its files.
+uint64_t gvisor_memory_kb() { return numeric_field(read_file("/proc/meminfo"), "AnonPages:"); }
+
+// Far quicker to ask, but it also counts what is mapped from the image.
+bool gvisor_may_hold(uint64_t bytes) {
   struct sysinfo machine{};
   sysinfo(&machine);
-  return (machine.totalram - machine.freeram) * machine.mem_unit / kKiB;
+  return (machine.totalram - machine.freeram) * machine.mem_unit > bytes;
 }
 
 class HostedCage final : public Cage {
@@ -117,7 +120,8 @@ class HostedCage final : public Cage {
     const Duration interval = is_busy ? kBusyWatch : kIdleWatch;
     if (Clock::now() >= last_look_ + interval) {
       last_look_ = Clock::now();
-      if (is_gvisor_ && memory_kb() > limits().memory_mb * kKiB) kill_largest();
+      const uint64_t most = limits().memory_mb * kMiB;
+      if (is_gvisor_ && gvisor_may_hold(most) && memory_kb() * kKiB > most) kill_largest();
       const uint64_t kills = oom_kills();
       if (std::exchange(kills_seen_, kills) != kills && !kills_singly_) all_.kill();
     }

@@ -10,6 +10,13 @@ namespace {
 constexpr auto kGatherTime = 4ms;
 constexpr size_t kSmallRead = 4 * kKiB;
 
+// gVisor has no FIONREAD for files.
+uint64_t bytes_waiting_in(int fd) {
+  int waiting = 0;
+  if (ioctl(fd, FIONREAD, &waiting) == 0) return std::max(waiting, 0);
+  return std::max<off_t>(status_of(fd).st_size - std::max<off_t>(lseek(fd, 0, SEEK_CUR), 0), 0);
+}
+
 }  // namespace
 
 void Inlet::advance(int fd, Poller& poller) {
@@ -28,9 +35,7 @@ void Inlet::close() {
 }
 
 void Outlet::cut_off() {
-  int waiting = 0;
-  if (fd_ >= 0 && !is_finished_) ioctl(fd_, FIONREAD, &waiting);
-  end_ = total_ + std::max(waiting, 0);
+  end_ = total_ + (fd_ >= 0 && !is_finished_ ? bytes_waiting_in(fd_) : 0);
   while (pass_on()) continue;
 }
 

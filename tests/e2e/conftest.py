@@ -7,12 +7,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "island", "service")
-
-import cloche as sdk  # noqa: E402
-from harness import BUILD, ROOT, Cloche, share_image, usual_cache  # noqa: E402
-from island import Island  # noqa: E402
-from service import KEY, Server, make_certificates  # noqa: E402
+import cloche as sdk
+from harness import BUILD, ROOT, Cloche, share_image, usual_cache
+from island import Island
+from service import KEY, Server, make_certificates
 
 
 @pytest.fixture(scope="session")

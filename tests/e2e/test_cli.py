@@ -74,7 +74,7 @@ BAD_USAGE = {
     "run 1 --limit speed=1": ["'speed'", "open_files"],
     "run 1 --limit file_mb=1.5": ["file_mb is 1.5", "whole"],
     "run 1 --require luck": ["'luck'", "kvm"],
-    "run 1 --backend firecracker": ["'firecracker'", "qemu"],
+    "run 1 --backend docker": ["'docker'", "qemu", "container"],
     "run 1 --image other": ["no image named 'other'", "cloche image list"],
     "run 1 --netwrok": ["unknown option '--netwrok'"],
     "run 1 --upload none": ["'none'", "No such file"],

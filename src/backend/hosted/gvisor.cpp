@@ -66,7 +66,10 @@ class Gvisor final : public HostedBackend {
  private:
   void complete(jail::Enclosure& enclosure, const Folders& folders, Shape shape) const override {
     jail::EnclosePlan& plan = enclosure.plan;
-    plan.mounts.insert(plan.mounts.end(), {{"/image", "", folders.image}, {"/tmp", "tmpfs", ""}});
+    // It wants to make the mount points itself.
+    plan.mounts.insert(plan.mounts.end(), {{"/image", "", folders.image},
+                                           {"/image/run", "tmpfs", "mode=755"},
+                                           {"/tmp", "tmpfs", ""}});
     if (!folders.layer.empty()) plan.mounts.push_back({"/layer", "", folders.layer});
     plan.mounts.push_back({"/runsc", "", runsc_.program});
     plan.files.push_back({kAgent, std::string(assets_.at("guest/init"))});

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "base/process.h"
 #include "guest/boot.h"
 
 namespace cloche::guest {
@@ -91,8 +90,8 @@ void Resident::renew_outputs() {
 }
 
 void Resident::wait_until_ready() {
-  const Fd gone = open_pidfd(process_.pid);
-  std::array<pollfd, 2> events = {{{up_.get(), POLLIN, 0}, {gone.get(), POLLIN, 0}}};
+  // Its first pipes close when it goes. gVisor has no pidfd to tell that.
+  std::array<pollfd, 2> events = {{{up_.get(), POLLIN, 0}, {process_.err.get(), 0, 0}}};
   poll(events.data(), events.size(), wire::kStartAllowanceSeconds * 1000);
   listen();
   for (const auto& name : std::exchange(program_files_, {})) unlink(path_in_home(name).c_str());

@@ -39,7 +39,8 @@ constexpr std::string_view kAlways =
 
 // For Firecracker, which always has namespaces. It can neither connect, nor put a link in the place
 // of its socket. musl opens files and signals threads with the older calls.
-constexpr std::string_view kForListeners = "bind listen accept4 sendto open openat tkill mincore";
+constexpr std::string_view kForListeners =
+    "bind listen accept4 sendto open openat tkill mincore memfd_create";
 
 }  // namespace
 
@@ -67,6 +68,7 @@ void restrict_system_calls(const ConfinePlan& plan) {
   if (listens) {
     allow(kForListeners);
     allow_if(SCMP_SYS(socket), 0, AF_UNIX);
+    for (const int command : {F_ADD_SEALS, F_GET_SEALS}) allow_if(SCMP_SYS(fcntl), 1, command);
   }
   // Before Linux 6.2, Landlock lets O_TRUNC through.
   for (const int access : {O_RDONLY, O_WRONLY, O_RDWR}) {

@@ -1,0 +1,82 @@
+"""Gives the tests that take a `box` each backend in turn: on this host, or with --kvm in the rig."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+pytest.register_assert_rewrite("harness", "island", "rig", "service")
+
+from boxes import on_this_host  # noqa: E402
+from rig import Rig  # noqa: E402
+
+WITHOUT_KVM = [(None, backend) for backend in ("qemu", "gvisor", "container")]
+WITH_KVM = [(user, backend) for user in ("root", "user") for backend in ("qemu", "firecracker")]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--kvm", action="store_true", help="run the tests that need KVM, and no others"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if "place" in metafunc.fixturenames:
+        places = WITH_KVM if metafunc.config.option.kvm else WITHOUT_KVM
+        names = ["-".join(filter(None, place)) for place in places]
+        metafunc.parametrize("place", places, ids=names, indirect=True, scope="module")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        if config.option.kvm:
+            return item.get_closest_marker("rig") or item.get_closest_marker("core")
+        return not item.get_closest_marker("rig")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session")
+def firecracker():
+    return shutil.which(os.environ.get("CLOCHE_FIRECRACKER") or "firecracker")
+
+
+@pytest.fixture(scope="session")
+def rig(yard, warm, firecracker):
+    if os.uname().machine != "x86_64":
+        pytest.skip("the rig is an x86-64 machine that runs this host's programs")
+    with Rig(yard / "rig", warm, firecracker) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def place(request, warm, firecracker):
+    """Opens a box, given more settings."""
+    user, backend = request.param
+    if backend == "firecracker" and not firecracker:
+        pytest.skip("there is no Firecracker on the PATH, or in CLOCHE_FIRECRACKER")
+    isolation = json.loads(warm("doctor", "--json").stdout)["isolation"]
+    if backend in ("gvisor", "container") and "cgroup" in isolation["missing"]:
+        pytest.skip("this host grants us no cgroups, without which that backend has no limits")
+    needs_rig = "kvm" in isolation["missing"] or request.module.__name__ == "test_kvm"
+    if user and needs_rig:
+        rig = request.getfixturevalue("rig")
+        return lambda **more: rig.box(user, backend, allowed_ranges="127.0.0.0/8", **more)
+    if user and (user == "root") != (os.geteuid() == 0):
+        pytest.skip("this host has KVM, so the tests run on it, as whoever started them")
+    tools = {"firecracker": firecracker or ""}
+    return lambda **more: on_this_host(warm, backend, **tools, **more)
+
+
+@pytest.fixture(scope="module")
+def box(place):
+    with place() as opened:
+        yield opened
+
+
+@pytest.fixture
+def pooled_box(place):
+    with place(pool=1) as opened:
+        yield opened

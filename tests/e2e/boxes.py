@@ -1,0 +1,45 @@
+"""A backend behind a real server, for the tests that are the same for all."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import cloche as sdk
+from service import KEY, Server
+
+# Each backend, and the layers that it must have on any host that runs these tests.
+LAYERS = {
+    "qemu": {"vm", "seccomp", "unprivileged"},
+    "firecracker": {"vm", "kvm", "namespaces", "seccomp", "unprivileged"},
+    "gvisor": {"gvisor", "namespaces", "seccomp", "cgroup", "unprivileged"},
+    "container": {"namespaces", "seccomp", "cgroup", "unprivileged"},
+}
+
+
+@dataclass
+class Box:
+    client: sdk.Client
+    backend: str
+    layers: set
+    slowness: int = 1  # Of a VM in an emulated machine.
+
+    @property
+    def is_vm(self):
+        return "vm" in self.layers
+
+    def exec(self, code, **options):
+        return self.client.exec(code, **{"timeout": 200 * self.slowness} | options)
+
+    def sh(self, code, **options):
+        return self.exec(code, language="shell", **options)
+
+    def session(self, **options):
+        return self.client.session(timeout=200 * self.slowness, **options)
+
+
+@contextmanager
+def on_this_host(cloche, backend, **settings):
+    with (
+        Server(cloche, backend=backend, allow_ports=True, **settings) as server,
+        sdk.Client(server.url, api_key=KEY) as client,
+    ):
+        yield Box(client, backend, LAYERS[backend])
