@@ -23,6 +23,7 @@ import humaneval
 import undo
 from contenders import Contender, in_cloche, on_the_host
 from host import DEFAULT_BINARY, describe_host, held_by_children, timed
+from hosted import not_vms
 
 
 class Workload(NamedTuple):
@@ -69,6 +70,7 @@ def latency(
     contenders: dict[str, Contender], workload: Workload, seconds: float, settle: Callable[[], None]
 ) -> dict[str, Any]:
     for name in contenders.keys() - {"boot", "snapshot", "pool"}:
+        settle()
         time_of(contenders[name], workload)  # It fills the host's caches.
     times: dict[str, list[float]] = {name: [] for name in contenders}
     deadline, rounds = time.monotonic() + seconds, 0
@@ -138,6 +140,16 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             ways = others | {"snapshot": contenders["snapshot"], "pool": in_cloche(pooled)}
             rates = report["runs_a_second"] = runs_a_second(ways, programs, settle)
             print("runs a second:", *(f"{who} {rate:.1f};" for who, rate in rates.items()))
+    with not_vms() as (contenders, clients):
+
+        def settle_all() -> None:
+            for client in clients:
+                client.wait_ready()
+            time.sleep(0.05)
+
+        workload = WORKLOADS["print(1)"]
+        found = report["not_vms"] = latency(others | contenders, workload, args.seconds, settle_all)
+        print("not VMs    ", *(f"{who} {it['median_ms']:.1f} ms;" for who, it in found.items()))
     report["idle_sessions"] = while_idle(args.idle)
     for count, it in report["idle_sessions"].items():
         print(f"{count:>3} idle: {it['mb_each']:.0f} MB each; a run takes {it['median_ms']:.0f} ms")

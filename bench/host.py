@@ -37,7 +37,7 @@ def held_by_children() -> float:
 
 def describe_host(cloche: Path) -> str:
     report = json.loads(subprocess.check_output([cloche, "doctor", "--json"]))
-    vmm = next(check["detail"] for check in report["checks"] if check["name"] == "qemu")
+    vmm = next(check["detail"] for check in report["checks"] if check["name"] == "backend")
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cpu = model[1] if model else platform.machine()
     return f"{len(os.sched_getaffinity(0))} cores of {cpu}; {vmm}"

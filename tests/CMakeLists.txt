@@ -19,3 +19,27 @@ cloche_program(cloche-hostile hostile-guest)
 # Runs a command as if on a host that lacks a kernel feature.
 cloche_carried_program(without doubles/without.cpp)
 target_link_libraries(without PRIVATE ${SECCOMP_ARCHIVE})
+
+# `cloche` with an aarch64 guest, for `./dev test aarch64`. Its own QEMU backend hides the usual one.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT CLOCHE_SANITIZE)
+  set(src ${PROJECT_SOURCE_DIR}/src)
+  set(whole "")
+  foreach(target cloche_freestanding cloche-guest)
+    get_target_property(sources ${target} SOURCES)
+    list(TRANSFORM sources REPLACE "(.+)" "#include \"\\1\"\n")
+    string(APPEND whole ${sources})
+  endforeach()
+  set(agent ${CMAKE_CURRENT_BINARY_DIR}/aarch64-guest)
+  file(CONFIGURE OUTPUT ${agent}.cpp CONTENT "${whole}")
+  add_custom_command(
+    OUTPUT ${agent}
+    COMMAND aarch64-linux-gnu-g++ -std=c++20 -O1 -static -s -I${src} ${agent}.cpp -o ${agent}
+    DEPENDS cloche-guest ${agent}.cpp)
+  add_executable(aarch64-agent IMPORTED)
+  set_target_properties(aarch64-agent PROPERTIES IMPORTED_LOCATION ${agent})
+  cloche_program(cloche-aarch64 aarch64-agent)
+  target_sources(cloche-aarch64 PRIVATE ${src}/backend/qemu/command_line.cpp
+                 ${src}/backend/qemu/host.cpp ${src}/backend/qemu/qemu.cpp)
+  target_compile_definitions(cloche-aarch64 PRIVATE CLOCHE_AARCH64_GUEST)
+  set_target_properties(cloche-aarch64 PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

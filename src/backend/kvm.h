@@ -5,10 +5,11 @@
 
 namespace cloche::backend {
 
-#ifdef __x86_64__
-inline constexpr bool kIsX86 = true;
+// Of the guest. Only a test's build makes it differ from the host.
+#if defined(__x86_64__) && !defined(CLOCHE_AARCH64_GUEST)
+constexpr bool kIsX86 = true;
 #else
-inline constexpr bool kIsX86 = false;
+constexpr bool kIsX86 = false;
 #endif
 
 // One VMM's use of KVM.

@@ -12,6 +12,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import cloche as sdk
 from boxes import LAYERS, Box
@@ -30,7 +31,7 @@ set -e
 for module in /modules/*; do insmod "$module" || :; done
 mount -t tmpfs -o mode=755 none /new; cd /new
 mkdir dev proc sys run tmp work usr etc given
-for name in usr etc given; do mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 $name $name; done
+for it in usr etc given; do mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 $it $it; done
 ln -s usr/bin usr/sbin usr/lib usr/lib64 .
 mount -t devtmpfs none dev; mount -t proc none proc; mount -t sysfs none sys
 mount -t cgroup2 none sys/fs/cgroup; echo +memory +cpu +pids > sys/fs/cgroup/cgroup.subtree_control
@@ -44,31 +45,25 @@ exec switch_root /new /bin/sh -c 'echo "--end-- 0"; while read -r line; do
 """
 
 
+def modules_in_order(root, names):
+    """The files of these modules and of all that they need, in an unpacked kernel package."""
+    [version] = os.listdir(root / "lib/modules")
+    subprocess.check_call(["/sbin/depmod", "-b", root, version])
+    query = ["/sbin/modprobe", "-C", "/dev/null", "-d", root, "-S", version, "--show-depends", "-a"]
+    lines = subprocess.check_output([*query, *names.split()], text=True).splitlines()
+    return dict.fromkeys(Path(line[7:].strip()) for line in lines if line.startswith("insmod "))
+
+
 def make_initramfs(folder):
     tree = folder / "initramfs"
     (tree / "modules").mkdir(parents=True)
-    [version] = os.listdir(PARTS / "lib/modules")
-    subprocess.check_call(["/sbin/depmod", "-b", PARTS, version])
-    query = [
-        "/sbin/modprobe",
-        "-C",
-        "/dev/null",
-        "-d",
-        PARTS,
-        "-S",
-        version,
-        "--show-depends",
-        "-a",
-    ]
-    lines = subprocess.check_output([*query, *MODULES.split()], text=True).splitlines()
-    paths = dict.fromkeys(line[7:].strip() for line in lines if line.startswith("insmod "))
-    for number, path in enumerate(paths):
-        shutil.copy(path, tree / f"modules/{number:02}-{os.path.basename(path)}")
+    for number, path in enumerate(modules_in_order(PARTS, MODULES), 10):
+        shutil.copy(path, tree / f"modules/{number}-{path.name}")
     shutil.copy(PARTS / "bin/busybox", tree)
     (tree / "init").write_text(INIT)
     (tree / "init").chmod(0o755)
     subprocess.check_call("find . | cpio --quiet -o -H newc > ../initrd", shell=True, cwd=tree)
-    return PARTS / f"boot/vmlinuz-{version}", folder / "initrd"
+    return next(PARTS.glob("boot/vmlinuz-*")), folder / "initrd"
 
 
 def free_port():
@@ -161,9 +156,6 @@ class Rig:
                 layers = LAYERS[backend] | {"kvm", "cgroup", "lsm"}
                 yield Box(client, backend, layers, slowness=10)
         finally:
-            print(
-                self.run(
-                    f"kill {pid}; while grep -qs '^State:.[^Z]' /proc/{pid}/status; do sleep 1; done; cat {log}"
-                )
-            )
+            self.run(f"kill {pid}; while grep -qs ') [^Z]' /proc/{pid}/stat; do sleep 1; done")
+            print(self.run(f"cat {log}"))
             self.ports.append(port)

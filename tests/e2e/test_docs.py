@@ -16,7 +16,7 @@ import pytest
 
 from harness import PATIENCE, ROOT, eventually
 
-MANUAL = "python", "service", "sessions", "agents", "packages", "network"
+MANUAL = "python", "service", "sessions", "agents", "packages", "network", "isolation"
 PAGES = "README.md", *(f"docs/{name}.md" for name in MANUAL)
 
 

@@ -26,9 +26,8 @@ def test_cgroup_v2_holds_the_vmm(box, rig):
 
 def test_an_allowed_name_is_reached(box, rig):
     serve = 'python3 -c \'import socket; socket.create_server(("", 81)).accept()[0].send(b"hi")\''
-    rig.run(
-        f"{serve} > /dev/null 2>&1 & until grep -q ':0051 0*:0000 0A' /proc/net/tcp; do sleep 1; done"
-    )
+    rig.run(f"{serve} > /dev/null 2>&1 &")
+    rig.run("until grep -q ':0051 0*:0000 0A' /proc/net/tcp; do sleep 1; done")
     assert box.sh("cat < /dev/tcp/site.test/81", allowed_domains=["site.test:81"]).stdout == "hi"
 
 

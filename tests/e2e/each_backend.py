@@ -1,4 +1,4 @@
-"""Gives the tests that take a `box` each backend in turn: on this host, or with --kvm in the rig."""
+"""Gives tests that take a `box` each backend in turn: on this host, or with --kvm in the rig."""
 
 import json
 import os
@@ -22,10 +22,10 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if "place" in metafunc.fixturenames:
+    if "open_box" in metafunc.fixturenames:
         places = WITH_KVM if metafunc.config.option.kvm else WITHOUT_KVM
         names = ["-".join(filter(None, place)) for place in places]
-        metafunc.parametrize("place", places, ids=names, indirect=True, scope="module")
+        metafunc.parametrize("open_box", places, ids=names, indirect=True, scope="module")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -52,7 +52,7 @@ def rig(yard, warm, firecracker):
 
 
 @pytest.fixture(scope="module")
-def place(request, warm, firecracker):
+def open_box(request, warm, firecracker):
     """Opens a box, given more settings."""
     user, backend = request.param
     if backend == "firecracker" and not firecracker:
@@ -71,12 +71,12 @@ def place(request, warm, firecracker):
 
 
 @pytest.fixture(scope="module")
-def box(place):
-    with place() as opened:
+def box(open_box):
+    with open_box() as opened:
         yield opened
 
 
 @pytest.fixture
-def pooled_box(place):
-    with place(pool=1) as opened:
+def pooled_box(open_box):
+    with open_box(pool=1) as opened:
         yield opened
