@@ -65,7 +65,7 @@ Kvm::Kvm(const Host& host, Options options, std::string vmm_identity)
 }
 
 Task<> Kvm::settle(Backend& backend, const image::Entry& image) {
-  if (gap_) co_return;
+  if (gap_ || is_proven_) co_return;
   const image::Store& cache = host_.cache;
   const std::string question = cat("kvm ", vmm_identity_, image.id(), trial_time_ / 1s,
                                    read_file_if_any("/proc/sys/kernel/random/boot_id"));
@@ -80,7 +80,8 @@ Task<> Kvm::settle(Backend& backend, const image::Entry& image) {
     cache.remember(when_to_retry, is_final ? "" : cat(std::time(nullptr) + kRetryDelay / 1s));
     cache.remember(question, verdict);
   }
-  if (verdict == "works") co_return;
+  is_proven_ = is_proven_ || verdict == "works";
+  if (is_proven_) co_return;
   gap_ = Gap{Layer::Kvm, cat("a guest did not boot with KVM (", printable(verdict), ')'),
              "repair KVM, then run `cloche cache prune` to try it again"};
 }

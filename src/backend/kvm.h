@@ -37,6 +37,7 @@ class Kvm {
   Duration trial_time_;
   std::string vmm_identity_;
   std::optional<Gap> gap_;
+  bool is_proven_ = false;  // From then on, a failure is the image's.
 };
 
 // The model and features of the CPU, on which a snapshot depends.

@@ -14,7 +14,8 @@ fs::path xdg_folder(const std::string& name, const char* fallback) {
   return path.is_absolute() ? path : home_folder() / fallback;
 }
 
-void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& highest) {
+void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& highest,
+                   std::string_view usual_backend) {
   reader.read("max_timeout", ceilings.max_timeout, 1, highest.max_timeout);
   reader.read("max_memory_mb", ceilings.max_memory_mb, 64, highest.max_memory_mb);
   reader.read("max_disk_mb", ceilings.max_disk_mb, 1, highest.max_disk_mb);
@@ -26,7 +27,11 @@ void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& hi
   reader.read("allow_ports", ceilings.allow_ports);
   reader.read("allow_unlisted", ceilings.allow_unlisted);
   std::vector<std::string> backends;
-  if (reader.read_names("backends", backends, parse_backend)) ceilings.backends = backends;
+  if (!reader.read_names("backends", backends, parse_backend)) return;
+  if (backends.empty()) reader.refuse("backends", "is empty; name at least one");
+  // The first is for requests that name none.
+  std::ranges::stable_partition(backends, [&](const auto& name) { return name == usual_backend; });
+  ceilings.backends = backends;
 }
 
 void read_quota(SettingReader& reader, Quota& quota) {
@@ -54,7 +59,7 @@ Key read_key(const std::string& name, TomlFile table, const Config& config) {
   reader.read("uid", uid, 0, UINT32_MAX - 1);
   if (uid >= 0) key.uid = uid;
   read_quota(reader, key.quota);
-  read_ceilings(reader, key.ceilings, config.ceilings);
+  read_ceilings(reader, key.ceilings, config.ceilings, config.backend);
   reader.file().finish();
 
   key.sha256 = lowercase(key.sha256);
@@ -219,7 +224,6 @@ Config load_config() {
   read_images(reader, config.images);
   read_network(reader, config.network);
   read_packages(reader, config.packages);
-  read_ceilings(reader, config.ceilings, kHighestCeilings);
   reader.read_names("require", config.require, parse_layer);
   reader.read("backend", config.backend);
   try {
@@ -227,6 +231,7 @@ Config load_config() {
   } catch (const Error& error) {
     reader.refuse("backend", cat("is an ", error.what()));
   }
+  read_ceilings(reader, config.ceilings, kHighestCeilings, config.backend);
   reader.read("qemu", config.qemu);
   reader.read("firecracker", config.firecracker);
   reader.read("runsc", config.runsc);

@@ -119,7 +119,16 @@ void Pool::pace_refills() {
   changed_.notify();
 }
 
-Task<> Pool::maintain() { return both(work_.run(), plan()); }
+// A shelf may have been pinned before a trial showed which backend `auto` is.
+Task<> Pool::maintain() {
+  for (auto& [key, shelf] : std::exchange(shelves_, {})) {
+    const std::string now =
+        shelf->pinned ? engine_.configuration_of(shelf->sample, kNoImports) : key;
+    auto& place = shelves_[now];
+    if (!place || shelf->pinned) place = std::move(shelf);
+  }
+  return both(work_.run(), plan());
+}
 
 Task<> Pool::plan() {
   while (true) {

@@ -201,6 +201,7 @@ size_t Request::max_stderr() const {
 
 Request default_request(const Ceilings& ceilings) {
   Request request;
+  if (ceilings.backends) request.backend = ceilings.backends->front();
   request.timeout = std::min(request.timeout, static_cast<double>(ceilings.max_timeout));
   request.memory_mb = std::min(request.memory_mb, ceilings.max_memory_mb);
   request.disk_mb = std::min(request.disk_mb, ceilings.max_disk_mb);
@@ -298,8 +299,8 @@ void validate(const Request& request, const Ceilings& ceilings) {
                        ceilings.max_guest_connections, "max_guest_connections");
   if (const auto& allowed = ceilings.backends;
       allowed && !request.backend.empty() && std::ranges::count(*allowed, request.backend) == 0) {
-    refuse("the backend ", quote(request.backend),
-           " is forbidden here; name none, or have it added to the setting backends");
+    refuse("the backend ", quote(request.backend), " is forbidden here; choose ",
+           join(*allowed, " or "), ", or have it added to the setting backends");
   }
   if (request.id.size() > kLongestId) {
     refuse("id is ", request.id.size(), " bytes, and the limit is ", kLongestId, "; shorten it");

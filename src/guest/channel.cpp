@@ -32,7 +32,12 @@ Channel::Channel() {
 }
 
 std::string Channel::read() {
-  const auto bytes = read_some(line_.get());
+  std::optional<std::string> bytes = "";
+  try {
+    bytes = read_some(line_.get());
+  } catch (const Error& error) {
+    if (error.system_error() != ENOTCONN) throw;  // So vsock tells of a reset.
+  }
   if (bytes == "") await_host();
   return bytes.value_or("");
 }

@@ -144,9 +144,8 @@ class HostedCage final : public Cage {
     return processes.size() == 1 && processes[0].threads == 1;
   }
   [[nodiscard]] pid_t last_pid() const override {
-    pid_t last = 1;
-    for (const auto& process : census()) last = std::max(last, process.pid);
-    return last;
+    for (const auto& process : census()) highest_pid_ = std::max(highest_pid_, process.pid);
+    return highest_pid_;
   }
   [[nodiscard]] uint64_t memory_kb() const override {
     if (is_gvisor_) return gvisor_memory_kb();
@@ -171,6 +170,7 @@ class HostedCage final : public Cage {
   bool is_gvisor_ = habitat() == Habitat::Gvisor;
   mutable Ledger ledger_;
   Marked all_{kAnyMark, ledger_};
+  mutable pid_t highest_pid_ = 1;  // It must not fall when a process ends.
   bool kills_singly_ = false;
   uint64_t own_kills_ = 0, kills_seen_ = 0;
   Clock::time_point last_look_;

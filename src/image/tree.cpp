@@ -7,6 +7,9 @@
 namespace cloche::image {
 namespace {
 
+constexpr Duration kLongestUnpacking = 30min;
+constexpr uint64_t kRoomToLeave = 256 * kMiB;
+
 // Returns the bytes that it takes. Its folders become removable, and set-uid bits go.
 uint64_t level_permissions(const fs::path& tree) {
   uint64_t bytes = 0;
@@ -24,8 +27,13 @@ uint64_t level_permissions(const fs::path& tree) {
   return bytes;
 }
 
+Task<> until_too_much(const Store& cache) {
+  const auto deadline = Clock::now() + kLongestUnpacking;
+  while (Clock::now() < deadline && cache.free_bytes() > kRoomToLeave) co_await sleep_for(50ms);
+}
+
 // An imported image is not trusted, so the program that reads it can write nowhere else.
-Task<uint64_t> extract(int file, fs::path tree) {
+Task<uint64_t> extract(const Store& cache, int file, fs::path tree) {
   const fs::path program = require_program("fsck.erofs", "erofs-utils");
   require_program("bwrap", "bubblewrap");
   Filter filter{.program = "bwrap", .input = file};
@@ -45,7 +53,8 @@ Task<uint64_t> extract(int file, fs::path tree) {
   argv.insert(argv.end(),
               {"--ro-bind", program, "/fsck", "/fsck", "--no-preserve-owner", "--preserve-perms",
                cat("--extract=/out/", tree.filename()), path_of(0)});
-  const auto complaint = co_await failure_of(filter);
+  std::optional<std::string> complaint = "it takes too much room or time";
+  co_await either(assign(complaint, failure_of(filter)), until_too_much(cache));
   if (complaint) {
     fail(Fault::BuildFailed, "the image could not be unpacked (", *complaint,
          "); make room on the cache's disk, or use a backend that is a VM");
@@ -63,7 +72,7 @@ Task<Entry> unpack(Store& cache, const Entry& entry, std::string name, Progress 
   key.label = Entry::label_of(entry.path());
   const std::function<Task<uint64_t>(fs::path)> fill = [&](fs::path tree) {
     progress("unpacking once, for backends that are not VMs: " + key.label);
-    return extract(entry.file(name), std::move(tree));
+    return extract(cache, entry.file(name), std::move(tree));
   };
   co_return co_await cache.obtain_tree(key, fill);
 }

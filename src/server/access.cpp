@@ -120,9 +120,10 @@ void Access::screen(const http::Head& head) const {
 
 Caller Access::caller_of(std::string name, const Quota& quota, Ceilings ceilings) const {
   ceilings.allow_ports = ceilings.allow_ports.value_or(is_unix_);
-  if (!ceilings.backends && !config_.service.is_private)
-    ceilings.backends =
-        std::vector<std::string>{std::string(kAutoBackend), "qemu", "firecracker", config_.backend};
+  if (!ceilings.backends && !config_.service.is_private) {
+    auto& allowed = ceilings.backends.emplace(1, config_.backend);
+    if (config_.backend == kAutoBackend) allowed.insert(allowed.end(), {"qemu", "firecracker"});
+  }
   return {{std::move(name), quota}, ceilings};
 }
 

@@ -63,6 +63,28 @@ def test_a_server_allows_only_vms_unless_it_is_told_otherwise(cloche):
         assert result["isolation"]["backend"] == "container"
 
 
+def test_a_caller_who_names_no_backend_gets_one_that_it_may_have(cloche):
+    keys = '[keys.stranger]\nsecret = "stranger"\nbackends = ["gvisor"]'
+    with Server(cloche, config=keys, backend="container") as server:
+        server.post({"code": "", "backend": "qemu"}).assert_refused(400, "invalid_request")
+        for key, backend in (None, "container"), ("stranger", "gvisor"):
+            assert server.post({"code": ""}, key=key).json["isolation"]["backend"] == backend
+            opened = server.ask("POST", "/v1/sessions", {}, key=key).json["id"]
+            cell = server.ask("POST", f"/v1/sessions/{opened}/execute", {"code": ""}, key=key)
+            assert cell.json["isolation"]["backend"] == backend
+
+
+def test_an_image_whose_mount_points_are_links_is_refused(cloche):
+    script = """mkdir -p tree/proc; ln -s / tree/sys; mkfs.erofs --quiet root tree
+    touch kernel modules; zstd -q root kernel modules; sha256sum *.zst > SHA256SUMS
+    echo "architecture = '$(uname -m)'" > cloche-image.toml
+    tar -cf image.tar cloche-image.toml SHA256SUMS *.zst"""
+    subprocess.check_call(["sh", "-ec", script], cwd=cloche.cwd)
+    assert cloche("image", "import", "image.tar", "--name", "linked").returncode == 0
+    run = cloche("run", "-q", "--backend=container", "--image=linked", "1")
+    assert_refused(run, "/sys is not a folder", status=125)
+
+
 @pytest.mark.parametrize("backend", NOT_VMS)
 def test_an_ordinary_user_without_cgroups_must_agree(ordinary, backend):
     if backends_of(ordinary)["container"]["status"] == "ok":

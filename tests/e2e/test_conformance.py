@@ -190,6 +190,16 @@ def test_a_session_outlives_a_lack_of_memory_and_ends_what_it_is_told_to(box):
         assert session.exec("x").exception.name == "NameError"
 
 
+def test_a_timeout_spares_what_earlier_cells_started(box):
+    with box.session() as session:
+        session.exec(
+            "from subprocess import *\nkept, brief = (Popen(['sleep', n]) for n in ('999', '1'))"
+        )
+        late = session.exec("brief.wait(); kept.wait()", timeout=3)
+        assert (late.status, late.state) == ("timeout", "kept")
+        assert session.exec("kept.poll() is None").value == "True"
+
+
 def test_a_port_is_served(box):
     with box.session(expose_ports=8000) as session:
         code = "import socket\nsocket.create_server(('127.0.0.1', 8000)).accept()[0].send(b'hi')"

@@ -120,7 +120,7 @@ class FirecrackerBackend final : public Backend {
     if (!kIsX86) cell.plan.readable_paths.emplace_back("/sys/devices/system/cpu");  // Its caches.
     cell.plan.devices = {"/dev/null", "/dev/urandom"};
     Kvm::grant(cell);
-    cell.plan.largest_file = shape.memory_mb * kMiB;
+    cell.plan.largest_file = parts.memory_bytes = shape.memory_mb * kMiB;
     cell.budget = {.memory_bytes = (shape.memory_mb + kOwnMb) * kMiB,
                    .millicpus = (shape.cpus + 1) * 1000,
                    .tasks = shape.cpus + kOwnTasks};

@@ -11,6 +11,7 @@ namespace cloche::backend::firecracker {
 namespace {
 
 constexpr Duration kResumeTime = 60s;
+constexpr uint64_t kLeastMemory = 32 * kMiB;  // A guest has used more by the end of its boot.
 constexpr Duration kSnapshotTime = 10min;
 
 boost::json::object state(const char* name) { return {{"state", name}}; }
@@ -28,8 +29,9 @@ Task<> FirecrackerMachine::write_snapshot() {
   const fs::path api = inmate().reach(kApiSocket);
   const boost::json::object paths = {{"snapshot_path", parts_.state_path},
                                      {"mem_file_path", parts_.memory_path}};
-  co_await call(api, "PATCH /vm", state("Paused"));
-  const bool is_written = co_await within(kSnapshotTime, call(api, "PUT /snapshot/create", paths));
+  bool is_written = co_await within(kResumeTime, call(api, "PATCH /vm", state("Paused")));
+  if (is_written)
+    is_written = co_await within(kSnapshotTime, call(api, "PUT /snapshot/create", paths));
   if (!is_written) fail(Fault::BootFailed, "Firecracker did not save the VM in time");
 }
 
@@ -46,7 +48,10 @@ Task<image::Files> FirecrackerMachine::copy(const image::Store& store, uint64_t 
   const auto check_size = [&](uint64_t bytes) {
     if (bytes > most_bytes) fail(Fault::TooLarge, "the VM is too large to save");
   };
-  check_size(bytes_used_by(parts_.scratch.get()));
+  check_size(bytes_used_by(parts_.scratch.get()) + kLeastMemory);
+  if (store.free_bytes() < 2 * parts_.memory_bytes)
+    fail(Fault::HostFailure,
+         "the cache's disk has no room for all of the VM's memory; make room on it");
   image::Files files;
   for (const char* name : {"memory", "state", "scratch"}) files[name] = store.unnamed_file();
   co_await followed_by(copy_into(files), carry_on());

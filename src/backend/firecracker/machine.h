@@ -23,6 +23,7 @@ class FirecrackerMachine final : public JailedMachine {
   struct Parts {
     Fd scratch, memory, state;
     std::string memory_path, state_path;
+    uint64_t memory_bytes = 0;
   };
   FirecrackerMachine(jail::Inmate vmm, Parts parts)
       : JailedMachine("Firecracker", "Error", std::move(vmm), Fd()), parts_(std::move(parts)) {}

@@ -21,7 +21,7 @@ class HostedMachine final : public JailedMachine {
 
 jail::EnclosePlan usual_plan(const Assets& assets) {
   jail::EnclosePlan plan;
-  plan.mounts = {{"/run", "tmpfs", "mode=755"}, {"/dev", "tmpfs", "mode=755"}};
+  plan.mounts = {{"/run", "tmpfs", "mode=755"}, {"/dev", "tmpfs", "mode=755,size=64k"}};
   for (const char* device :
        {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"})
     plan.mounts.push_back({device, "", device});

@@ -67,6 +67,11 @@ void change_root(const EnclosePlan& plan, const Views& views) {
     attach(views.at(plan.root), kAnyFolder);
   }
   fs::current_path(kAnyFolder);
+  // Through a link, a mount could land on the host's root, and be dropped in its place.
+  for (const char* name : {"proc", "sys"}) {
+    if (!fs::is_directory(fs::symlink_status(name)))
+      fail(Fault::InvalidRequest, "the image's /", name, " is not a folder");
+  }
   check(syscall(SYS_pivot_root, ".", "."), "change the root");
   // The kernel allows these two only while the host's are in sight. Programs do without the second.
   mount_new("/proc", "proc", "", MS_NODEV | MS_NOEXEC);
