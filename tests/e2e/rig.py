@@ -145,7 +145,8 @@ class Rig:
     @contextmanager
     def box(self, user, backend, **settings):
         port = self.ports.pop()
-        settings = {"pool": 0, "api_key": KEY, "capacity": 2, "client_timeout": 600} | settings
+        usual = {"pool": 0, "api_key": KEY, "capacity": 2, "client_timeout": 600}
+        settings = usual | {"audit_log": "/dev/null"} | settings
         serve = self.cloche(user, "serve", f"--listen=0.0.0.0:{port}", backend=backend, **settings)
         log = f"/work/{port}.log"
         pid = self.run(f": > {log}; sh -c {shlex.quote(serve)} > {log} 2>&1 & echo $!")

@@ -85,8 +85,8 @@ def test_a_session_goes_back_and_forks_or_says_that_it_cannot(box):
 def test_the_network_is_off_and_an_allowlist_holds_or_is_refused(box):
     assert out(box.sh("tail -n +3 /proc/net/dev | cut -d: -f1")).split() == ["lo"]
     if box.is_vm:
-        result = box.sh("getent hosts denied.test", allowed_domains=["allowed.test"])
-        assert (result.exit_code, result.denied[0].host) == (2, "denied.test")
+        result = box.sh(": < /dev/tcp/denied.test/80", allowed_domains=["allowed.test"])
+        assert (result.exit_code, result.denied[0].host) == (1, "denied.test")
     else:
         with pytest.raises(sdk.InvalidRequestError, match="allowed_domains"):
             box.sh("", allowed_domains=["allowed.test"])

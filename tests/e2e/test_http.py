@@ -264,8 +264,8 @@ def test_a_port_in_use_is_one_line(cloche, server):
 
 def test_the_audit_log_and_the_metrics_tell_of_a_run_but_not_its_secrets(cloche):
     code = (
-        "import os, subprocess; os.mkdir('d'); os.symlink('x', 'd/hush')\n"
-        "print(os.environ['V'] * 99, flush=True)\nwhile True: pass"
+        "import os; os.mkdir('d'); os.symlink('x', 'd/hush')\n"
+        "print(os.environ['V'] * 99, flush=True)\nimport subprocess\nwhile True: pass"
     )
     with Server(cloche) as server:
         result = server.run(
@@ -284,7 +284,7 @@ def test_the_audit_log_and_the_metrics_tell_of_a_run_but_not_its_secrets(cloche)
         assert (line["status"], line["limits_hit"]) == ("timeout", ["timeout", "max_stdout"])
         assert line["warnings"] == [
             "'...' is a symbolic link, so it was not downloaded",
-            "line 1: subprocess runs other programs",
+            "line 3: subprocess runs other programs",
         ]
         assert line["usage"] == result["usage"]
         metrics = server.metrics()
