@@ -3,9 +3,9 @@
 #
 #   build.sh WORK RELEASE [package=NAME | pip=SPEC | npm=SPEC | setup=COMMAND | javascript=NAME]...
 #
-# It works in the folder WORK, and writes to three files in WORK/out: root (EROFS), kernel, and
-# modules (a cpio archive for the initramfs). If there is a WORK/toolbox.sh, that adds more. A line
-# of output that starts with "::" is progress for the user.
+# It works in the folder WORK, and writes to four files in WORK/out: root (EROFS), kernel, modules
+# (a cpio archive for the initramfs) and inventory. If there is a WORK/toolbox.sh, that adds more. A
+# line of output that starts with "::" is progress for the user.
 set -euo pipefail
 umask 022
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C.UTF-8
@@ -118,6 +118,22 @@ forget_host() {
   echo 'nameserver 127.0.0.1' > "$tree/etc/resolv.conf"
 }
 
+# A line for each package: its kind, name and version. installer/inventory.py has the same rules.
+# shellcheck disable=SC2016
+take_inventory() {
+  local manifest
+  dpkg-deb -W --showformat='kernel ${Package} ${Version}\n' "$work"/linux-image-*.deb
+  in_tree dpkg-query -W -f '${db:Status-Status} ${Package} ${Version}\n' | sed -n 's/^installed /deb /p'
+  find "$tree" -name '*-info' -printf '%P\n' |
+    sed -nE 's,.*/(site|dist)-packages/([^/-]+)-([^/-]+)[^/]*\.(dist|egg)-info$,pypi \2 \3,p'
+  find "$tree" -type f -regextype egrep -regex '.*/node_modules/(@[^/]+/)?[^/]+/package\.json' -printf '%P\n' |
+    while IFS= read -r manifest; do
+      manifest=${manifest%/*}
+      sed -nE 's/.*"version": *"([0-9][^" ]*)".*/\1/p; T; q' "$tree/$manifest/package.json" |
+        xargs -r echo npm "${manifest##*node_modules/}"
+    done
+}
+
 # Prints the little-endian number at offset $2 of file $1, $3 bytes wide.
 number_at() {
   od -An -j "$2" -N "$3" -t "u$3" "$1" | tr -d ' '
@@ -181,5 +197,6 @@ dpkg-deb -x "$work"/linux-image-*.deb "$work/kernel"
 unpack_kernel "$work"/kernel/boot/vmlinuz-*
 pack_modules "$work/kernel"
 furnish
+take_inventory | sort -u > "$out/inventory"
 forget_host
 mkfs.erofs --quiet -x -1 "$out/root" "$tree"

@@ -20,11 +20,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from .inventory import packages_at
 from .jail import Jail
 from .job import Job, RefusalError
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
-LARGEST_DOCUMENT = 2**22
+LARGEST_DOCUMENT = 2**24
 MALFORMED = (LookupError, ValueError, TypeError, AttributeError, RecursionError)
 FOLDERS = "dev etc/cloche opt/packages/npm opt/packages/pypi proc run sys tmp var/tmp"
 SITE_FOLDER = re.compile(r"(.*/)?lib/python3[\d.]*/(site|dist)-packages")
@@ -81,6 +82,12 @@ class Node:
         for name, value in facts.items():
             setattr(member, name, value)
         return cls(member, io.BytesIO(text.encode()) if kind == tarfile.REGTYPE else None)
+
+    def text(self) -> str:
+        if not self.content:
+            return ""
+        self.content.seek(0)
+        return self.content.read(LARGEST_DOCUMENT).decode(errors="replace")
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "Node"]]:
         for name, child in self.children.items():
@@ -162,8 +169,7 @@ def _furnish(tree: Tree, variables: list[str]) -> None:
 
     def enrol(path: str, entry: str) -> None:
         node = tree.find(path)
-        old = node.content.read(LARGEST_DOCUMENT) if node and node.content else b""
-        lines = old.decode(errors="replace").splitlines()
+        lines = node.text().splitlines() if node else []
         write(path, "\n".join([*(x for x in lines if not x.startswith("user:")), entry, ""]))
 
     for folder in FOLDERS.split():
@@ -218,9 +224,12 @@ def make_root(job: Job) -> None:
         with open(job.archive, "rb") as file:
             tree = _merge(job, jail, Archive(_open_plain(jail, file, "archive")))
             tree.write(jail.work / "root.tar")
+            found = {it for path, node in tree.root.walk() for it in packages_at(path, node.text)}
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, *MALFORMED) as error:
         raise RefusalError(
             f"{job.subjects[0]} is not a whole image ({str(error).splitlines()[0][:100]}); give "
             "a file from `cloche image export` or `docker save`, or an OCI archive"
         ) from error
+    with open(job.inventory, "w", encoding="utf-8", errors="replace") as inventory:
+        inventory.writelines(" ".join(package) + "\n" for package in sorted(found))
     jail.make_file_system("root.tar", "--tar=f")

@@ -25,6 +25,8 @@ class Job:
     subjects: list[str]
     """Package specifications, which the engine has checked; or what to call the archive."""
     archive: str = ""
+    inventory: int = -1
+    """A descriptor for the archive's packages."""
     probe: str = ""
     """What guest/probe.py printed in the image. It may be a lie."""
     extra_ca: str = ""

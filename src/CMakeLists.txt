@@ -45,6 +45,7 @@ cloche_layer(cloche_image
   SOURCES image/builder.cpp image/chore.cpp image/curl.cpp image/entry.cpp image/export.cpp
           image/library.cpp image/parcel.cpp image/recipe.cpp image/release.cpp image/roster.cpp
           image/shared_cache.cpp image/spec.cpp image/store.cpp image/toolbox.cpp image/tree.cpp
+          image/inventory.cpp
   USES cloche_jail Boost::json)
 cloche_layer(cloche_net
   SOURCES net/client_hello.cpp net/dialer.cpp net/gateway.cpp net/inspector.cpp net/ip.cpp
@@ -75,6 +76,7 @@ cloche_layer(cloche_server
           server/exchange.cpp server/execute.cpp server/metrics.cpp server/routes.cpp
           server/call.cpp server/query.cpp server/server.cpp server/session_commands.cpp
           server/session_files.cpp server/session_undo.cpp server/sessions.cpp
+          server/sandbox_fusion.cpp
   USES cloche_engine cloche_http)
 target_compile_definitions(cloche_server PUBLIC CLOCHE_VERSION="${PROJECT_VERSION}")
 cloche_layer(cloche_cli
@@ -82,7 +84,8 @@ cloche_layer(cloche_cli
           cli/env_file.cpp cli/input.cpp cli/interrupt.cpp cli/local_executor.cpp
           cli/ordered_output.cpp cli/prefetch.cpp cli/remote_executor.cpp cli/run.cpp
           cli/run_plan.cpp cli/serve.cpp cli/source.cpp cli/displays.cpp cli/mcp.cpp
-          cli/image.cpp
+          cli/image.cpp cli/file_lines.cpp cli/batch/batch.cpp cli/batch/jobs.cpp
+          cli/batch/results.cpp cli/batch/tally.cpp
   USES cloche_server)
 target_link_libraries(cloche_cli PRIVATE CLI11::CLI11)
 cloche_layer(cloche_main SOURCES cli/main.cpp USES cloche_cli)

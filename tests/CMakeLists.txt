@@ -1,13 +1,26 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 
+cloche_layer(fuzz_targets
+  SOURCES fuzz/from_guests.cpp fuzz/from_users.cpp fuzz/peers.cpp fuzz/targets.cpp
+          ../src/guest/net/dns.cpp ../src/guest/net/syn.cpp
+  USES cloche_engine)
+set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD ON)
+if(NOT CLOCHE_SANITIZE)
+  target_compile_options(fuzz_targets PRIVATE -O0 -U_FORTIFY_SOURCE)
+endif()
+# It takes clang, and so the preset `fuzz`.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/main.cpp)
+target_link_libraries(fuzzer PRIVATE fuzz_targets -fsanitize=fuzzer)
+
 add_executable(unit-tests
   unit/admission_test.cpp unit/archive_test.cpp unit/async_test.cpp unit/capture_test.cpp
   unit/cli_test.cpp unit/http_test.cpp unit/jail_test.cpp unit/mux_test.cpp unit/request_test.cpp
   unit/net_test.cpp unit/packages_test.cpp unit/store_test.cpp unit/text_test.cpp
-  unit/imports_test.cpp unit/migration_test.cpp ../src/guest/net/dns.cpp)
-target_link_libraries(unit-tests PRIVATE cloche_cli GTest::gmock_main rapidcheck)
+  unit/imports_test.cpp unit/migration_test.cpp unit/fuzz_test.cpp unit/notes_test.cpp)
+target_link_libraries(unit-tests PRIVATE fuzz_targets cloche_cli GTest::gmock_main rapidcheck)
 target_compile_options(unit-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
+set_target_properties(unit-tests PROPERTIES UNITY_BUILD ON)
 add_dependencies(unit-tests cloche-jail)
 cloche_host_code(unit-tests)
 

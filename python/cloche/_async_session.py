@@ -100,8 +100,8 @@ class AsyncSession:
     ) -> None:
         await self._do(lambda session: session.write_file(path, data, executable=executable))
 
-    async def read_file(self, path: File) -> bytes:
-        return await self._do(lambda session: session.read_file(path))
+    async def read_file(self, path: File, *, max_bytes: int | None = None) -> bytes:
+        return await self._do(lambda session: session.read_file(path, max_bytes=max_bytes))
 
     async def list_files(self, path: File = ".", *, recursive: bool = False) -> list[FileInfo]:
         return await self._do(lambda session: session.list_files(path, recursive=recursive))

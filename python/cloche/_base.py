@@ -60,7 +60,7 @@ class BaseClient:
         self._lines = Lines()
         self._leases = Leases()
         self._remote = endpoint_for(url, api_key, cert, ca) if url else None
-        self._private = PrivateServer({f"CLOCHE_{k.upper()}": str(v) for k, v in given.items()})
+        self._private = PrivateServer(given)
         # At exit the server is let go instead, so that forked children can finish.
         weakref.finalize(self, self._private.close).atexit = False
 
@@ -91,7 +91,12 @@ class BaseClient:
         return work(self._private.start(instead_of=endpoint))
 
     def _open_session(
-        self, tools: Tools, detached: bool, options: Mapping[str, Any], lines: Lines
+        self,
+        tools: Tools,
+        detached: bool,
+        options: Mapping[str, Any],
+        lines: Lines,
+        at: Endpoint | None = None,
     ) -> Session:
         toolbox = Toolbox(tools)
         call = post("/v1/sessions", {**options, "tools": toolbox.describe()})
@@ -102,7 +107,7 @@ class BaseClient:
 
         if not detached:
             call.target, call.last_event = f"{call.target}?hold=true", "session"
-        return self._at_server(call, open_at)
+        return open_at(at) if at else self._at_server(call, open_at)
 
     def _attach(self, session_id: str, tools: Tools, lines: Lines) -> Session:
         toolbox, call = Toolbox(tools), Call(path_of(session_id))

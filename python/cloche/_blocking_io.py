@@ -3,37 +3,36 @@
 import inspect
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
-from ._endpoint import Endpoint
+from ._endpoint import Endpoint, Line
 from ._errors import InvalidRequestError
 from ._protocol import CONNECT_SECONDS, PIECE, SILENCE_SECONDS, Call, Exchange
 from ._sockets import Lines, addresses_of, check_peer, new_socket
 
 
-def _connect(endpoint: Endpoint, seconds: float) -> socket.socket:
+def connect(endpoint: Endpoint, patience: float) -> socket.socket:
     addresses = addresses_of(endpoint)
     while True:
         family, address = addresses.pop(0)
         line = new_socket(family)
         try:
             # With a timeout, a Unix socket whose backlog is full fails instead of waiting.
-            line.settimeout(None if endpoint.socket_path else seconds)
+            line.settimeout(None if endpoint.socket_path else min(CONNECT_SECONDS, patience))
             line.connect(address)
             check_peer(line, endpoint)
-            return (
-                endpoint.tls.wrap_socket(line, server_hostname=endpoint.host)
-                if endpoint.tls
-                else line
-            )
+            if endpoint.tls:
+                line = endpoint.tls.wrap_socket(line, server_hostname=endpoint.host)
+            line.settimeout(patience)
+            return line
         except BaseException as error:
             line.close()
             if not (addresses and isinstance(error, OSError)):
                 raise
 
 
-def _send(line: socket.socket, request: Iterator[bytes]) -> OSError | None:
+def _send(line: Line, request: Iterator[bytes]) -> OSError | None:
     """A server that refuses a request need not read it all, so its reply comes before any error."""
     for data in request:
         piece = memoryview(data)
@@ -48,15 +47,14 @@ def _send(line: socket.socket, request: Iterator[bytes]) -> OSError | None:
 @contextmanager
 def kept_open(
     endpoint: Endpoint, call: Call, lines: Lines, patience: float = SILENCE_SECONDS
-) -> Iterator[tuple[dict[str, Any], socket.socket]]:
+) -> Iterator[tuple[dict[str, Any], Line]]:
     """The reply, and the connection that brought it."""
     exchange = Exchange(endpoint, call)
     try:
-        line = _connect(endpoint, min(CONNECT_SECONDS, patience))
+        line = endpoint.dial(call.target) if endpoint.dial else connect(endpoint, patience)
     except OSError as error:
         raise exchange.unreachable(error) from error
-    with line, lines.hold(line):
-        line.settimeout(patience)
+    with closing(line), lines.hold(line):
         unsent = _send(line, exchange.request())
         while exchange.reply is None:
             try:

@@ -83,7 +83,7 @@ class Client(_base.BaseClient):
     ) -> Generator[ExecResult | SandboxError, None, None]:
         usual = _map.concurrency_for(self.status())  # A wrong key is one error, not one a job.
         yield from _map.in_threads(
-            self._run, Lines(self._lines), jobs, concurrency or usual, shared
+            self._run, Lines(self._lines), jobs, lambda: concurrency or usual, shared
         )
 
     def _run(self, call: Call, lines: Lines) -> ExecResult:

@@ -2,13 +2,24 @@
 
 import os
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from ._errors import InvalidConfigError
 
 File = str | os.PathLike[str]
 Certificate = File | tuple[File, File]
+
+
+class Line(Protocol):
+    """As much of a socket as an exchange needs."""
+
+    def sendall(self, data: memoryview, /) -> None: ...
+    def recv(self, size: int, /) -> bytes: ...
+    def setblocking(self, flag: bool, /) -> None: ...
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,7 @@ class Endpoint:
     prefix: str = ""
     tls: ssl.SSLContext | None = None
     owner: int | None = None  # The uid that a private server must have.
+    dial: Callable[[str], Line] | None = None  # Given the route, it opens a line of its own kind.
 
 
 def endpoint_for(

@@ -59,6 +59,12 @@ class ConnectionLostError(SandboxError, ConnectionError):
     code = "connection_lost"
 
 
+class NodeLostError(SandboxError):
+    """The node of a cluster that had the run has gone. The code may have run."""
+
+    code = "node_lost"
+
+
 class MissingDependencyError(SandboxError):
     """The host lacks a program. The message has the command that installs it."""
 
@@ -176,7 +182,7 @@ _KINDS: dict[str, type[SandboxError]] = {
 }
 
 
-def _file_error(name: str, message: str) -> FileError:
+def file_error(name: str, message: str) -> FileError:
     number = getattr(errno, name, errno.EIO)
     built_in = type(OSError(number, message))
     kinds = [kind for kind in FileError.__subclasses__() if built_in in kind.__bases__]
@@ -187,7 +193,7 @@ def _file_error(name: str, message: str) -> FileError:
 
 def error_from(details: Mapping[str, Any]) -> SandboxError:
     if details["code"] == FileError.code:
-        return _file_error(details.get("errno", "EIO"), details["message"])
+        return file_error(details.get("errno", "EIO"), details["message"])
     error = _KINDS.get(details["code"], SandboxError)(details["message"])
     error.code = details["code"]
     error.retry_after = details.get("retry_after")

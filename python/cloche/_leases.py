@@ -1,19 +1,18 @@
 """A session lasts only as long as the connection that opened it, so it cannot outlive a crash."""
 
-import socket
 import ssl
 from contextlib import ExitStack
 from typing import Any
 
 from ._blocking_io import kept_open
-from ._endpoint import Endpoint
+from ._endpoint import Endpoint, Line
 from ._protocol import PIECE, Call
 from ._sockets import Lines
 
 
 class Leases:
     def __init__(self) -> None:
-        self._held: dict[str, tuple[socket.socket, ExitStack]] = {}  # Forks share a connection.
+        self._held: dict[str, tuple[Line, ExitStack]] = {}  # Forks share a connection.
 
     def take(self, endpoint: Endpoint, call: Call, lines: Lines) -> dict[str, Any]:
         for session_id, (line, _) in list(self._held.items()):
@@ -36,7 +35,7 @@ class Leases:
             self.release(session_id)
 
 
-def _has_closed(line: socket.socket) -> bool:
+def _has_closed(line: Line) -> bool:
     """Nothing else reads the connection, which carries only heartbeats until the session ends."""
     try:
         while line.recv(PIECE):

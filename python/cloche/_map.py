@@ -31,6 +31,7 @@ Outcome = ExecResult | SandboxError
 Jobs = Iterable[Job] | AsyncIterable[Job]
 
 LONGEST_RETRIES = 600
+RETHINK_SECONDS = 1  # A cluster may have grown meanwhile.
 LOOKAHEAD = 8  # So many times `concurrency` outcomes may wait behind one slow job.
 
 
@@ -65,7 +66,7 @@ def in_threads(
     run: Callable[[Call, Lines], ExecResult],
     lines: Lines,
     jobs: Iterable[Job],
-    concurrency: int,
+    concurrency: Callable[[], int],
     shared: Mapping[str, Any],
 ) -> Generator[Outcome, None, None]:
     """The iterable is read on the caller's thread, which a database cursor may insist on."""
@@ -83,23 +84,26 @@ def in_threads(
 
     source, has_more, failure, process = iter(jobs), True, None, os.getpid()
     window: deque[futures.Future[Outcome]] = deque()
+    running: list[futures.Future[Outcome]] = []
     try:
         while has_more or window:
             lines.check_open()
             if os.getpid() != process:
                 raise SandboxError("this map belongs to the parent process; start a new one")
-            running = [future for future in window if not future.done()]
+            running = [future for future in running if not future.done()]
+            most = concurrency()
             if window and window[0].done():
                 yield window.popleft().result()
-            elif has_more and len(running) < concurrency and len(window) < LOOKAHEAD * concurrency:
+            elif has_more and len(running) < most and len(window) < LOOKAHEAD * most:
                 try:
                     call = _encode(next(source), shared)
                 except Exception as error:
                     has_more, failure = False, None if isinstance(error, StopIteration) else error
                 else:
                     window.append(in_daemon_thread(attempt, call))
+                    running.append(window[-1])
             else:
-                futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                futures.wait(running, RETHINK_SECONDS, return_when=futures.FIRST_COMPLETED)
     finally:
         lines.hang_up()
     if failure:

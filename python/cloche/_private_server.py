@@ -128,8 +128,8 @@ class _Process:
 class PrivateServer:
     """Started on demand, and again if it has gone. A forked child shares its parent's."""
 
-    def __init__(self, settings: Mapping[str, str]) -> None:
-        self._settings = settings
+    def __init__(self, settings: Mapping[str, object]) -> None:
+        self._settings = {f"CLOCHE_{name.upper()}": str(value) for name, value in settings.items()}
         self._process: _Process | None = None
         self._closed = False
         self.forget_parent()

@@ -40,6 +40,7 @@ class Call:
     callbacks: Mapping[str, Callback] = field(default_factory=dict)  # For text, by stream.
     listeners: dict[str, Listener] = field(default_factory=dict)  # For events, by name.
     sink: Callable[[bytes], object] | None = None  # For a reply that is a file.
+    fields: Mapping[str, Any] = field(default_factory=dict)  # What the body was made from.
     last_event: str = "result"
     has_begun: bool = False  # Once output has come, an error may be a callback's own.
 
@@ -54,7 +55,7 @@ def post(target: str, fields: Mapping[str, Any]) -> Call:
     for name in CALLBACKS:
         if fields.get(name) is not None and not callable(fields[name]):
             raise InvalidRequestError(f"{name} must be a function of one argument")
-    call = Call(target, "POST", encode_request(fields))
+    call = Call(target, "POST", encode_request(fields), fields=fields)
     on_progress, on_ports = fields.get("on_progress") or _warn_of, fields.get("on_ports")
     call.listeners["progress"] = lambda event: on_progress(event["message"])
     if on_ports:

@@ -22,6 +22,7 @@ from ._errors import (
     NotFoundError,
     SessionEndedError,
     UnreachableError,
+    file_error,
 )
 from ._protocol import Call, Listener, post, run_call
 from ._records import (
@@ -142,9 +143,17 @@ class Session:
             raise InvalidRequestError(f"cannot write a {type(data).__name__}; give text or bytes")
         self._ask(call)
 
-    def read_file(self, path: File) -> bytes:
+    def read_file(self, path: File, *, max_bytes: int | None = None) -> bytes:
+        """A file of more than `max_bytes` raises a FileError whose errno is EFBIG."""
         content = io.BytesIO()
-        self._ask(Call(_with_path("/files", path), sink=content.write))
+
+        def keep(piece: bytes) -> None:
+            if max_bytes is not None and content.tell() + len(piece) > max_bytes:
+                problem = f"{os.fspath(path)!r} has more than {max_bytes} bytes; read a part of it"
+                raise file_error("EFBIG", problem)
+            content.write(piece)
+
+        self._ask(Call(_with_path("/files", path), sink=keep))
         return content.getvalue()
 
     def list_files(self, path: File = ".", *, recursive: bool = False) -> list[FileInfo]:

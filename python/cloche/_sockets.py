@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from . import _fork
-from ._endpoint import Endpoint
+from ._endpoint import Endpoint, Line
 from ._errors import ConnectionLostError
 
 Address = tuple[socket.AddressFamily, Any]
@@ -58,7 +58,7 @@ class Lines:
 
     def forget_parent(self) -> None:
         self._lock = threading.RLock()  # A signal handler may close the client.
-        self._open: set[socket.socket] = set()
+        self._open: set[Line] = set()
 
     def check_open(self) -> None:
         if self._parent:
@@ -67,7 +67,7 @@ class Lines:
             raise ConnectionLostError("the client was closed, which ends its runs; make a new one")
 
     @contextmanager
-    def hold(self, connected: socket.socket) -> Iterator[None]:
+    def hold(self, connected: Line) -> Iterator[None]:
         with self._lock:
             self.check_open()
             self._open.add(connected)
@@ -85,6 +85,9 @@ class Lines:
         with self._lock:
             self.closed.set()
             for connected in list(self._open):
+                if not isinstance(connected, socket.socket):
+                    connected.close()
+                    continue
                 with suppress(OSError):
                     # An SSLSocket's own method would take its TLS state from under the reader.
                     socket.socket.shutdown(connected, socket.SHUT_RDWR)

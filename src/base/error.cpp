@@ -37,6 +37,11 @@ constexpr auto kFaultNames = std::to_array<std::pair<Fault, std::string_view>>({
     {Fault::ConnectionLost, "connection_lost"},
 });
 
+std::string_view remedy_for(int error) {
+  if (error == ENOSPC || error == EDQUOT) return "; make room on that disk";
+  return error == EMFILE ? "; raise `ulimit -n`, or run fewer sandboxes at once" : "";
+}
+
 }  // namespace
 
 std::string_view name_of(Fault fault) {
@@ -50,19 +55,22 @@ std::optional<Fault> find_fault(std::string_view name) {
   return std::nullopt;
 }
 
+// Libraries report the system's errors in types of their own.
 Error as_error(const std::exception& exception) {
-  const auto* error = dynamic_cast<const Error*>(&exception);
-  return error != nullptr ? *error : Error(Fault::HostFailure, printable(exception.what()));
+  if (const auto* error = dynamic_cast<const Error*>(&exception)) return *error;
+  const std::string message = printable(exception.what());
+  for (const int number : {ENOSPC, EDQUOT, EMFILE}) {
+    if (message.find(describe_errno(number)) != std::string::npos)
+      return {Fault::HostFailure, cat(message, remedy_for(number)), 0, number};
+  }
+  return {Fault::HostFailure, message};
 }
 
 std::string describe_errno(int error) { return std::generic_category().message(error); }
 
 void fail_system(int error, std::string_view action) {
-  std::string_view remedy;
-  if (error == ENOSPC || error == EDQUOT) remedy = "; make room on that disk";
-  if (error == EMFILE) remedy = "; raise `ulimit -n`, or run fewer sandboxes at once";
-  throw Error(Fault::HostFailure, cat("cannot ", action, ": ", describe_errno(error), remedy), 0,
-              error);
+  throw Error(Fault::HostFailure,
+              cat("cannot ", action, ": ", describe_errno(error), remedy_for(error)), 0, error);
 }
 
 }  // namespace cloche

@@ -60,12 +60,16 @@ std::string read_text(int fd, std::string_view label, size_t limit, Fault fault)
   return text;
 }
 
-std::string read_text_file(const fs::path& path, size_t limit, Fault fault) {
+Fd open_text_file(const fs::path& path, Fault fault) {
   const std::string label = quote(path.native());
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) fail(fault, "cannot read ", label, ": ", describe_errno(errno), "; check the path");
   if (S_ISDIR(status_of(file.get()).st_mode)) fail(fault, label, " is a directory; name a file");
-  return read_text(file.get(), label, limit, fault);
+  return file;
+}
+
+std::string read_text_file(const fs::path& path, size_t limit, Fault fault) {
+  return read_text(open_text_file(path, fault).get(), quote(path.native()), limit, fault);
 }
 
 std::string without_carriage_returns(std::string_view text) {

@@ -16,6 +16,9 @@ std::string read_text(int fd, std::string_view label, size_t limit, Fault fault)
 // The same for a path, which may also name a pipe.
 std::string read_text_file(const fs::path& path, size_t limit, Fault fault);
 
+// For a file that is too large to read whole.
+Fd open_text_file(const fs::path& path, Fault fault);
+
 std::string without_carriage_returns(std::string_view text);
 
 }  // namespace cloche

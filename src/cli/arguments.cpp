@@ -10,6 +10,7 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   cloche run 'print(6 * 7)'
   cloche run script.js -- first second
+  cloche batch jobs.jsonl -o results.jsonl
   cloche serve
   cloche doctor
 
@@ -35,6 +36,20 @@ constexpr const char* kRunExamples = R"(Examples:
 Exit status: the code's own (of several, the first that is not 0); 124 at a time limit; 137 when
 out of memory; 2 for bad usage; 125 if the sandbox failed; 130 after Ctrl-C.)";
 
+constexpr const char* kBatchAbout = R"text(Run each line of a JSON Lines file in a fresh VM
+
+A line is a request, such as {"code": "print(input())", "stdin": "hi"}. With "cases": ["a", "b"]
+in place of "stdin", it runs once for each. Results come one to a line, in order. The options set
+what a line does not. If CLOCHE_URL is set, that server runs them.)text";
+
+constexpr const char* kBatchExamples = R"(Examples:
+  cloche batch jobs.jsonl -o results.jsonl       after an interruption, run it again
+  cloche batch inputs.jsonl --program solution.py -t 2
+  zcat jobs.jsonl.gz | cloche batch - | jq .ok
+
+Exit status: 0 if every line has a result, whatever its code did; 1 if some have an error instead;
+2 for bad usage; 125 if the batch had to stop; 130 after Ctrl-C.)";
+
 constexpr const char* kServeExamples = R"(Examples:
   cloche serve                             makes an API key, and says where it is
   cloche serve --listen unix:/run/cloche.sock --pool 8
@@ -59,6 +74,8 @@ constexpr const char* kImageExamples = R"(Examples:
   cloche image pull https://example.com/science.tar --sha256 HASH
   docker save python:3.12-slim > slim.tar && cloche image import slim.tar)";
 
+constexpr const char* kDataGroup = "Environment and files (repeatable)";
+constexpr const char* kNetworkGroup = "Network (off by default)";
 constexpr const char* kImageHelp = "A name from `cloche image list`, or a recipe file";
 
 class HelpFormatter : public CLI::Formatter {
@@ -129,6 +146,40 @@ void add_packages(const Options& options, Arguments& arguments) {
   options.flag("--no-validation", "Allow packages that are not popular", arguments.no_validation);
 }
 
+void add_request(CLI::App* command, Arguments& arguments) {
+  const Options data(command, kDataGroup);
+  data.add("-e,--env", "NAME=VALUE", "Set a variable", arguments.env);
+  data.add("--env-file", "FILE", "Set variables from NAME=VALUE lines", arguments.env_files);
+  data.add("--upload", "LOCAL[:GUEST]", "Copy a file or folder in first", arguments.uploads);
+
+  add_packages(Options(command, "Packages"), arguments);
+
+  const Options network(command, kNetworkGroup);
+  network.flag("--network", "Allow the public internet", arguments.network);
+  network.add("--allow-domain", "NAME[:PORT]", "Allow only such names, or *.NAME; repeatable",
+              arguments.allowed_domains);
+
+  const Options limits(command, "Limits");
+  limits.add("-t,--timeout", "SECONDS", "Time for the code alone (default 30)", arguments.timeout);
+  add_size(limits, arguments);
+  limits.add("--max-processes", "N", "Processes and threads (default 256)",
+             arguments.max_processes);
+  limits.add("--limit", "NAME=N",
+             "open_files, file_mb, cpu_seconds, disk_read_mb_s,\ndisk_write_mb_s, connections, "
+             "max_stdout or\nmax_stderr; repeatable",
+             arguments.limits);
+
+  const Options sandbox(command, "Sandbox");
+  sandbox.add("--image", "IMAGE", kImageHelp, arguments.image);
+  sandbox.add("--backend", "NAME", "auto (default), qemu, firecracker, gvisor or container",
+              arguments.backend);
+  sandbox.add(
+      "--require", "LAYER,...",
+      "Refuse to run without these: vm, kvm, namespaces,\nseccomp, cgroup, unprivileged, lsm",
+      arguments.require);
+  sandbox.flag("--cold", "Boot the VM, using no snapshot", arguments.cold);
+}
+
 // Sources are CLI11's leftovers. `taken` counts those that have been put in order with the -c's.
 void take_sources(const CLI::App* run, size_t& taken, Arguments& arguments) {
   const auto words = run->remaining();
@@ -159,42 +210,31 @@ CLI::App* add_run(CLI::App& app, Arguments& arguments, size_t& taken) {
   general.flag("--json", "Print the result as JSON, in place of the output", arguments.json);
   general.flag("-q,--quiet", "Print no progress", arguments.quiet);
 
-  const Options data(run, "Environment and files (repeatable)");
-  data.add("-e,--env", "NAME=VALUE", "Set a variable", arguments.env);
-  data.add("--env-file", "FILE", "Set variables from NAME=VALUE lines", arguments.env_files);
-  data.add("--upload", "LOCAL[:GUEST]", "Copy a file or folder in first", arguments.uploads);
-  data.add("--download", "GUEST[:LOCAL]", "Copy a file, folder or glob out afterwards",
+  add_request(run, arguments);
+  Options(run, kDataGroup)
+      .add("--download", "GUEST[:LOCAL]", "Copy a file, folder or glob out afterwards",
            arguments.downloads);
-
-  add_packages(Options(run, "Packages"), arguments);
-
-  const Options network(run, "Network (off by default)");
-  network.flag("--network", "Allow the public internet", arguments.network);
-  network.add("--allow-domain", "NAME[:PORT]", "Allow only such names, or *.NAME; repeatable",
-              arguments.allowed_domains);
-  network.add("--expose", "PORT[:EXTERNAL][/udp]", "Reach the code on 127.0.0.1; repeatable",
-              arguments.exposed);
-
-  const Options limits(run, "Limits");
-  limits.add("-t,--timeout", "SECONDS", "Time for the code alone (default 30)", arguments.timeout);
-  add_size(limits, arguments);
-  limits.add("--max-processes", "N", "Processes and threads (default 256)",
-             arguments.max_processes);
-  limits.add("--limit", "NAME=N",
-             "open_files, file_mb, cpu_seconds, disk_read_mb_s,\ndisk_write_mb_s, connections, "
-             "max_stdout or\nmax_stderr; repeatable",
-             arguments.limits);
-
-  const Options sandbox(run, "Sandbox");
-  sandbox.add("--image", "IMAGE", kImageHelp, arguments.image);
-  sandbox.add("--backend", "NAME", "auto (default), qemu, firecracker, gvisor or container",
-              arguments.backend);
-  sandbox.add(
-      "--require", "LAYER,...",
-      "Refuse to run without these: vm, kvm, namespaces,\nseccomp, cgroup, unprivileged, lsm",
-      arguments.require);
-  sandbox.flag("--cold", "Boot the VM, using no snapshot", arguments.cold);
+  Options(run, kNetworkGroup)
+      .add("--expose", "PORT[:EXTERNAL][/udp]", "Reach the code on 127.0.0.1; repeatable",
+           arguments.exposed);
   return run;
+}
+
+void add_batch(CLI::App& app, Arguments& arguments) {
+  auto* batch = add_command(&app, "batch", kBatchAbout, Verb::Batch, arguments);
+  batch->add_option("FILE", arguments.subject, "JSON Lines, or - for stdin")
+      ->type_name("")
+      ->required();
+  const Options options(batch->footer(kBatchExamples), "Options");
+  options.add("-o,--output", "FILE", "Write the results there, going on from any that it has",
+              arguments.output);
+  options.add("--program", "FILE", "The code for lines that have none", arguments.program);
+  options.add("-l,--language", "NAME", "For lines that name none (default python)",
+              arguments.language);
+  options.add("-j,--jobs", "N", "Runs at once (default: what fits; on a server, 10)",
+              arguments.jobs);
+  options.flag("-q,--quiet", "Print no progress and no summary", arguments.quiet);
+  add_request(batch, arguments);
 }
 
 void add_serve(CLI::App& app, Arguments& arguments) {
@@ -280,6 +320,7 @@ std::optional<std::string> parse_arguments(std::vector<std::string> words, Argum
   app.set_version_flag("--version", "cloche " CLOCHE_VERSION);
   size_t taken = 0;
   const auto* run = add_run(app, arguments, taken);
+  add_batch(app, arguments);
   add_serve(app, arguments);
   app.add_subcommand("mcp", "Give an MCP client a sandbox, over stdio");
   add_doctor(app, arguments);

@@ -10,6 +10,7 @@ namespace cloche::cli {
 
 enum class Verb : uint8_t {
   Run,
+  Batch,
   Serve,
   Mcp,
   Doctor,
@@ -51,7 +52,8 @@ struct Arguments {
 
   bool all = false;
 
-  std::string subject, destination;  // Of `cloche image`.
+  std::string subject, destination;  // Of `cloche image`. A batch's file is a subject too.
+  std::optional<std::string> output, program;
   std::optional<std::string> name, sha256;
   bool as_assets = false;
 };

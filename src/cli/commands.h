@@ -17,6 +17,7 @@ struct Context {
 };
 
 int run(const Context& context);
+int batch(const Context& context);
 int serve(const Context& context);
 int mcp(const Context& context);
 int doctor(const Context& context);

@@ -1,4 +1,4 @@
-// Where `cloche run` has its code run: on this host, or on a server.
+// Where the command line has code run: on this host, or on a server.
 #pragma once
 
 #include <boost/json/object.hpp>
@@ -28,5 +28,11 @@ class Executor {
 std::unique_ptr<Executor> local_executor(const Config& config, const Assets& assets,
                                          Progress progress);
 std::unique_ptr<Executor> remote_executor(const Config& config, const Arguments& arguments);
+
+inline std::unique_ptr<Executor> executor_for(const Config& config, const Arguments& arguments,
+                                              const Assets& assets, Progress progress) {
+  if (!config.client.url.empty()) return remote_executor(config, arguments);
+  return local_executor(config, assets, std::move(progress));
+}
 
 }  // namespace cloche::cli

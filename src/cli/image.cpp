@@ -8,6 +8,7 @@
 #include "cli/downloads.h"
 #include "engine/request.h"
 #include "image/export.h"
+#include "image/inventory.h"
 #include "image/toolbox.h"
 
 namespace cloche::cli {
@@ -17,6 +18,20 @@ image::Files files_to_keep(const image::Entry& image, const image::Names& names)
   image::Files files;
   for (const auto& name : names) files[name] = reopen(image.file(name));
   return files;
+}
+
+boost::json::object describe_image(const image::Library::Item& item) {
+  boost::json::value packages;
+  if (item.bytes) {
+    auto& list = packages.emplace_array();
+    for (const auto& [kind, name, version] : image::packages_of(item.folder))
+      list.emplace_back(boost::json::object{{"kind", kind}, {"name", name}, {"version", version}});
+  }
+  return {{"name", item.name},
+          {"origin", item.origin},
+          {"built", item.bytes.has_value()},
+          {"bytes", item.bytes.value_or(0)},
+          {"packages", std::move(packages)}};
 }
 
 // None of this needs a VM.
@@ -42,18 +57,17 @@ class ImageCommand {
 
  private:
   void list() {
-    boost::json::array all;
-    if (!arguments_.json) Console::print("NAME                       SIZE  ORIGIN");
-    for (const auto& [name, origin, bytes] : library_.list()) {
-      all.emplace_back(boost::json::object{{"name", name},
-                                           {"origin", origin},
-                                           {"built", bytes.has_value()},
-                                           {"bytes", bytes.value_or(0)}});
-      const std::string size = bytes ? cat(*bytes / kMiB, " MB") : "not built";
-      const std::string gap(std::max<ssize_t>(31 - std::ssize(name + size), 1), ' ');
-      if (!arguments_.json) Console::print(cat(name, gap, size, "  ", origin));
+    if (arguments_.json) {
+      boost::json::array all;
+      for (const auto& item : library_.list()) all.emplace_back(describe_image(item));
+      return Console::print_json(all);
     }
-    if (arguments_.json) Console::print_json(all);
+    Console::print("NAME                       SIZE  ORIGIN");
+    for (const auto& item : library_.list()) {
+      const std::string size = item.bytes ? cat(*item.bytes / kMiB, " MB") : "not built";
+      const std::string gap(std::max<ssize_t>(31 - std::ssize(item.name + size), 1), ' ');
+      Console::print(cat(item.name, gap, size, "  ", item.origin));
+    }
   }
 
   // It is checked before any slow work.
@@ -141,14 +155,21 @@ class ImageCommand {
   Task<image::Files> convert(int archive, std::string label) {
     jail::Jail jail(helper_.get(), context_.config.vmm_user);
     image::Toolbox toolbox(library_, jail, context_.assets, helper_.get());
+    Fd inventory = library_.cache().unnamed_file();
     const image::Errand errand{.task = "container",
                                .subjects = {label},
                                .archive = archive,
+                               .inventory = inventory.get(),
                                .fault = Fault::InvalidRequest};
     Fd root = co_await toolbox.run(errand, progress_);
     const image::Entry usual = co_await library_.obtain("default");
     image::Files files = files_to_keep(usual, {"kernel", "modules"});
+    for (const auto& [kind, name, version] : image::packages_of(usual.path())) {
+      if (kind != "kernel") continue;
+      write_all(inventory.get(), cat(kind, ' ', name, ' ', version, '\n'), "to the cache");
+    }
     files["root"] = std::move(root);
+    files["inventory"] = std::move(inventory);
     co_return files;
   }
 

@@ -32,6 +32,7 @@ int dispatch(std::vector<std::string> words, Context& context) {
   context.config = load_config();
   switch (context.arguments.verb) {
     case Verb::Run: return run(context);
+    case Verb::Batch: return batch(context);
     case Verb::Serve: return serve(context);
     case Verb::Mcp: return mcp(context);
     case Verb::Doctor: return doctor(context);

@@ -36,8 +36,8 @@ class Call {
     co_return result;
   }
 
-  // Stdin cannot be read twice.
-  [[nodiscard]] bool can_repeat() const { return !has_read_input_; }
+  // A pipe cannot be read twice.
+  bool can_repeat() { return !has_read_input_ || streams_.rewind_input(); }
 
  private:
   Task<> send(std::string opening) {
@@ -92,7 +92,10 @@ class Call {
       if (line.empty()) fail(Fault::ConnectionLost, "the reply was cut short");
       json::object event = std::move(json::parse(line).as_object());
       if (event.contains("error")) throw error_in(event);
-      if (event.at("event") == "result") co_return event;
+      if (event.at("event") == "result") {
+        if (!left_out_.empty()) event.at("warnings").as_array().emplace_back(left_out_);
+        co_return event;
+      }
       co_await handle(event);
     }
   }
@@ -104,9 +107,14 @@ class Call {
     if (name == "stderr") co_await streams_.write_output(wire::Stdio::Err, data);
     if (name == "progress") streams_.report_progress(event.at("message").as_string());
     if (name == "ports") streams_.report_ports(event.at("exposed_ports").as_array());
-    if (name == "download") streams_.downloads().begin(entry_in(event));
-    if (name == "download_data") streams_.downloads().content(data);
-    if (name == "download_end") streams_.downloads().end();
+    if (!left_out_.empty()) co_return;
+    try {
+      if (name == "download") streams_.downloads().begin(entry_in(event));
+      if (name == "download_data") streams_.downloads().content(data);
+      if (name == "download_end") streams_.downloads().end();
+    } catch (const TooMuch& excess) {
+      left_out_ = excess.what();
+    }
   }
 
   // The server is trusted with the code, but not with this host's files.
@@ -116,7 +124,8 @@ class Call {
         .kind = event.at("folder").as_bool() ? wire::EntryKind::Directory : wire::EntryKind::File,
         .name = bytes_from_json(event.at("name")).value_or(""),
         .executable = event.at("executable").as_bool(),
-        .modified = event.at("modified").to_number<int64_t>()};
+        .modified = event.at("modified").to_number<int64_t>(),
+        .size = event.at("size").to_number<uint64_t>()};
     if (entry.item >= request_.download.size() || !wire::is_plain_relative(entry.name) ||
         !wire::Pattern(request_.download[entry.item]).selects(entry.name)) {
       fail(Fault::ConnectionLost, "it sent a file that nobody asked for, ", quote(entry.name));
@@ -129,6 +138,7 @@ class Call {
   Streams& streams_;
   Latch sent_, answered_;
   bool has_read_input_ = false;
+  std::string left_out_;  // Why the rest of the downloads are.
 };
 
 class RemoteExecutor : public Executor {
@@ -170,7 +180,7 @@ class RemoteExecutor : public Executor {
       Call call(socket, request, streams);
       Duration pause{};
       try {
-        json::object result = co_await call.run(opening_for(request));
+        json::object result = co_await call.run(opening_for(request, streams));
         has_started_ = true;
         co_return result;
       } catch (const Error& error) {
@@ -204,7 +214,7 @@ class RemoteExecutor : public Executor {
          "; the code may have run, so check CLOCHE_URL and the server's log");
   }
 
-  [[nodiscard]] std::string opening_for(const Request& request) const {
+  [[nodiscard]] std::string opening_for(const Request& request, const Streams& streams) const {
     http::Fields fields = {{"Host", address_.authority()},
                            {"Content-Type", std::string(http::kJsonLines)},
                            {"Accept", std::string(http::kJsonLines)},
@@ -213,12 +223,14 @@ class RemoteExecutor : public Executor {
     if (!api_key_.empty()) fields.emplace_back("Authorization", "Bearer " + api_key_);
     json::object body = to_json(request);
     // The server lowers its defaults to its ceilings, and refuses a value that is past them.
-    if (!arguments_.timeout) body.erase("timeout");
-    if (!arguments_.memory) body.erase("memory_mb");
-    if (!arguments_.disk) body.erase("disk_mb");
+    const Request usual;
+    if (!arguments_.timeout && request.timeout == usual.timeout) body.erase("timeout");
+    if (!arguments_.memory && request.memory_mb == usual.memory_mb) body.erase("memory_mb");
+    if (!arguments_.disk && request.disk_mb == usual.disk_mb) body.erase("disk_mb");
     if (request.image.ends_with(".toml")) body["image"] = fs::absolute(request.image).native();
-    return http::request_head("POST", address_.prefix + "/execute?downloads=true", fields) +
-           http::chunk(to_text(body) + '\n');
+    const std::string target = cat(address_.prefix, "/execute?downloads=true",
+                                   streams.wants_output() ? "" : "&output=false");
+    return http::request_head("POST", target, fields) + http::chunk(to_text(body) + '\n');
   }
 
   const Arguments& arguments_;

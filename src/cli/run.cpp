@@ -20,11 +20,6 @@ std::string output_in(const json::object& result, std::string_view name) {
   return bytes_from_json(exact != nullptr ? *exact : result.at(name)).value_or("");
 }
 
-std::unique_ptr<Executor> executor_for(const Context& context) {
-  if (!context.config.client.url.empty()) return remote_executor(context.config, context.arguments);
-  return local_executor(context.config, context.assets, context.console.progress());
-}
-
 // Joins one run to the terminal.
 class Terminal : public Streams {
  public:
@@ -95,13 +90,14 @@ class Terminal : public Streams {
 };
 
 // Runs every source, some at a time, and reports them in order.
-class Batch {
+class Sources {
  public:
-  Batch(const Context& context, const RunPlan& plan, Latch& stop)
+  Sources(const Context& context, const RunPlan& plan, Latch& stop)
       : console_(context.console),
         plan_(plan),
         stop_(stop),
-        executor_(executor_for(context)),
+        executor_(
+            executor_for(context.config, context.arguments, context.assets, console_.progress())),
         input_(!plan.stdin_is_code, spool()),
         output_(plan.requests.size(), spool()),
         outcomes_(plan.requests.size()) {}
@@ -237,9 +233,9 @@ class Batch {
 int run(const Context& context) {
   const RunPlan plan = plan_run(context.arguments, context.config);
   Latch stop;
-  Batch batch(context, plan, stop);
+  Sources sources(context, plan, stop);
   // After Ctrl-C the results are still reported, unless their reader has stopped reading.
-  return run_interruptibly(batch.run(), stop, 2s);
+  return run_interruptibly(sources.run(), stop, 2s);
 }
 
 }  // namespace cloche::cli

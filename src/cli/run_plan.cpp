@@ -13,7 +13,6 @@ namespace cloche::cli {
 namespace {
 
 constexpr int64_t kMostDefaultJobs = 10;
-constexpr int64_t kMostJobs = 256;
 
 template <class Number>
 void read_number(std::string_view option, const std::optional<std::string>& text, Number& into) {
@@ -64,16 +63,21 @@ Upload parse_upload(const std::string& text) {
   return {host, guest / (host.has_filename() ? host : host.parent_path()).filename()};
 }
 
-size_t jobs_that_fit(const Request& request) {
+size_t jobs_that_fit(const Request& request, int64_t most) {
   const auto cores = static_cast<double>(jail::host_capacity().cpus);
   const auto free_kb = numeric_field(read_file_if_any("/proc/meminfo"), "MemAvailable:");
   const auto by_memory = static_cast<int64_t>(free_kb / kKiB) / request.memory_mb;
   const auto by_cpu = static_cast<int64_t>(cores / std::max(1.0, request.cpus));
-  return std::clamp<int64_t>(std::min(by_memory, by_cpu), 1, kMostDefaultJobs);
+  return std::clamp<int64_t>(std::min(by_memory, by_cpu), 1, most);
 }
 
-size_t read_jobs(const Arguments& arguments, const Request& request) {
-  if (!arguments.jobs) return arguments.sources.size() == 1 ? 1 : jobs_that_fit(request);
+}  // namespace
+
+size_t jobs_for(const Arguments& arguments, const Config& config, const Request& request,
+                int64_t most_unasked) {
+  // A server has its own queue.
+  if (!arguments.jobs)
+    return config.client.url.empty() ? jobs_that_fit(request, most_unasked) : kMostDefaultJobs;
   int64_t jobs = 0;
   read_number("-j", arguments.jobs, jobs);
   if (jobs < 1 || jobs > kMostJobs) {
@@ -82,7 +86,10 @@ size_t read_jobs(const Arguments& arguments, const Request& request) {
   return jobs;
 }
 
-}  // namespace
+// A server applies its own.
+const Ceilings& ceilings_for(const Config& config) {
+  return config.client.url.empty() ? config.ceilings : kHighestCeilings;
+}
 
 Request shared_request(const Arguments& arguments, const Ceilings& ceilings) {
   Request request = default_request(ceilings);
@@ -120,22 +127,26 @@ Request shared_request(const Arguments& arguments, const Ceilings& ceilings) {
   return request;
 }
 
+Request checked_request(const Arguments& arguments, const Config& config) {
+  Request request = shared_request(arguments, ceilings_for(config));
+  std::ranges::copy(config.require, std::back_inserter(request.require));
+  auto packages = std::exchange(request.packages, {});  // Their form depends on the language.
+  validate(request, ceilings_for(config));
+  gather_uploads(request);
+  request.packages = std::move(packages);
+  return request;
+}
+
 RunPlan plan_run(const Arguments& arguments, const Config& config) {
   RunPlan plan;
-  // A server applies its own ceilings, and has its own queue.
-  const bool is_remote = !config.client.url.empty();
-  const Ceilings& ceilings = is_remote ? kHighestCeilings : config.ceilings;
-  Request shared = shared_request(arguments, ceilings);
-  std::ranges::copy(config.require, std::back_inserter(shared.require));
+  Request shared = checked_request(arguments, config);
   for (const auto& text : arguments.downloads) {
     plan.downloads.push_back(parse_download(text, arguments.sources.size() > 1));
     shared.download.push_back(plan.downloads.back().pattern);
   }
   if (arguments.displays) check_writable(plan.displays = *arguments.displays, "--displays");
-  const auto packages = std::exchange(shared.packages, {});  // Their form depends on the language.
-  validate(shared, ceilings);
-  gather_uploads(shared);  // So that a bad one is one error, not one for each source.
-  plan.jobs = is_remote && !arguments.jobs ? kMostDefaultJobs : read_jobs(arguments, shared);
+  if (arguments.jobs || arguments.sources.size() > 1)
+    plan.jobs = jobs_for(arguments, config, shared, kMostDefaultJobs);
   std::optional<Language> language;
   if (arguments.language) language = parse_language(*arguments.language);
 
@@ -152,8 +163,7 @@ RunPlan plan_run(const Arguments& arguments, const Config& config) {
     request.id = std::move(source.name);
     request.code = std::move(source.code);
     request.language = source.language;
-    request.packages = packages;
-    validate(request, ceilings);
+    validate(request, ceilings_for(config));
   }
   return plan;
 }

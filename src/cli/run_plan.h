@@ -18,6 +18,15 @@ struct RunPlan {
 // The options that all sources share, without any code.
 Request shared_request(const Arguments& arguments, const Ceilings& ceilings);
 
+// The same, validated, so that a bad option is one error and not one for each source.
+Request checked_request(const Arguments& arguments, const Config& config);
+const Ceilings& ceilings_for(const Config& config);
+
+inline constexpr int64_t kMostJobs = 256;
+// The value of -j, or else how many such requests fit.
+size_t jobs_for(const Arguments& arguments, const Config& config, const Request& request,
+                int64_t most_unasked);
+
 RunPlan plan_run(const Arguments& arguments, const Config& config);
 
 }  // namespace cloche::cli

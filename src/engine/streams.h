@@ -27,6 +27,10 @@ class Streams {
 
   // The next bytes for the code; "" at the end. It is cancelled when the code ends.
   virtual Task<std::string> read_input() { co_return ""; }
+  // Goes back to the start of the input, if it can.
+  virtual bool rewind_input() { return false; }
+  // False if the result's copy will do.
+  [[nodiscard]] virtual bool wants_output() const { return true; }
   virtual Task<> write_output(wire::Stdio /*stdio*/, std::string_view /*bytes*/) { co_return; }
   // Gets files and folders that match `download[entry.item]`, named from that pattern's base.
   virtual wire::ArchiveVisitor& downloads() { throw std::logic_error("nothing was asked for"); }

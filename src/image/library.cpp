@@ -111,13 +111,16 @@ std::vector<Library::Item> Library::list() {
         items.emplace_back(Item{recipe.name, "comes with Cloche: Debian " + recipe.release});
     const std::string wanted = builder_.key_of(recipe).name();
     for (const Listing& entry : cached) {
-      if (cat(entry.kind, '/', entry.name) == wanted) item.bytes = entry.bytes;
+      if (cat(entry.kind, '/', entry.name) != wanted) continue;
+      item.bytes = entry.bytes;
+      item.folder = cache_.root() / wanted;
     }
   }
   for (const Listing& entry : kept() != nullptr ? kept()->list() : std::vector<Listing>()) {
     const size_t space = entry.label.find(' ');
     if (space == std::string::npos) continue;
-    items.push_back({entry.label.substr(0, space), entry.label.substr(space + 1), entry.bytes});
+    items.push_back({entry.label.substr(0, space), entry.label.substr(space + 1), entry.bytes,
+                     kept()->root() / entry.kind / entry.name});
   }
   std::ranges::sort(items.begin() + kShippedRecipes.size(), items.end(), {}, &Item::name);
   return items;

@@ -12,6 +12,7 @@ class Library {
   struct Item {
     std::string name, origin;
     std::optional<uint64_t> bytes;  // Nothing if it has not been built.
+    fs::path folder;
   };
 
   // `assets` must outlive it. `helper` is the open cloche-jail program.

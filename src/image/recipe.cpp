@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/toml_file.h"
 #include "image/spec.h"
 
 namespace cloche::image {
@@ -15,7 +14,9 @@ bool is_name(std::string_view text, std::string_view punctuation) {
   return !text.empty() && is_made_of(text.substr(0, 1), "") && is_made_of(text, punctuation);
 }
 
-Recipe parse(TomlFile file, std::string name) {
+}  // namespace
+
+Recipe parse_recipe(TomlFile file, std::string name) {
   Recipe recipe{.name = std::move(name),
                 .release = file.take<std::string>("release").value_or("trixie"),
                 .packages = file.take<Strings>("packages").value_or(Strings()),
@@ -52,10 +53,8 @@ Recipe parse(TomlFile file, std::string name) {
   return recipe;
 }
 
-}  // namespace
-
 std::vector<std::string> Recipe::files() const {
-  Strings names = {"root", "kernel", "modules"};
+  Strings names = {"root", "kernel", "modules", "inventory"};
   if (has_toolbox)
     names.insert(names.end(), {"python.tar", "node.tar", "popular-pypi", "popular-npm"});
   return names;
@@ -69,11 +68,11 @@ std::string short_name(const std::string& image) {
 
 Recipe load_recipe(const std::string& image, const Assets& assets) {
   if (is_shipped(image)) {
-    Recipe recipe = parse({assets.at(image + ".toml"), image, Fault::InvalidRequest}, image);
+    Recipe recipe = parse_recipe({assets.at(image + ".toml"), image, Fault::InvalidRequest}, image);
     recipe.has_toolbox = image == "default";
     return recipe;
   }
-  return parse(TomlFile::load(image, Fault::InvalidRequest), printable(short_name(image)));
+  return parse_recipe(TomlFile::load(image, Fault::InvalidRequest), printable(short_name(image)));
 }
 
 }  // namespace cloche::image

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/assets.h"
+#include "base/toml_file.h"
 
 namespace cloche::image {
 
@@ -28,6 +29,7 @@ inline bool is_recipe(std::string_view image) {
 }
 // A recipe's path goes by the name of its file.
 std::string short_name(const std::string& image);
+Recipe parse_recipe(TomlFile file, std::string name);
 // `image` is the name of a shipped recipe, or a path.
 Recipe load_recipe(const std::string& image, const Assets& assets);
 

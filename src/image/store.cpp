@@ -71,6 +71,8 @@ Store::Store(const fs::path& folder, uint64_t capacity, Progress progress, std::
   if ((status.st_mode & 077U) != 0) fs::permissions(root_, fs::perms::owner_all);
   for (const char* kind : kKinds) make(root_ / kind);
   for (const char* name : {"facts", "tmp"}) make(root_ / name);
+  // Even a run that finds all it needs keeps its scratch disk here. Kept images are only read.
+  if (role == "CACHE" && access((root_ / "tmp").c_str(), W_OK) < 0) unusable(describe_errno(errno));
   sweep();
 }
 

@@ -60,6 +60,7 @@ Task<Fd> Toolbox::run(const Errand& errand, Progress progress) {
   job["answers"] = chore.grant(answers.read.get());
   job["output"] = chore.grant(output.get());
   if (errand.archive >= 0) job["archive"] = path_of(chore.grant(errand.archive));
+  if (errand.inventory >= 0) job["inventory"] = chore.grant(errand.inventory);
   job["subjects"] = boost::json::array(errand.subjects.begin(), errand.subjects.end());
   job["probe"] = to_utf8(errand.probe);
   job["extra_ca"] = to_utf8(errand.extra_ca);

@@ -13,7 +13,7 @@ struct Errand {
   std::string probe, extra_ca;
   int64_t largest_mb = 0;
   bool lacks_avx2 = false;
-  int archive = -1;
+  int archive = -1, inventory = -1;    // A container, and a file that gets its packages.
   Fault fault = Fault::PackageFailed;  // For what the installer refuses.
   // True if there is a layer for this resolution already.
   std::function<Task<bool>(std::string resolution)> is_known;

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "base/base64.h"
 #include "base/hash.h"
 #include "base/text_file.h"
 
@@ -44,11 +45,20 @@ std::string secret_from(const fs::path& path, const Progress& progress) {
   return secret;
 }
 
-std::string bearer_of(const http::Head& head) {
+// `scheme` is in lower case, and ends in a space.
+std::string credentials_of(const http::Head& head, std::string_view scheme) {
   const std::string field = head.field("authorization");
-  constexpr std::string_view kScheme = "bearer ";
-  if (lowercase(field.substr(0, kScheme.size())) != kScheme) return "";
-  return std::string(trim(std::string_view(field).substr(kScheme.size())));
+  if (lowercase(field.substr(0, scheme.size())) != scheme) return "";
+  return std::string(trim(std::string_view(field).substr(scheme.size())));
+}
+
+std::string bearer_of(const http::Head& head) { return credentials_of(head, "bearer "); }
+
+// A client that has no setting for a key sends the password in its URL this way.
+std::string password_of(const http::Head& head) {
+  const std::string pair = from_base64(credentials_of(head, "basic ")).value_or("");
+  const size_t colon = pair.find(':');
+  return colon == std::string::npos ? "" : pair.substr(colon + 1);
 }
 
 }  // namespace
@@ -94,8 +104,8 @@ void Access::add_secret(std::string name, std::string_view secret) {
   if (std::ranges::count(keys_, key.sha256, &Key::sha256) == 0) keys_.push_back(std::move(key));
 }
 
-// A browser adds a client certificate by itself, and can reach a loopback port, but a page cannot
-// know a secret.
+// A browser adds a client certificate or a password by itself, and can reach a loopback port, but a
+// page cannot know a secret.
 void Access::screen(const http::Head& head) const {
   const bool is_from_page =
       head.fields.contains("origin") ||
@@ -133,7 +143,7 @@ Caller Access::guest(std::string name) const {
 
 Caller Access::identify(const http::Socket& socket, const http::Head& head) const {
   const auto holder = [&](const Key& key) { return caller_of(key.name, key.quota, key.ceilings); };
-  const std::string secret = bearer_of(head);
+  const std::string secret = bearer_of(head) + password_of(head);
   if (!secret.empty()) {
     // Hashes are compared, so the time that it takes tells nothing of a secret.
     const auto key = std::ranges::find(keys_, digest_of(secret), &Key::sha256);
@@ -157,7 +167,8 @@ Caller Access::identify(const http::Socket& socket, const http::Head& head) cons
   if (config_.service.no_auth) return guest("no_auth:anyone");
   fail(Fault::Unauthenticated,
        secret.empty() ? "this server needs an API key" : "the API key is not known",
-       "; set CLOCHE_API_KEY, or send `Authorization: Bearer KEY`");
+       "; set CLOCHE_API_KEY, send `Authorization: Bearer KEY`, or use a URL like "
+       "http://cloche:KEY@HOST");
 }
 
 }  // namespace cloche::server

@@ -60,11 +60,15 @@ Task<> Call::read_fields(const FieldReaders& readers) {
   return read_json([&](const json::object& body) { cloche::read_fields(body, readers); });
 }
 
+// As JSON, output can take seven times its size.
+uint64_t Call::most_output() const {
+  return std::max<uint64_t>(service.config.service.max_response_mb * kMiB / 8, 2 * kMiB);
+}
+
 uint64_t Call::fit_output(Request& request) const {
   const uint64_t largest = service.config.service.max_response_mb * kMiB;
   const uint64_t output = request.max_stdout() + request.max_stderr();
-  // As JSON, output can take seven times its size.
-  if (const uint64_t most = std::max<uint64_t>(largest / 8, 2 * kMiB); output > most) {
+  if (const uint64_t most = most_output(); output > most) {
     refuse("max_stdout and max_stderr add up to ", output, " bytes, and the limit is ", most,
            " (an eighth of max_response_mb); lower them, or stream the output");
   }
@@ -141,8 +145,7 @@ Audit::Subject Call::subject(const Request& request) const {
   return {caller.tenant.name, exchange.socket().peer_address(), request};
 }
 
-Task<std::string> Call::report(Audit::Subject subject, Task<Result> run,
-                               DownloadCollector* downloads) {
+Task<Result> Call::record(Audit::Subject subject, Task<Result> run) {
   Result result;
   try {
     result = co_await std::move(run);
@@ -154,6 +157,12 @@ Task<std::string> Call::report(Audit::Subject subject, Task<Result> run,
     throw;
   }
   service.record(subject, result);
+  co_return result;
+}
+
+Task<std::string> Call::report(Audit::Subject subject, Task<Result> run,
+                               DownloadCollector* downloads) {
+  const Result result = co_await record(std::move(subject), std::move(run));
   co_return co_await text_of(result, downloads);
 }
 

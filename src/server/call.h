@@ -30,6 +30,8 @@ class Call : public Streams {
   // Calls `use` with the body, which may be empty, and off this thread if it is large.
   Task<> read_json(std::function<void(const boost::json::object&)> use);
   Task<> read_fields(const FieldReaders& readers);
+  // For stdout and stderr together.
+  [[nodiscard]] uint64_t most_output() const;
   // Refuses output limits that a response could not hold, and returns the room that is left.
   uint64_t fit_output(Request& request) const;
   // A recipe runs as a script on the host, so a caller may only choose among the operator's.
@@ -46,7 +48,9 @@ class Call : public Streams {
   // Runs the task, and meanwhile sets `stop` if it is due.
   Task<> watching(Task<> task);
 
-  // Audits and counts a run, and returns its result as JSON.
+  // Audits and counts a run.
+  Task<Result> record(Audit::Subject subject, Task<Result> run);
+  // The same, with its result as JSON.
   Task<std::string> report(Audit::Subject subject, Task<Result> run,
                            DownloadCollector* downloads = nullptr);
   [[nodiscard]] Audit::Subject subject(const Request& request) const;

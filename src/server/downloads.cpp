@@ -5,16 +5,19 @@
 
 namespace cloche::server {
 
-// A file is named as in `changed_files`: from the home if it is there.
+std::string download_name(std::string path) {
+  if (path.starts_with(cat(wire::kHome, '/'))) path.erase(0, wire::kHome.size() + 1);
+  return path;
+}
+
 void DownloadCollector::begin(const wire::Entry& entry) {
   path_.clear();
   if (entry.kind != wire::EntryKind::File) return;
-  path_ = wire::Pattern(request_.download.at(entry.item)).base() / entry.name;
-  if (path_.starts_with(cat(wire::kHome, '/'))) path_.erase(0, wire::kHome.size() + 1);
+  path_ = download_name(wire::Pattern(request_.download.at(entry.item)).base() / entry.name);
   const uint64_t cost = entry.size + path_.size() + 64;
   if (cost > capacity_ - size_) {
-    throw TooMuch(cat("downloads stopped at ", quote(path_),
-                      ": the response would pass max_response_mb; download less"));
+    throw TooMuch(cat("downloads stopped at ", quote(path_), ": they would pass ", limit_,
+                      "; download less"));
   }
   size_ += cost;
 }

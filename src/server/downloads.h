@@ -7,11 +7,15 @@
 
 namespace cloche::server {
 
+// A file is named as in `changed_files`: from the home if it is there.
+std::string download_name(std::string path);
+
 // Gathers the result's `downloads`. Past `capacity` bytes it throws TooMuch.
 class DownloadCollector : public wire::ArchiveVisitor {
  public:
-  DownloadCollector(const Request& request, uint64_t capacity)
-      : request_(request), capacity_(capacity) {}
+  DownloadCollector(const Request& request, uint64_t capacity,
+                    std::string_view limit = "max_response_mb")
+      : request_(request), capacity_(capacity), limit_(limit) {}
   [[nodiscard]] uint64_t size() const { return size_; }
   boost::json::object take() { return std::move(files_); }
 
@@ -22,6 +26,7 @@ class DownloadCollector : public wire::ArchiveVisitor {
 
   const Request& request_;
   uint64_t capacity_;
+  std::string_view limit_;  // Its name.
   uint64_t size_ = 0;
   std::string path_;  // Empty for a folder.
   std::string content_;

@@ -163,12 +163,12 @@ Task<> Exchange::begin_file(uint64_t size) {
   co_await write(head);
 }
 
-Task<> Exchange::stream(std::string lines, bool is_last) {
+Task<> Exchange::stream(std::string lines, bool is_last, std::string_view type) {
   if (!head_.is_old) lines = cat(http::chunk(lines), is_last ? http::chunk("") : "");
   if (!has_replied_) {
     http::Fields fields = {{"X-Accel-Buffering", "no"}};  // Asks nginx to pass each line on.
     if (!head_.is_old) fields.emplace_back("Transfer-Encoding", "chunked");
-    lines.insert(0, begin_reply(200, http::kJsonLines, std::move(fields)));
+    lines.insert(0, begin_reply(200, type, std::move(fields)));
   }
   hold(is_last ? lines.size() : 0);
   co_await write(lines);

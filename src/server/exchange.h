@@ -54,8 +54,8 @@ class Exchange {
   Task<> reply(int status, std::string_view type, std::string body, http::Fields more = {});
   Task<> reply_json(int status, const boost::json::value& value, http::Fields more = {});
   Task<> refuse(const Error& error, http::Fields more = {});
-  // The next part of a response of JSON lines.
-  Task<> stream(std::string lines, bool is_last);
+  // The next part of a response whose size is not known.
+  Task<> stream(std::string lines, bool is_last, std::string_view type = http::kJsonLines);
 
   // Begins a response of so many bytes, which must then be written.
   Task<> begin_file(uint64_t size);

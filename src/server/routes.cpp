@@ -2,6 +2,7 @@
 
 #include "engine/json.h"
 #include "server/execute.h"
+#include "server/sandbox_fusion.h"
 #include "server/sessions.h"
 
 namespace cloche::server {
@@ -84,6 +85,7 @@ struct Route {
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/execute", execute},
+    {"POST", "/run_code", run_code},
     {"POST", "/v1/sessions/*/execute", run_cell},
     {"GET", "/v1/status", status, Gate::Known},
     {"GET", "/metrics", metrics, Gate::Known},

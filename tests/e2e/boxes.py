@@ -1,5 +1,6 @@
 """A backend behind a real server, for the tests that are the same for all."""
 
+import json
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -43,3 +44,13 @@ def on_this_host(cloche, backend, **settings):
         sdk.Client(server.url, api_key=KEY) as client,
     ):
         yield Box(client, backend, LAYERS[backend])
+
+
+def missing_layers(cloche):
+    return json.loads(cloche("doctor", "--json").stdout)["isolation"]["missing"]
+
+
+def for_a_suite(cloche, config):
+    """Frameworks' suites start Python hundreds of times, which is slow in an emulated VM."""
+    usual = "qemu" if "cgroup" in missing_layers(cloche) else "container"
+    return on_this_host(cloche, config.option.suites_on or usual)

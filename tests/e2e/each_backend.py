@@ -1,6 +1,5 @@
 """Gives tests that take a `box` each backend in turn: on this host, or with --kvm in the rig."""
 
-import json
 import os
 import shutil
 
@@ -8,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "island", "rig", "service")
 
-from boxes import on_this_host  # noqa: E402
+from boxes import missing_layers, on_this_host  # noqa: E402
 from rig import Rig  # noqa: E402
 
 WITHOUT_KVM = [(None, backend) for backend in ("qemu", "gvisor", "container")]
@@ -19,6 +18,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kvm", action="store_true", help="run the tests that need KVM, and no others"
     )
+    parser.addoption("--operations", type=int, default=40, help="for the soak")
+    parser.addoption("--suites-on", metavar="BACKEND", help="for the frameworks' own suites")
 
 
 def pytest_generate_tests(metafunc):
@@ -57,10 +58,10 @@ def open_box(request, warm, firecracker):
     user, backend = request.param
     if backend == "firecracker" and not firecracker:
         pytest.skip("there is no Firecracker on the PATH, or in CLOCHE_FIRECRACKER")
-    isolation = json.loads(warm("doctor", "--json").stdout)["isolation"]
-    if backend in ("gvisor", "container") and "cgroup" in isolation["missing"]:
+    missing = missing_layers(warm)
+    if backend in ("gvisor", "container") and "cgroup" in missing:
         pytest.skip("this host grants us no cgroups, without which that backend has no limits")
-    needs_rig = "kvm" in isolation["missing"] or request.module.__name__ == "test_kvm"
+    needs_rig = "kvm" in missing or request.module.__name__ == "test_kvm"
     if user and needs_rig:
         rig = request.getfixturevalue("rig")
         return lambda **more: rig.box(user, backend, allowed_ranges="127.0.0.0/8", **more)

@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 # Only so that a hang fails instead of blocking. No test asserts how fast anything is.
@@ -92,6 +94,13 @@ def share_image(source, cache):
 
     for image in [path for path in source.entries("image") if (path / "python.tar").exists()][:1]:
         shutil.copytree(image, cache / "v1/image" / image.name, copy_function=link)
+
+
+def in_own_mounts(script):
+    """A prefix that runs `script` in a new mount namespace, and then the command."""
+    if os.geteuid() != 0 or subprocess.call(["unshare", "--mount", "true"]) != 0:
+        pytest.skip("this test mounts things, which takes a root that may make namespaces")
+    return ("unshare", "--mount", "bash", "-ec", f'{script}; "$@"', "-")
 
 
 def eventually(condition, pause=0.005):

@@ -2,7 +2,8 @@
 
 A `python` block must run, and print what its `# =>` comments say. A `console` block's commands must
 print the lines beneath them, where `...` stands for anything. A `toml` block must be accepted as
-settings. `sh` blocks install things, which test_packaging.py covers.
+settings. `sh` blocks install things, which test_packaging.py covers, and `py` blocks need a model
+or a cluster.
 """
 
 import os
@@ -16,7 +17,7 @@ import pytest
 
 from harness import PATIENCE, ROOT, eventually
 
-MANUAL = "python", "service", "sessions", "agents", "packages", "network", "isolation"
+MANUAL = "python", "service", "sessions", "agents", "packages", "network", "isolation", "grading"
 PAGES = "README.md", *(f"docs/{name}.md" for name in MANUAL)
 
 

@@ -17,6 +17,13 @@ from registries import tar_of
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 REPORT = "echo $(< /kept) $(< /twin) $FROM_IMAGE /gone* /opaque/* ~; echo > ~/x"
+RECORDS = {
+    "var/lib/dpkg/status": "Package: bash\nStatus: install ok installed\nVersion: 1:5.2-1\n\n"
+    "Package: removed\nStatus: deinstall ok config-files\nVersion: 1\n",
+    "lib/apk/db/installed": "P:musl\nV:1.2.5-r0\n\n",
+    "usr/lib/python3/site-packages/rich-13.0.dist-info/METADATA": "",
+    "node_modules/@a/b/package.json": '{"scripts": {"version": "x"}, "version": "2.0.1"}',
+}
 
 
 def link(target, kind=tarfile.SYMTYPE):
@@ -29,6 +36,7 @@ def layers(outside):
     libraries = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", bash], text=True))
     base = {path[1:]: Path(path).read_bytes() for path in libraries}
     base |= {"bin/bash": Path(bash).read_bytes(), "gone": "", "opaque/old": "", "kept": "first"}
+    base |= RECORDS
     top = {".wh.gone": "", "opaque/.wh..wh..opq": "", "opaque/new": "", "kept": "second"}
     top |= {"twin": link("kept", tarfile.LNKTYPE), "way": link(str(outside)), "way/escaped": ""}
     return tar_of(base, "w"), tar_of(top | {f"../../../..{outside}/escaped": ""}, "w")
@@ -63,6 +71,22 @@ def names(cloche):
     return [image["name"] for image in listing if image["built"]]
 
 
+def packages_of(cloche, name):
+    listing = json.loads(cloche("image", "list", "--json").stdout)
+    [found] = [image["packages"] for image in listing if image["name"] == name]
+    return found and [" ".join(package.values()) for package in found]
+
+
+def test_the_bill_of_materials_agrees_with_the_guest(cloche):
+    ask = "dpkg-query -W -f 'deb ${Package} ${Version}\\n'; uv --version; uname -r"
+    *debs, uv, kernel = cloche.sh(ask).splitlines()
+    listed = packages_of(cloche, "default")
+    assert {line for line in listed if line.startswith("deb ")} == set(debs)
+    assert f"pypi uv {uv.split()[1]}" in listed
+    assert any(line.startswith(f"kernel linux-image-{kernel} ") for line in listed)
+    assert packages_of(cloche, "shell") is None
+
+
 def report(cloche, name):
     return cloche.sh(REPORT, "--image", name, "--cold")
 
@@ -84,6 +108,9 @@ def test_a_container_travels_by_export_and_pull(island, islander):
     assert other(*pull, checksum).returncode == 0
     shutil.rmtree(other.cache)
     assert report(other, "copy") == "second second yes /gone* /opaque/new /home/user\n"
+    *own, kernel = packages_of(other, "copy")
+    assert own == ["apk musl 1.2.5-r0", "deb bash 1:5.2-1", "npm @a/b 2.0.1", "pypi rich 13.0"]
+    assert kernel in packages_of(islander, "default")
     assert other("image", "remove", "copy").returncode == 0
     assert_refused(other("run", "1", "--image", "copy"), "no image named 'copy'")
 

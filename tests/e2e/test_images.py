@@ -2,11 +2,18 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
-from harness import Cloche, assert_refused, descendant_named, descendants, eventually, is_alive
+from harness import (
+    Cloche,
+    assert_refused,
+    descendant_named,
+    descendants,
+    eventually,
+    in_own_mounts,
+    is_alive,
+)
 
 TINY = ("--image", "tiny.toml")
 
@@ -15,13 +22,6 @@ TINY = ("--image", "tiny.toml")
 def empty(folder):
     (folder / "tiny.toml").write_text('version = 1\nsetup = ["echo first > /etc/mark"]\n')
     return Cloche(folder / "cache", folder)
-
-
-def in_own_mounts(script):
-    """A prefix that runs `script` in a new mount namespace, and then the command."""
-    if os.geteuid() != 0 or subprocess.call(["unshare", "--mount", "true"]) != 0:
-        pytest.skip("this test mounts things, which takes a root that may make namespaces")
-    return ("unshare", "--mount", "bash", "-ec", f'{script}; "$@"', "-")
 
 
 def test_an_ordinary_user_builds_a_recipe_and_a_changed_one_is_rebuilt(empty, ordinary):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import time
 
 import pytest
@@ -60,6 +61,18 @@ print(os.path.exists("/opt/packages/pypi/x"))
     assert user.result("import tool")["exception"]["name"] == "ModuleNotFoundError"
     missing = user.but(env={"CLOCHE_OFFLINE": 1})("run", "1", "-ptool==7", ANY)
     assert_refused(missing, "tool==7", "offline", "cloche prefetch", status=125)
+
+
+def test_a_damaged_layer_is_made_again_by_one_of_all_who_want_it(island, registries, fresh):
+    command = "run", "import helper; print(helper.version)", "-phelper", ANY, "--cold", "-t200"
+    user = island.host(fresh)
+    assert user(*command).stdout == b"2.0\n"
+    [layer] = user.entries("layer")
+    os.truncate(max(layer.iterdir(), key=os.path.getsize), 100)
+    runs = [process.communicate() for process in [user.start(*command) for _ in range(2)]]
+    assert [out for out, _ in runs] == [b"2.0\n"] * 2
+    said = b"".join(err for _, err in runs)
+    assert (said.count(b"layer is damaged"), said.count(b"installing helper")) == (1, 1), said
 
 
 def test_a_name_is_resolved_again_in_time(registries, user):

@@ -1,6 +1,6 @@
-#include <openssl/ssl.h>
 #include <rapidcheck.h>
 
+#include "../fuzz/peers.h"
 #include "guest/net/dns.h"
 #include "net/client_hello.h"
 #include "net/inspector.h"
@@ -67,18 +67,7 @@ TEST(NetworkPolicy, RefusesEntriesThatWouldMatchNothing) {
   }
 }
 
-// The first message of a real client.
-std::string hello_to(const char* name) {
-  const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context(SSL_CTX_new(TLS_client_method()),
-                                                             SSL_CTX_free);
-  const std::unique_ptr<SSL, void (*)(SSL*)> client(SSL_new(context.get()), SSL_free);
-  SSL_set_bio(client.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-  if (name != nullptr) SSL_set_tlsext_host_name(client.get(), name);
-  SSL_connect(client.get());
-  std::string bytes(8 * kKiB, '\0');
-  bytes.resize(BIO_read(SSL_get_wbio(client.get()), bytes.data(), 8 * kKiB));
-  return bytes;
-}
+using fuzz::hello_to;
 
 std::string in_records_of(size_t size, std::string_view hello) {
   std::string records;

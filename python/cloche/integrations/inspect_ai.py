@@ -1,0 +1,176 @@
+"""A session for each sample of an Inspect AI task, which asks for it with sandbox="cloche"."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, overload
+
+import cloche
+from cloche._default import _shared
+
+try:
+    from inspect_ai.util import (
+        ExecResult,
+        OutputLimitExceededError,
+        SandboxEnvironment,
+        SandboxEnvironmentConfigType,
+        SandboxEnvironmentLimits,
+        SandboxTimeoutError,
+        SandboxUnavailableError,
+        SandboxUserUnsupportedError,
+        sandboxenv,
+    )
+    from pydantic import BaseModel
+except ModuleNotFoundError as missing:
+    raise ImportError(f"{missing}; in a clone, run `pip install '.[inspect]'`") from missing
+
+__all__ = ["Config", "Sandbox"]
+
+USERS = (None, "user", "1000")
+CANNOT_EXECUTE = 126
+
+
+class Config(BaseModel, frozen=True, extra="forbid"):
+    """A session's keywords, as in sandbox=SandboxEnvironmentSpec("cloche", Config(cpus=2))."""
+
+    image: str | None = None
+    backend: str | None = None
+    require: tuple[str, ...] | None = None
+    memory_mb: int | None = None
+    cpus: float | None = None
+    disk_mb: int | None = None
+    max_processes: int | None = None
+    packages: tuple[str, ...] | None = None
+    validate_packages: bool | None = None
+    allow_network: bool | None = None
+    allowed_domains: tuple[str, ...] | None = None
+
+
+@sandboxenv(name="cloche")
+class Sandbox(SandboxEnvironment):
+    def __init__(self, session: cloche.AsyncSession) -> None:
+        super().__init__()
+        self.session = session
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
+        return Config(**config)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        """A `config` that is text names an image."""
+        options = config.model_dump() if isinstance(config, BaseModel) else {"image": config}
+        client = _shared(cloche.AsyncClient)
+        # Inspect has limits of its own, so these are as long as the server allows.
+        most = (await client.status())["ceilings"]
+        options |= {"timeout": most["timeout"], "idle_timeout": most["max_lifetime"]}
+        while True:
+            try:
+                return {"default": cls(await client.session(id=task_name, **options))}
+            except cloche.BusyError as full:  # Until another sample ends.
+                await asyncio.sleep(full.retry_after or 1)
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        for environment in environments.values():
+            await environment.as_type(Sandbox).session.close()
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        """The last two are advice. Nothing is retried, and the server queues the commands."""
+        out, err = _Stream(), _Stream()
+        with _as_user(user):
+            result = await self.session.command(
+                cmd,
+                cwd=cwd,
+                env_vars=env,
+                stdin=input,
+                timeout=timeout,
+                on_stdout=out.add,
+                on_stderr=err.add,
+            )
+        if result.status == "timeout":
+            raise SandboxTimeoutError(str(result.reason), f"{out}{err}", reason="command")
+        complaint = result.stderr.strip()
+        is_ours = result.exit_code == CANNOT_EXECUTE and complaint.startswith("cloche: ")
+        if is_ours and complaint.endswith("Permission denied"):
+            raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
+        ending = f"\n[{result.reason}]" if result.status == "out_of_memory" else ""
+        return ExecResult(result.ok, result.exit_code, str(out), f"{err}{ending}")
+
+    async def write_file(
+        self, file: str, contents: str | bytes, *, user: str | None = None
+    ) -> None:
+        with _as_user(user, file):
+            await self.session.write_file(file, contents)
+
+    @overload
+    async def read_file(
+        self, file: str, text: Literal[True] = True, *, user: str | None = None
+    ) -> str: ...
+
+    @overload
+    async def read_file(
+        self, file: str, text: Literal[False], *, user: str | None = None
+    ) -> bytes: ...
+
+    async def read_file(
+        self, file: str, text: bool = True, *, user: str | None = None
+    ) -> str | bytes:
+        with _as_user(user, file):
+            limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+            content = await self.session.read_file(file, max_bytes=limit)
+        return content.decode() if text else content
+
+
+class _Stream:
+    """Inspect allows more output than a result may hold. Past that, the command is ended."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._room = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+
+    def add(self, text: str) -> None:
+        self._room -= len(text.encode())
+        if self._room < 0:
+            limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
+            raise OutputLimitExceededError(limit, str(self))
+        self._pieces.append(text)
+
+    def __str__(self) -> str:
+        return "".join(self._pieces)
+
+
+@contextmanager
+def _as_user(user: str | None, file: str | None = None) -> Iterator[None]:
+    """It also gives errors the forms that Inspect's tools pass on to a model."""
+    if user not in USERS:
+        raise SandboxUserUnsupportedError(f"a sandbox has only the user 'user', and not {user!r}")
+    try:
+        yield
+    except cloche.SessionEndedError as error:
+        raise SandboxUnavailableError(str(error)) from error
+    except cloche.FileError as error:
+        if error.errno == errno.EFBIG:
+            limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
+            raise OutputLimitExceededError(limit, None) from error
+        raise OSError(error.errno, os.strerror(error.errno or errno.EIO), file) from error

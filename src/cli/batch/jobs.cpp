@@ -1,0 +1,113 @@
+#include "cli/batch/jobs.h"
+
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/text_file.h"
+#include "engine/request_json.h"
+#include "image/recipe.h"
+
+namespace cloche::cli {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr size_t kLongestRequest = 64 * kMiB;
+constexpr size_t kDigestLength = 16;
+
+Fd open_batch(const std::string& path) {
+  if (path != "-") return open_text_file(path, Fault::InvalidRequest);
+  return Fd(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "read stdin"));
+}
+
+// Otherwise each line would get an error of its own.
+void check_encoding(std::string_view start, std::string_view label) {
+  if (start.starts_with("\x1f\x8b"))
+    refuse(label, " is compressed; unpack it, as in `zcat FILE | cloche batch -`");
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff") ||
+      start.find('\0') != std::string_view::npos) {
+    refuse(label, " is UTF-16 or binary; save it as UTF-8, as with `iconv -f UTF-16 -t UTF-8`");
+  }
+  if (trim(start).starts_with('['))
+    refuse(label, " is a JSON list; put one request on each line, as with `jq -c '.[]'`");
+}
+
+std::vector<std::string> cases_from(const Field& field) {
+  const auto* items = field.value.if_array();
+  if (items == nullptr || items->empty()) field.expected("a list with the stdin of each case");
+  std::vector<std::string> cases;
+  for (const auto& item : *items)
+    cases.push_back(Field{cat(field.name, '[', cases.size(), ']'), item}.bytes());
+  return cases;
+}
+
+}  // namespace
+
+Jobs::Jobs(const std::string& path, Request defaults, Ceilings ceilings)
+    : label_(path == "-" ? "stdin" : quote(path)),
+      file_(open_batch(path)),
+      size_(status_of(file_.get()).st_size),
+      lines_(file_.get(), kLongestRequest),
+      defaults_(std::move(defaults)),
+      ceilings_(std::move(ceilings)) {}
+
+Task<std::optional<Job>> Jobs::next() {
+  while (next_case_ == cases_.size()) {
+    const std::optional<Line> line = co_await lines_.next();
+    if (!line) co_return std::nullopt;
+    std::string_view text = line->text;
+    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+    if (line->number == 1) check_encoding(text, label_);
+    if (!trim(text).empty() || line->is_too_long) take(*line, trim(text));
+  }
+  Job job = current_;
+  if (!job.label.at("case").is_null()) job.label["case"] = next_case_;
+  job.input = std::move(cases_[next_case_++]);
+  const uint64_t done = start_ + ((end_ - start_) * next_case_ / cases_.size());
+  if (size_ > 0) job.part_done = static_cast<double>(done) / static_cast<double>(size_);
+  co_return job;
+}
+
+void Jobs::take(const Line& line, std::string_view text) {
+  // How much was kept of a long line depends on how it was read.
+  const std::string digest = digest_of(cat(defaults_.code, '\n', line.is_too_long ? "" : text));
+  current_ = {.label = {{"version", kFormatVersion},
+                        {"line", line.number},
+                        {"case", nullptr},
+                        {"digest", digest.substr(0, kDigestLength)}}};
+  cases_.assign(1, "");
+  next_case_ = 0;
+  start_ = line.start;
+  end_ = line.end;
+  try {
+    if (line.is_too_long) {
+      fail(Fault::TooLarge, "the line is longer than ", kLongestRequest / kMiB,
+           " MB; spread its cases over several lines, or give its files with --upload");
+    }
+    read_request(parse_object(text));
+  } catch (const Error& error) {
+    current_.flaw = error;
+  }
+}
+
+void Jobs::read_request(boost::json::object fields) {
+  if (const auto* id = fields["id"].if_string()) current_.id = *id;
+  const bool has_cases = !fields["cases"].is_null();
+  if (has_cases) {
+    cases_ = cases_from({"cases", fields["cases"]});
+    current_.label["case"] = 0;
+    if (!fields["stdin"].is_null()) refuse("the request has both stdin and cases; give one");
+  }
+  fields.erase("cases");
+  if (fields["code"].is_null() && !defaults_.code.empty())
+    fields["code"] = bytes_to_json(defaults_.code);
+  Submission submission = submission_from(fields, defaults_);
+  const std::string& image = submission.request.image;
+  // A recipe runs as a script on the host, and a batch may have come from anywhere.
+  if (image::is_recipe(image) && image != defaults_.image)
+    refuse("a line cannot name the recipe ", quote(image), "; give it with --image, or build it");
+  validate(submission.request, ceilings_);
+  if (!has_cases) cases_[0] = std::move(submission.input);
+  current_.request = std::make_shared<Request>(std::move(submission.request));
+}
+
+}  // namespace cloche::cli

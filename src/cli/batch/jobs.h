@@ -1,0 +1,48 @@
+// Turns the lines of a batch into jobs, one at a time.
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <memory>
+
+#include "cli/file_lines.h"
+#include "engine/request.h"
+
+namespace cloche::cli {
+
+struct Job {
+  // How its result starts: `version`, `line`, `case` and `digest`. These depend on the input alone,
+  // and not on the options, so they tell whose result an old one is.
+  boost::json::object label;
+  std::string id;
+  std::shared_ptr<const Request> request;  // Null if there is a flaw.
+  std::optional<Error> flaw;
+  std::string input;
+  std::optional<double> part_done;  // Of the file, with this job. A pipe has no known size.
+};
+
+class Jobs {
+ public:
+  // `path` may be "-". If `defaults` has code, a line need have none.
+  Jobs(const std::string& path, Request defaults, Ceilings ceilings);
+
+  // A bad line is a job with a flaw. It throws only if the file is not JSON Lines at all.
+  Task<std::optional<Job>> next();
+
+ private:
+  void take(const Line& line, std::string_view text);
+  void read_request(boost::json::object fields);
+
+  std::string label_;
+  Fd file_;
+  uint64_t size_ = 0;
+  FileLines lines_;
+  Request defaults_;
+  Ceilings ceilings_;
+
+  Job current_;
+  std::vector<std::string> cases_;
+  size_t next_case_ = 0;
+  uint64_t start_ = 0, end_ = 0;
+};
+
+}  // namespace cloche::cli

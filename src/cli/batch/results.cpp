@@ -1,0 +1,152 @@
+#include "cli/batch/results.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <boost/json/parse.hpp>
+
+#include "cli/console.h"
+#include "engine/json.h"
+#include "engine/request.h"
+
+namespace cloche::cli {
+namespace {
+
+constexpr size_t kMostWaiting = 16 * kMiB;
+constexpr size_t kLongestResult = 2047 * kMiB;
+constexpr std::string_view kResultStart = R"({"version":)";
+
+std::optional<boost::json::object> parse_result(std::string_view text) {
+  boost::json::parse_options options;
+  options.max_depth = 64;  // A display may have 32 levels.
+  boost::system::error_code malformed;
+  boost::json::value value = boost::json::parse(text, malformed, {}, options);
+  auto* object = value.if_object();
+  if (object == nullptr || !(object->contains("status") || object->contains("error"))) return {};
+  return std::move(*object);
+}
+
+bool has_label(const boost::json::object& result, const boost::json::object& label) {
+  return std::ranges::all_of(label, [&](const auto& part) {
+    return result.contains(part.key()) && result.at(part.key()) == part.value();
+  });
+}
+
+}  // namespace
+
+Results::Results(const std::optional<std::string>& path) {
+  if (!path || *path == "-") {
+    file_ = Fd(check(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "write the output"));
+    return;
+  }
+  label_ = quote(*path);
+  std::error_code absent;
+  const fs::file_status before = fs::status(*path, absent);
+  const bool is_file = !fs::exists(before) || fs::is_regular_file(before);
+  file_ =
+      Fd(open(path->c_str(), (is_file ? O_RDWR | O_CREAT : O_WRONLY) | O_APPEND | O_CLOEXEC, 0666));
+  if (!file_) refuse("cannot write ", label_, ": ", describe_errno(errno), "; check the path");
+  if (!is_file) return;
+  if (flock(file_.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    refuse("another batch is writing ", label_, "; wait for it, or choose another file");
+  ahead_ = fs::canonical(*path) += ".ahead";
+  if (!fs::exists(before)) clear_ahead();  // Whoever removed the results wants a new start.
+  old_.emplace(file_.get(), kLongestResult);
+}
+
+Task<std::optional<boost::json::object>> Results::recall(uint64_t turn,
+                                                         const boost::json::object& label) {
+  std::optional<boost::json::object> result = co_await next_old();
+  if (result) {
+    if (!has_label(*result, label)) {
+      refuse_file(cat("its result ", turn + 1, " is not for line ", to_text(label.at("line")),
+                      " as that is now"));
+    }
+    ++written_;
+  } else if (can_resume()) {
+    result = parse_result(read_file_if_any(ahead_ / cat(turn)));
+    if (!result || !has_label(*result, label)) co_return std::nullopt;
+    hold(turn, to_text(*result));
+  }
+  co_return result;
+}
+
+Task<std::optional<boost::json::object>> Results::next_old() {
+  while (old_) {
+    const std::optional<Line> line = co_await old_->next();
+    if (!line) break;
+    lacks_break_ = !line->has_break;
+    if (trim(line->text).empty()) continue;
+    if (auto result = parse_result(line->text)) co_return result;
+    const bool was_cut = lacks_break_ && (line->text.starts_with(kResultStart) ||
+                                          kResultStart.starts_with(line->text));
+    if (!was_cut) refuse_file(cat("its line ", line->number, " is not a result"));
+    check(ftruncate(file_.get(), static_cast<off_t>(line->start)), "write ", label_);
+    lacks_break_ = false;
+    break;
+  }
+  old_.reset();
+  co_return std::nullopt;
+}
+
+void Results::refuse_file(std::string_view problem) const {
+  refuse(label_, " is not from this batch: ", problem, "; choose another file, or remove it");
+}
+
+void Results::put(uint64_t turn, const boost::json::object& result) {
+  std::string text = to_text(result);
+  if (can_resume() && turn != written_) {
+    if (mkdir(ahead_.c_str(), 0700) < 0 && errno != EEXIST)
+      fail_system(errno, cat("make ", quote(ahead_.native())));
+    const Fd copy = open_file(ahead_ / cat(turn), O_WRONLY | O_CREAT | O_TRUNC);
+    write_all(copy.get(), text, quote(ahead_.native()));
+  }
+  hold(turn, std::move(text));
+}
+
+void Results::hold(uint64_t turn, std::string text) {
+  waiting_bytes_ += (text += '\n').size();
+  waiting_.emplace(turn, std::move(text));
+  changed_.notify();
+}
+
+Task<> Results::until_room() {
+  return changed_.until([this] { return waiting_bytes_ < kMostWaiting; });
+}
+
+Task<> Results::pump() {
+  while (true) {
+    co_await changed_.until([this] { return waiting_.contains(written_); });
+    std::string text = std::move(waiting_.extract(written_).mapped());
+    waiting_bytes_ -= text.size();
+    if (std::exchange(lacks_break_, false)) text.insert(0, "\n");
+    if (can_resume()) {
+      write_all(file_.get(), text, label_);
+      unlink((ahead_ / cat(written_)).c_str());
+    } else {
+      const bool has_reader = co_await write_fully(file_.get(), text);
+      if (!has_reader) throw BrokenPipe();
+    }
+    ++written_;
+    changed_.notify();
+  }
+}
+
+Task<> Results::finish(uint64_t count) {
+  const auto surplus = co_await next_old();
+  if (surplus) refuse_file(cat("it has more than ", count, " results"));
+  co_await changed_.until([&] { return written_ == count; });
+  if (!can_resume()) co_return;
+  check(fsync(file_.get()), "write ", label_);
+  clear_ahead();
+}
+
+void Results::clear_ahead() const {
+  std::error_code absent;
+  for (const fs::path& path : fs::directory_iterator(ahead_, absent)) {
+    if (parse_number<uint64_t>(path.filename().native())) unlink(path.c_str());
+  }
+  rmdir(ahead_.c_str());
+}
+
+}  // namespace cloche::cli

@@ -1,0 +1,19 @@
+#include "image/inventory.h"
+
+#include "base/text.h"
+
+namespace cloche::image {
+
+std::vector<Package> packages_of(const fs::path& folder) {
+  constexpr size_t kLargestInventory = 4 * kMiB;
+  const Fd file = open_file(folder / "inventory", O_RDONLY);
+  const std::string text = to_utf8(read_all(file.get(), kLargestInventory));
+  std::vector<Package> packages;
+  for (const std::string_view line : split(text, '\n')) {
+    if (const auto words = split(line, ' '); words.size() == 3)
+      packages.push_back({std::string(words[0]), std::string(words[1]), std::string(words[2])});
+  }
+  return packages;
+}
+
+}  // namespace cloche::image

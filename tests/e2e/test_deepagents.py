@@ -1,0 +1,29 @@
+"""LangChain's conformance suite for sandboxes, and what it leaves out."""
+
+import pytest
+from langchain_tests.integration_tests import sandboxes
+
+from boxes import for_a_suite
+from cloche.integrations.deepagents import Sandbox
+
+
+@pytest.fixture(scope="module")
+def backend(warm, pytestconfig):
+    with for_a_suite(warm, pytestconfig) as box, box.session() as session:
+        yield Sandbox(session)
+
+
+class TestConformance(sandboxes.SandboxIntegrationTests):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def sandbox(cls, backend):
+        return backend
+
+
+def test_the_model_is_told_of_limits(session):
+    sandbox = Sandbox(session, max_file_bytes=3)
+    late = sandbox.execute("echo out; echo err >&2; echo four > /tmp/four; sleep 99", timeout=3)
+    assert (late.exit_code, late.output.startswith("out\nerr\n\n[")) == (124, True), late
+    assert "not run" in sandbox.execute("true", timeout=10**6).output
+    [large] = sandbox.download_files(["/tmp/four"])
+    assert (large.content, "3 bytes" in large.error) == (None, True), large

@@ -1,0 +1,15 @@
+"""Ray looks for cloud metadata and reports its usage, so its tests run on the island."""
+
+import subprocess
+import sys
+
+from harness import ROOT
+
+
+def test_on_a_cluster(island, environment, cloche):
+    # With process ids of their own, none of Ray's daemons can outlive the tests.
+    alone = "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"
+    pytest = sys.executable, "-m", "pytest", "--noconftest", "-x", "-v", "--durations=0"
+    command = [*island.prefix(cloche.cwd), *alone, *pytest, ROOT / "tests/e2e/on_ray.py"]
+    environment.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    assert subprocess.run(command, timeout=1200, check=False).returncode == 0
