@@ -11,6 +11,7 @@ namespace {
 using wire::Stdio;
 
 constexpr Duration kLongestStall = 60s;
+constexpr const char* kStalled = "the sandbox stalled in a file transfer";
 constexpr size_t kMostWarnings = 20;
 constexpr uint64_t kNameCost = 4 * kKiB;  // What a name may take on the host's disk.
 
@@ -20,7 +21,7 @@ Duration time_allowed(const Request& request) { return 2min + request.disk_mb * 
 template <class T>
 Task<T> without_stalling(Task<T> task) {
   auto value = co_await within(kLongestStall, std::move(task));
-  if (!value) fail(Fault::GuestFailure, "the sandbox stalled in a file transfer");
+  if (!value) fail(Fault::GuestFailure, kStalled);
   co_return std::move(*value);
 }
 
@@ -157,6 +158,7 @@ Task<> receive_archive(wire::Link& link, const Request& request, wire::Selection
   wire::ArchiveReader reader(customs);
   while (true) {
     const auto bytes = co_await within(kLongestStall, job.read(Stdio::Out));
+    if (!bytes && !reader.complete()) fail(Fault::GuestFailure, kStalled);
     if (!bytes) throw TooMuch("downloads stopped: finding them took too long; name fewer");
     if (bytes->empty()) break;
     reader.feed(*bytes);

@@ -19,6 +19,7 @@ std::vector<uint32_t> identity_of(const std::string& user) {
   if (geteuid() != 0) return {};
   const auto number = parse_number<uint32_t>(user);
   const passwd* entry = number ? getpwuid(*number) : getpwnam(user.c_str());
+  if (entry == nullptr) make_pipe();  // It throws if the cause is a lack of descriptors.
   if (entry == nullptr && !number) {
     fail(Fault::InvalidConfig, "vmm_user ", quote(user), " does not exist; name a user that does");
   }

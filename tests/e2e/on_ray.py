@@ -1,8 +1,8 @@
 """Tests on a real Ray cluster, which test_ray.py starts where there is no route out."""
 
 import json
+import os
 import socket
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ray.cluster_utils import Cluster
 
 import cloche
 from cloche.ray import RayClient
-from harness import eventually
+from harness import eventually, vmms_of
 
 assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
 
@@ -22,10 +22,10 @@ SHELL = {"language": "shell", "timeout": 200}
 class Nodes:
     """Each has one CPU, an audit log, and a resource by which to ask for it."""
 
-    def __init__(self, scratch):
+    def __init__(self):
         self.cluster, self.named = Cluster(), {}
         quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-        self.add("head", temp_dir=scratch, include_dashboard=False, _system_config=quick)
+        self.add("head", include_dashboard=False, _system_config=quick)
 
     def add(self, name, **options):
         self.named[name] = self.cluster.add_node(
@@ -47,12 +47,11 @@ class Nodes:
 
 @pytest.fixture(scope="module")
 def nodes():
-    with tempfile.TemporaryDirectory() as scratch:
-        made = Nodes(scratch)
-        ray.init(made.cluster.address)
-        yield made
-        ray.shutdown()
-        made.cluster.shutdown()
+    made = Nodes()
+    ray.init(made.cluster.address)
+    yield made
+    ray.shutdown()
+    made.cluster.shutdown()
 
 
 def client_on(name):
@@ -112,8 +111,9 @@ def test_a_lost_node_ends_its_sessions_and_only_a_harmless_job_runs_again(nodes)
     jobs = [slow, slow | {"allowed_domains": ["allowed.test"]}]
     with client_on("spot") as client, ThreadPoolExecutor() as threads:
         session = client.session(reserve_cpus=0, **SHELL)
+        eventually(lambda: len(vmms_of(os.getpid())) == 1, 0.1)
         outcomes = threads.submit(list, client.map(jobs, **SHELL))
-        eventually(lambda: in_use("CPU") == 0.6, 0.1)
+        eventually(lambda: len(vmms_of(os.getpid())) == 3, 0.1)
         nodes.kill("spot")
         nodes.add("spot")
         again, lost = outcomes.result()

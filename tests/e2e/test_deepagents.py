@@ -6,6 +6,18 @@ from langchain_tests.integration_tests import sandboxes
 from boxes import for_a_suite
 from cloche.integrations.deepagents import Sandbox
 
+# In these the suite disagrees with deepagents' own BaseSandbox, whose methods they test.
+GLOBS = "", "_basic_pattern", "_with_directories", "_hidden_files_explicitly"
+GLOBS += "_with_character_class", "_with_question_mark"
+EXCEPTIONS = {f"test_glob{kind}": "glob gives absolute paths, of files alone" for kind in GLOBS}
+EXCEPTIONS["test_write_existing_file_fails"] = "write replaces a file"
+
+
+@pytest.fixture(autouse=True)
+def _expect(request):
+    if reason := EXCEPTIONS.get(request.node.name):
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+
 
 @pytest.fixture(scope="module")
 def backend(warm, pytestconfig):

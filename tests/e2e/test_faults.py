@@ -98,9 +98,7 @@ def test_a_sessions_vmm_that_freezes(cloche):
         with ThreadPoolExecutor(len(steps)) as threads:
             outcomes = list(map(threads.submit, steps, sessions))
             assert server.run("echo well", language="sh")["stdout"] == "well\n"
-        late, *errors = outcomes
-        assert late.result().status == "timeout"
-        assert all(isinstance(error.exception(), sdk.SandboxError) for error in errors)
+        assert all(isinstance(outcome.exception(), sdk.SandboxError) for outcome in outcomes)
         client.close()
         eventually(lambda: vmms_of(server.pid) == [])
 
@@ -152,6 +150,7 @@ def test_a_run_with_too_few_descriptors(cloche):
         assert (run.returncode, "ulimit -n" in message) == (125, True), (limit, message)
     result = json.loads(run.stdout)
     assert (limit > 4, result["stdout"], result["start"]) == (True, "well\n", "snapshot")
+    assert result["isolation"] == cloche.result("true", language="shell")["isolation"]
 
 
 def test_a_server_that_runs_out_of_descriptors(cloche):

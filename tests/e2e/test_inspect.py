@@ -15,6 +15,9 @@ from service import KEY
 ONE_USER = "a sandbox has one user, who cannot become another"
 EXCEPTIONS = {
     "test_exec_as_user": ONE_USER,
+    "test_read_file_as_user": ONE_USER,
+    "test_write_file_as_user": ONE_USER,
+    "test_exec_large_command": "arguments and variables may have 1 MiB together",
 }
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 
 from harness import ROOT
 
@@ -12,4 +13,7 @@ def test_on_a_cluster(island, environment, cloche):
     pytest = sys.executable, "-m", "pytest", "--noconftest", "-x", "-v", "--durations=0"
     command = [*island.prefix(cloche.cwd), *alone, *pytest, ROOT / "tests/e2e/on_ray.py"]
     environment.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    assert subprocess.run(command, timeout=1200, check=False).returncode == 0
+    with tempfile.TemporaryDirectory() as scratch:  # Its name is short enough for Ray's sockets.
+        for name in "HOME", "RAY_TMPDIR":
+            environment.setenv(name, scratch)
+        assert subprocess.run(command, timeout=1200, check=False).returncode == 0

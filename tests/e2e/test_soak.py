@@ -14,7 +14,9 @@ from service import KEY, Server
 CLIENTS = 3
 LONGEST_SECONDS = 4 * 3600
 SHELL = {"language": "shell", "timeout": 200}
+# No leading import, or it would earn a snapshot, which the cache is right to keep.
 FORK_LOOP = """
+n = 0
 import os, signal
 try:
     for n in range(1000):
@@ -155,16 +157,16 @@ def at_rest(server, cache):
     return seen[-1], memory_mb(server)
 
 
-def test_soak(fresh, pytestconfig):
+def test_soak(cloche, pytestconfig):
     count = pytestconfig.option.operations
     plan = [*MIX, *random.Random(1).choices(list(MIX), MIX.values(), k=count - len(MIX))]
-    with Server(fresh, pool=1) as server:
+    with Server(cloche, pool=1) as server:
         work(server, ["run"] * 4 + ["timeout", "fork_loop", "fork"])  # It makes the snapshots.
-        before, memory_before = at_rest(server, fresh.cache)
+        before, memory_before = at_rest(server, cloche.cache)
         strays = empty_cgroups(server)
         spent = work(server, plan)
         suspects = empty_cgroups(server) - strays
-        after, memory_after = at_rest(server, fresh.cache)
+        after, memory_after = at_rest(server, cloche.cache)
         for name, times in Counter(plan).most_common():
             print(f"{times:6} {name:12} {spent[name] / times:6.2f} s each")
         print(f"the server had {memory_before:.1f} MB, and has {memory_after:.1f}:", after)

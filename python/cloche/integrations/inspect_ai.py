@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, overload
@@ -30,6 +31,9 @@ __all__ = ["Config", "Sandbox"]
 
 USERS = (None, "user", "1000")
 CANNOT_EXECUTE = 126
+# More than this might not fit in a request, so it goes by way of a file.
+LARGEST_INPUT = 2**20
+FROM_FILE = "sh", "-c", 'exec < "$0" && rm "$0" && exec "$@"'
 
 
 class Config(BaseModel, frozen=True, extra="forbid"):
@@ -98,9 +102,13 @@ class Sandbox(SandboxEnvironment):
     ) -> ExecResult[str]:
         """The last two are advice. Nothing is retried, and the server queues the commands."""
         out, err = _Stream(), _Stream()
+        argv = cmd
         with _as_user(user):
+            if input and len(input) > LARGEST_INPUT:
+                await self.session.write_file(path := f"/tmp/.input-{uuid.uuid4()}", input)
+                argv, input = [*FROM_FILE, path, *cmd], None
             result = await self.session.command(
-                cmd,
+                argv,
                 cwd=cwd,
                 env_vars=env,
                 stdin=input,
