@@ -22,7 +22,8 @@ class Backends {
   // `auto`, the answer may change when a backend has been settled.
   [[nodiscard]] backend::Backend& choose(const Request& request) const;
   // The same, after the trials that take the request's image.
-  Task<backend::Backend*> settle(const Request& request, const image::Entry& image) const;
+  [[nodiscard]] Task<backend::Backend*> settle(const Request& request,
+                                               const image::Entry& image) const;
   // Null if it is not installed. It may be unable to start anything.
   [[nodiscard]] backend::Backend* find(const Request& request) const;
 

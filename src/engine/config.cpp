@@ -30,7 +30,8 @@ void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& hi
   if (!reader.read_names("backends", backends, parse_backend)) return;
   if (backends.empty()) reader.refuse("backends", "is empty; name at least one");
   // The first is for requests that name none.
-  std::ranges::stable_partition(backends, [&](const auto& name) { return name == usual_backend; });
+  if (const auto usual = std::ranges::find(backends, usual_backend); usual != backends.end())
+    std::rotate(backends.begin(), usual, usual + 1);
   ceilings.backends = backends;
 }
 

@@ -143,7 +143,7 @@ Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, cons
   phase.emplace(result.timing.boot);
   const bool boots = request.cold || !hardware->backend->is_vm();
   if (boots) result.start = Start::Boot;
-  auto starting = boots ? snapshots_->boot(hardware, request)
+  auto starting = boots ? Snapshots::boot(hardware, request)
                         : snapshots_->restore(hardware, request, imports, result.start);
   co_return co_await std::move(starting);
 }

@@ -42,9 +42,8 @@ class Engine {
   // The same, or none if they are turned off or have just failed to get a snapshot.
   [[nodiscard]] Imports unless_in_vain(Imports imports, const Request& request);
   // As Backends::choose.
-  backend::Backend& backend_for(const Request& request) const {
-    return backends_->choose(request);
-  }  // NOLINT(*-nodiscard)
+  // NOLINTNEXTLINE(*-nodiscard): some callers want only its refusal.
+  backend::Backend& backend_for(const Request& request) const { return backends_->choose(request); }
 
   // True once a sandbox has started.
   [[nodiscard]] bool has_started() const { return started_; }

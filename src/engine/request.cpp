@@ -93,7 +93,7 @@ void check_strings(const Request& request) {
   size_t total = 0;
   const auto check_one = [&](const std::string& label, std::string_view text) {
     if (text.find('\0') != std::string_view::npos || !is_utf8(text)) {
-      refuse(label, " is not UTF-8 text; pass such bytes on stdin or in a file");
+      refuse(label, " has a NUL, or is not UTF-8 text; pass such bytes on stdin or in a file");
     }
     total += text.size() + 1 + sizeof(char*);
     if (text.size() > kLongestString || total > kMostStringBytes) {

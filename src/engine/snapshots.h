@@ -15,8 +15,8 @@ class Snapshots {
   Snapshots(image::Store& cache, std::string assets_digest, Progress progress,
             std::function<Task<>(const Request&)> before_boot);
 
-  Task<std::unique_ptr<Sandbox>> boot(SharedHardware hardware, const Request& request,
-                                      bool savable = false);
+  static Task<std::unique_ptr<Sandbox>> boot(SharedHardware hardware, const Request& request,
+                                             bool savable = false);
   // It notes in `start` whether it had to boot.
   Task<std::unique_ptr<Sandbox>> restore(SharedHardware hardware, const Request& request,
                                          const Imports& imports, Start& start);

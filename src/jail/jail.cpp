@@ -52,7 +52,7 @@ pid_t writer_of_byte(int socket) {
 }
 
 // It visits at most `left` processes, however fast they come.
-Duration cpu_of_family(pid_t head, int& left) {
+Duration cpu_of_family(pid_t head, int& left) {  // NOLINT(misc-no-recursion)
   const auto status = --left >= 0 ? ProcessStatus::of(head) : std::nullopt;
   if (!status) return {};
   Duration sum = status->cpu();

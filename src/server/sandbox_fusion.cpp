@@ -184,7 +184,10 @@ class FusionCall : public Call {
   Task<> compile_and_run() {
     if (order_.compile) {
       const Stage built = co_await stage(*order_.compile, "", "compile_result");
-      if (!built.result.ok()) co_return;
+      if (!built.result.ok()) {
+        reply_["message"] = to_utf8(built.result.reason);  // That there is no program is no news.
+        co_return;
+      }
       auto binary = built.file(kBinary);
       if (!binary) fail(Fault::TooLarge, "the program is larger than max_response_mb; raise that");
       order_.run.inline_files.push_back(file_of(kBinary, std::move(*binary), true));

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,7 @@ from ray.cluster_utils import Cluster
 
 import cloche
 from cloche.ray import RayClient
-from harness import eventually, vmms_of
+from harness import descendants, eventually, proc, vmms_of
 
 assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
 
@@ -103,6 +104,20 @@ def test_two_hundred_programs_while_one_node_dies_and_another_joins(nodes):
     assert all(map(nodes.ran, ("head", "stays", "dies", "joins")))
     survivors = [job for name in nodes.named for job in nodes.ran(name) if job]
     assert len(survivors) == len(set(survivors))
+
+
+def test_a_server_that_shuts_down_spoils_no_result(nodes):
+    with client_on("head") as client, ThreadPoolExecutor() as threads:
+        jobs = ["sleep 5; echo 1", "echo 2"]
+        client.exec("true", **SHELL)
+        eventually(lambda: not vmms_of(os.getpid()), 0.1)
+        outcomes = threads.submit(list, client.map(jobs, concurrency=1, **SHELL))
+        [vmm] = eventually(lambda: vmms_of(os.getpid()), 0.1)
+        servers = [pid for pid in descendants(os.getpid()) if proc(pid, "comm") == "cloche\n"]
+        [server] = [pid for pid in servers if vmm in descendants(pid)]
+        os.kill(server, signal.SIGTERM)
+        os.kill(server, signal.SIGINT)
+        assert [result.stdout for result in outcomes.result()] == ["1\n", "2\n"]
 
 
 def test_a_lost_node_ends_its_sessions_and_only_a_harmless_job_runs_again(nodes):

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from harness import PATIENCE, assert_refused, eventually, wait_with_peak_mb
+from harness import PATIENCE, assert_refused, eventually, vmms_of, wait_with_peak_mb
 from service import KEY, Server
 
 BATCH = "batch", "jobs.jsonl", "-l", "sh", "-t", "200"
@@ -59,11 +59,11 @@ def test_each_line_gets_its_result_or_its_error_in_order(cloche):
 
 def test_each_case_of_a_program_has_a_fresh_vm(cloche):
     (cloche.cwd / "sum.sh").write_text("test -e mark && echo used; touch mark; echo $(($(cat)))")
-    save(cloche, {"cases": ["1+1", "2+2"]}, {"stdin": "3+3"}, {"code": "rev", "cases": ["ab\n"]})
-    run = cloche(*BATCH, "--program", "sum.sh", "-q")
+    save(cloche, {"cases": ["1+1", "2+2"]}, {"stdin": "3+3"}, {"code": "print(7)", "cases": [""]})
+    run = cloche(*BATCH[:2], "-t200", "--program", "sum.sh", "-q")
     assert (run.returncode, run.stderr) == (0, b"")
     found = [(result["line"], result["case"], result["stdout"]) for result in parse(run.stdout)]
-    assert found == [(1, 0, "2\n"), (1, 1, "4\n"), (2, None, "6\n"), (3, 0, "ba\n")]
+    assert found == [(1, 0, "2\n"), (1, 1, "4\n"), (2, None, "6\n"), (3, 0, "7\n")]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -89,6 +89,15 @@ def test_no_finished_line_runs_again_even_if_it_was_waiting_its_turn(cloche, how
         third["stdout"],
     ]
     assert not ahead.parent.exists()
+
+
+def test_lines_that_each_want_the_whole_host_take_turns(cloche):
+    whole = {"code": "sleep 1", "cpus": min(os.cpu_count(), 16)}
+    save(cloche, whole | {"cases": ["", ""]}, whole | {"cpus": 0, "cases": ["", ""]})
+    process, seen = cloche.start(*BATCH), set()
+    eventually(lambda: seen.add(len(vmms_of(process.pid))) or process.poll() is not None)
+    assert max(seen) == 1
+    assert process.stderr.read().count(b"line 2:") == 1
 
 
 def test_results_that_belong_to_something_else_are_left_alone(cloche):

@@ -1,6 +1,9 @@
 """LangChain's conformance suite for sandboxes, and what it leaves out."""
 
 import pytest
+from deepagents import create_deep_agent
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import sandboxes
 
 from boxes import for_a_suite
@@ -39,3 +42,15 @@ def test_the_model_is_told_of_limits(session):
     assert "not run" in sandbox.execute("true", timeout=10**6).output
     [large] = sandbox.download_files(["/tmp/four"])
     assert (large.content, "3 bytes" in large.error) == (None, True), large
+
+
+def test_an_agent_sets_a_long_result_aside(backend):
+    class Scripted(GenericFakeChatModel):
+        def bind_tools(self, *_, **__):
+            return self
+
+    call = {"name": "execute", "args": {"command": "seq 40000"}, "id": "long"}
+    model = Scripted(messages=iter([AIMessage("", tool_calls=[call]), AIMessage("Done")]))
+    agent = create_deep_agent(model, backend=backend.for_agent())
+    assert len(agent.invoke({"messages": "Count"})["messages"][-2].text) < 5000
+    assert "\n39999\n" in backend.execute("cat /tmp/large_tool_results/*").output

@@ -34,6 +34,14 @@ def sandbox_env(opened, request):
     return Sandbox(sdk.AsyncSession(opened))
 
 
+async def test_a_models_mistake_is_told_and_ends_nothing(sandbox_env):
+    for command, words in ("a\0b", "NUL"), ("x" * 200_000, "131071 bytes"):
+        result = await sandbox_env.exec(["bash", "-c", command])
+        assert (result.success, words in result.stderr) == (False, True)
+    with pytest.raises(PermissionError, match="put /workspace/a beneath /home/user"):
+        await sandbox_env.write_file("/workspace/a", "")
+
+
 def test_each_sample_of_an_evaluation_has_its_own_sandbox(environment, server, remote, cloche):
     @solver
     def look_around():

@@ -71,6 +71,7 @@ def test_each_kind_of_failure_is_told_apart(run):
     assert late.run_result.return_code is None
     wrong = run("int main() { return x; }", "cpp")
     assert (wrong.status, wrong.run_result, wrong.compile_result.return_code) == ("Failed", None, 1)
+    assert wrong.message == ""
 
 
 def test_files_go_in_and_come_back(run):

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from smolagents import ChatMessage, CodeAgent, LogLevel, Model, tool
+from smolagents import ChatMessage, CodeAgent, InterpreterError, LogLevel, Model, tool
 
 import cloche as sdk
 from cloche.integrations.smolagents import SandboxExecutor
@@ -57,6 +57,11 @@ def test_tools_and_variables_come_back_after_a_crash(remote):
     model = Scripted("import os\nos._exit(1)", "final_answer(given)")
     with agent_for(model, remote) as agent:
         assert agent.run("Go", additional_args={"given": 7}) == 7
+        executor = agent.python_executor
+        executor.session.close()
+        with pytest.raises(InterpreterError, match="new sandbox"):
+            executor("1")
+        assert executor("final_answer(given)").output == 7
         with pytest.raises(sdk.InvalidRequestError, match="cannot send the variable odd"):
             agent.run("Go", additional_args={"odd": lambda: 0})
     assert "its variables are gone" in model.read[1]

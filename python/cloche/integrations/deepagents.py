@@ -1,7 +1,7 @@
 """A session as the backend of LangChain's deepagents.
 
 with cloche.session() as session:
-    agent = create_deep_agent(model, backend=Sandbox(session))
+    agent = create_deep_agent(model, backend=Sandbox(session).for_agent())
 """
 
 import errno
@@ -9,6 +9,7 @@ import errno
 import cloche
 
 try:
+    from deepagents.backends import CompositeBackend
     from deepagents.backends.protocol import (
         ExecuteResponse,
         FileDownloadResponse,
@@ -38,6 +39,10 @@ class Sandbox(BaseSandbox):
         """The session stays the caller's to close. Larger files are not downloaded."""
         self.session = session
         self._max_file_bytes = max_file_bytes
+
+    def for_agent(self) -> CompositeBackend:
+        """An agent saves long results and old messages in /, which is read-only; so, in /tmp."""
+        return CompositeBackend(self, routes={}, artifacts_root="/tmp")
 
     @property
     def id(self) -> str:

@@ -107,15 +107,18 @@ class Sandbox(SandboxEnvironment):
             if input and len(input) > LARGEST_INPUT:
                 await self.session.write_file(path := f"/tmp/.input-{uuid.uuid4()}", input)
                 argv, input = [*FROM_FILE, path, *cmd], None
-            result = await self.session.command(
-                argv,
-                cwd=cwd,
-                env_vars=env,
-                stdin=input,
-                timeout=timeout,
-                on_stdout=out.add,
-                on_stderr=err.add,
-            )
+            try:
+                result = await self.session.command(
+                    argv,
+                    cwd=cwd,
+                    env_vars=env,
+                    stdin=input,
+                    timeout=timeout,
+                    on_stdout=out.add,
+                    on_stderr=err.add,
+                )
+            except cloche.InvalidRequestError as error:  # The model chose it, and so is told.
+                return ExecResult(False, CANNOT_EXECUTE, "", f"not run: {error}")
         if result.status == "timeout":
             raise SandboxTimeoutError(str(result.reason), f"{out}{err}", reason="command")
         complaint = result.stderr.strip()
@@ -181,4 +184,8 @@ def _as_user(user: str | None, file: str | None = None) -> Iterator[None]:
         if error.errno == errno.EFBIG:
             limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
             raise OutputLimitExceededError(limit, None) from error
-        raise OSError(error.errno, os.strerror(error.errno or errno.EIO), file) from error
+        cause = os.strerror(error.errno or errno.EIO)
+        if error.errno == errno.EROFS:  # Inspect's tools pass on only the usual kinds.
+            advice = f"{cause}, so put {file} beneath /home/user or /tmp"
+            raise PermissionError(errno.EROFS, advice, file) from error
+        raise OSError(error.errno, cause, file) from error

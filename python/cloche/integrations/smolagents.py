@@ -47,6 +47,7 @@ def _define(name):
 
 globals().update({{name: _define(name) for name in {names!r}}});
 """
+ENDED = cloche.SessionEndedError, cloche.NotFoundError, cloche.GuestError
 VARIABLE_FILE = "/tmp/.agent-variable"
 LOAD_VARIABLE = f"""
 with open({VARIABLE_FILE!r}, "rb") as _file:
@@ -70,7 +71,9 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
     ) -> None:
         """The model sees up to `max_chars` of what each step prints."""
         open_session = client.session if client else cloche.session
-        self.session = open_session(tools={"_use_tool": self._use_tool}, **options)
+        tools = {"_use_tool": self._use_tool}
+        self._open: Callable[[], cloche.Session] = lambda: open_session(tools=tools, **options)
+        self.session = self._open()
         self.state = {"_print_outputs": ""}  # The agent looks here after an error.
         self._max_chars = max_chars
         self._tools: dict[str, Callable[..., object]] = {}
@@ -83,6 +86,10 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
 
     def send_variables(self, variables: dict[str, Any]) -> None:
         """They travel as pickles, which is safe in this direction alone."""
+        try:  # An agent sends these first in each run, which may come long after the last.
+            self.session.info()
+        except ENDED:
+            self.session = self._open()
         self._variables = dict(variables)
         for name, value in variables.items():
             try:
@@ -94,14 +101,19 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
 
     def __call__(self, code_action: str) -> CodeOutput:
         self._answers.clear()
-        result = self.last_result = self.session.exec(code_action, language="python")
-        late = self.session.background_output()
+        try:
+            result = self.last_result = self.session.exec(code_action, language="python")
+            late = self.session.background_output()
+        except ENDED as error:
+            self.state["_print_outputs"] = ""
+            self._furnish()
+            problem = f"{error}\nThere is a new sandbox, without your variables and files."
+            raise InterpreterError(problem) from error
         traceback = result.exception.traceback if result.exception else ""
         printed = late.stdout + late.stderr + result.stdout + result.stderr.removesuffix(traceback)
         logs = self.state["_print_outputs"] = shorten(printed, self._max_chars)
         if result.state == "lost":
-            self.send_tools(self._tools)
-            self.send_variables(self._variables)
+            self._furnish()
         if self._answers:
             return CodeOutput(output=self._answers[0], logs=logs, is_final_answer=True)
         if not result.ok:
@@ -110,6 +122,10 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
 
     def cleanup(self) -> None:
         self.session.close()
+
+    def _furnish(self) -> None:
+        self.send_variables(self._variables)
+        self.send_tools(self._tools)
 
     def _use_tool(self, name: str, args: list[object], kwargs: dict[str, object]) -> object:
         value = self._tools[name](*args, **kwargs)

@@ -10,7 +10,13 @@ from ray.util.client import ray as ray_client
 
 from .. import _base, _map
 from .._blocking_io import exchange_with
-from .._errors import InvalidConfigError, InvalidRequestError, NodeLostError
+from .._errors import (
+    BusyError,
+    InvalidConfigError,
+    InvalidRequestError,
+    NodeLostError,
+    UnreachableError,
+)
 from .._protocol import Call, run_call
 from .._request import Job, Options, SessionOptions
 from .._result import ExecResult, result_from
@@ -56,7 +62,7 @@ class RayClient(_base.BaseClient):
             )
         if not ray.is_initialized():
             ray.init()
-        self._width, self._width_until = 0, 0.0
+        self._cpus, self._cpus_until = 0.0, 0.0
 
     def exec(self, code: str, **options: Unpack[Options]) -> ExecResult:
         """As Client.exec. It waits until Ray has room, and raises NodeLostError."""
@@ -67,7 +73,13 @@ class RayClient(_base.BaseClient):
     ) -> Generator[_map.Outcome, None, None]:
         """As Client.map. A job whose node is lost runs again, unless it had a network."""
         _map.check_arguments(jobs, concurrency)
-        width = (lambda: concurrency) if concurrency else self._current_width
+        cpus = max(_amount("cpus", options.get("cpus"), 1), LEAST_CPUS)
+
+        def width() -> int:
+            """Twice what fits, so that a job is always waiting, and an autoscaler sees demand."""
+            fitting = int(2 * self._cluster_cpus() / cpus)
+            return concurrency or min(max(fitting, FEWEST_AT_ONCE), MOST_AT_ONCE)
+
         return _map.in_threads(self._run_somewhere, Lines(self._lines), jobs, width, options)
 
     def session(
@@ -92,7 +104,13 @@ class RayClient(_base.BaseClient):
         self.close()
 
     def _run(self, call: Call, lines: Lines) -> ExecResult:
-        return result_from(exchange_with(self._place(call.fields).endpoint, call, lines))
+        try:
+            result = result_from(exchange_with(self._place(call.fields).endpoint, call, lines))
+        except UnreachableError as error:  # Nothing has run, and `map` waits out a BusyError.
+            raise BusyError(f"a node is leaving ({error}); try again") from error
+        if result.status == "cancelled":
+            raise NodeLostError("the node that had this shut down; the code may have run")
+        return result
 
     def _run_somewhere(self, call: Call, lines: Lines) -> ExecResult:
         for _ in range(ATTEMPTS - 1):
@@ -112,13 +130,11 @@ class RayClient(_base.BaseClient):
         needs = {"num_cpus": math.ceil(cpus) if cpus > 1 else cpus, "memory": int(memory_mb) << 20}
         return Placement(self._settings, self._ray_options | needs)
 
-    def _current_width(self) -> int:
-        """Twice the CPUs, so that a job is waiting for each, and an autoscaler sees demand."""
-        if time.monotonic() > self._width_until:
-            cpus = ray.cluster_resources().get("CPU", 0)
-            self._width = min(max(int(2 * cpus), FEWEST_AT_ONCE), MOST_AT_ONCE)
-            self._width_until = time.monotonic() + _map.RETHINK_SECONDS
-        return self._width
+    def _cluster_cpus(self) -> float:
+        if time.monotonic() > self._cpus_until:
+            self._cpus = ray.cluster_resources().get("CPU", 0)
+            self._cpus_until = time.monotonic() + _map.RETHINK_SECONDS
+        return self._cpus
 
 
 def _amount(name: str, value: Any, usual: float) -> float:

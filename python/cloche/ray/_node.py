@@ -33,6 +33,8 @@ class Keeper:
         self._watch = asyncio.ensure_future(self._end_when_unused())
 
     async def endpoint(self, instead_of: Endpoint | None = None) -> Endpoint:
+        if self._watch.done():
+            raise ConnectionError("this keeper is ending")
         self._last_use = time.monotonic()
         current = self._server.current
         return self._server.start(current if current == instead_of else None)

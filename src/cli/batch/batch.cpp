@@ -76,9 +76,12 @@ bool is_servers_trouble(const Error& error) {
 class BatchRun {
  public:
   explicit BatchRun(const Context& context)
-      : defaults_(defaults_for(context)),
+      : context_(context),
+        defaults_(defaults_for(context)),
         width_(jobs_for(context.arguments, context.config, defaults_, kMostJobs)),
-        jobs_(context.arguments.subject, defaults_, ceilings_for(context.config)),
+        jobs_(context.arguments.subject, defaults_,
+              parse_language(context.arguments.language.value_or("python")),
+              ceilings_for(context.config)),
         tally_(style_for(context.arguments)),
         progress_([this, show = context.console.progress()](std::string_view line) {
           tally_.clear();
@@ -109,13 +112,24 @@ class BatchRun {
       const auto old = co_await results_.recall(turn, job->label);
       if (old) {
         tally_.count(*old, job->part_done, true);
-      } else {
-        running_.start(work(turn, std::move(*job)));
+        continue;
       }
+      const double share = share_of(*job);
+      while (running_.size() > 0 && load_ + share > 1.001)
+        co_await running_.until_fewer_than(running_.size());
+      load_ += share;
+      running_.start(work(turn, std::move(*job), share));
     }
   }
 
-  Task<> work(uint64_t turn, Job job) {
+  // Of the host. A line may ask for more than the options do.
+  [[nodiscard]] double share_of(const Job& job) const {
+    const size_t fit =
+        job.flaw ? width_ : jobs_for(context_.arguments, context_.config, *job.request, kMostJobs);
+    return 1 / static_cast<double>(fit);
+  }
+
+  Task<> work(uint64_t turn, Job job, double share) {
     boost::json::object outcome;
     if (!job.flaw) {
       try {
@@ -132,6 +146,7 @@ class BatchRun {
     for (auto& member : outcome) result[member.key()] = std::move(member.value());
     results_.put(turn, result);
     has_worked_ = true;
+    load_ -= share;
     tally_.count(result, job.part_done, false);
   }
 
@@ -158,12 +173,15 @@ class BatchRun {
     tally_.clear();
     if (is_whole || has_worked_) tally_.summarize();
     if (is_whole || !has_worked_) return;
-    progress_(results_.can_resume() ? "not finished; run the same command to go on"
-                                    : "not finished; with -o FILE, a batch can be resumed");
+    progress_(results_.can_resume()
+                  ? "not finished; run the same command to go on"
+                  : "not finished; only a batch that writes a plain file with -o can resume");
   }
 
+  const Context& context_;
   Request defaults_;
   size_t width_;
+  double load_ = 0;
   Jobs jobs_;
   Tally tally_;
   Progress progress_;

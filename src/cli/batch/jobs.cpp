@@ -33,7 +33,8 @@ void check_encoding(std::string_view start, std::string_view label) {
 
 std::vector<std::string> cases_from(const Field& field) {
   const auto* items = field.value.if_array();
-  if (items == nullptr || items->empty()) field.expected("a list with the stdin of each case");
+  if (items == nullptr) field.expected("a list with the stdin of each case");
+  if (items->empty()) refuse("cases is empty; give the stdin of at least one, or leave it out");
   std::vector<std::string> cases;
   for (const auto& item : *items)
     cases.push_back(Field{cat(field.name, '[', cases.size(), ']'), item}.bytes());
@@ -42,12 +43,13 @@ std::vector<std::string> cases_from(const Field& field) {
 
 }  // namespace
 
-Jobs::Jobs(const std::string& path, Request defaults, Ceilings ceilings)
+Jobs::Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings)
     : label_(path == "-" ? "stdin" : quote(path)),
       file_(open_batch(path)),
       size_(status_of(file_.get()).st_size),
       lines_(file_.get(), kLongestRequest),
       defaults_(std::move(defaults)),
+      language_(language),
       ceilings_(std::move(ceilings)) {}
 
 Task<std::optional<Job>> Jobs::next() {
@@ -98,9 +100,13 @@ void Jobs::read_request(boost::json::object fields) {
     if (!fields["stdin"].is_null()) refuse("the request has both stdin and cases; give one");
   }
   fields.erase("cases");
-  if (fields["code"].is_null() && !defaults_.code.empty())
-    fields["code"] = bytes_to_json(defaults_.code);
-  Submission submission = submission_from(fields, defaults_);
+  Request defaults = defaults_;
+  if (fields["code"].is_null() && !defaults.code.empty()) {
+    fields["code"] = bytes_to_json(defaults.code);
+  } else {
+    defaults.language = language_;
+  }
+  Submission submission = submission_from(fields, std::move(defaults));
   const std::string& image = submission.request.image;
   // A recipe runs as a script on the host, and a batch may have come from anywhere.
   if (image::is_recipe(image) && image != defaults_.image)

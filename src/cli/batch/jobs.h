@@ -22,8 +22,9 @@ struct Job {
 
 class Jobs {
  public:
-  // `path` may be "-". If `defaults` has code, a line need have none.
-  Jobs(const std::string& path, Request defaults, Ceilings ceilings);
+  // `path` may be "-". If `defaults` has code, a line need have none. One that has its own is in
+  // `language`, unless it names another.
+  Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings);
 
   // A bad line is a job with a flaw. It throws only if the file is not JSON Lines at all.
   Task<std::optional<Job>> next();
@@ -37,6 +38,7 @@ class Jobs {
   uint64_t size_ = 0;
   FileLines lines_;
   Request defaults_;
+  Language language_;
   Ceilings ceilings_;
 
   Job current_;

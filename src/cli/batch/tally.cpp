@@ -40,12 +40,13 @@ void Tally::count(const boost::json::object& result, std::optional<double> part_
   ++outcomes_[outcome_of(result)];
   ++(is_old ? old_ : new_);
   part_done_ = std::max(part_done_, part_done);
-  if (is_old || !result.contains("error") || ++errors_shown_ > kMostErrorsShown + 1) return;
+  if (is_old || !result.contains("error")) return;
+  const std::string line = to_text(result.at("line"));
+  if (std::exchange(last_bad_line_, line) == line || ++errors_shown_ > kMostErrorsShown + 1) return;
   clear();
   const std::string_view message = result.at("error").at("message").as_string();
-  Console::complain(errors_shown_ > kMostErrorsShown
-                        ? "further errors are only in the results"
-                        : cat("line ", to_text(result.at("line")), ": ", message));
+  Console::complain(errors_shown_ > kMostErrorsShown ? "further errors are only in the results"
+                                                     : cat("line ", line, ": ", message));
 }
 
 Task<> Tally::show() {

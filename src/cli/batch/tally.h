@@ -30,6 +30,7 @@ class Tally {
   Style style_;
   std::map<std::string, uint64_t> outcomes_;
   uint64_t old_ = 0, new_ = 0, errors_shown_ = 0;
+  std::string last_bad_line_;
   std::optional<double> part_done_;
   Clock::time_point began_ = Clock::now();
   bool is_drawn_ = false;
