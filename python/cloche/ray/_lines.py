@@ -13,6 +13,7 @@ from . import _node
 
 _carry: Any = ray.remote(max_retries=0)(_node.carry)
 UNREAD_PIECES = 16
+END_OF_STREAM = b"\r\n0\r\n\r\n"  # The last chunk, which no line of JSON can hold.
 
 
 class Placement:
@@ -35,7 +36,8 @@ class Placement:
             options["_generator_backpressure_num_objects"] = UNREAD_PIECES
         submit = _carry.options(**options).remote
         lost = self._lost if self._keeper else _lost_run
-        return _TaskLine(lambda request: submit(self._settings, request), self._settle, lost)
+        settle = self._settle if is_lease else None
+        return _TaskLine(lambda request: submit(self._settings, request, is_lease), settle, lost)
 
     def _settle(self, node_id: str, keeper: Any) -> None:
         self._node_id, self._keeper = node_id, keeper
@@ -75,12 +77,12 @@ class _TaskLine:
     """The request goes whole, as the argument of a task that holds its CPUs and memory."""
 
     def __init__(
-        self, submit: Callable[[bytes], Any], settle: Callable[[str, Any], None], lost: Loss
+        self, submit: Callable[[bytes], Any], settle: Callable[[str, Any], None] | None, lost: Loss
     ) -> None:
         self._submit, self._settle, self._lost = submit, settle, lost
         self._request = bytearray()
         self._stream: Any = None
-        self._blocks, self._is_closed = True, False
+        self._blocks, self._is_closed, self._is_whole = True, False, False
 
     def sendall(self, data: memoryview, /) -> None:
         self._request += data
@@ -96,8 +98,11 @@ class _TaskLine:
                 self._request.clear()
                 if self._is_closed:  # By another thread, which found nothing to cancel.
                     self.close()
-                self._settle(*self._next())
-            return bytes(self._next())
+                if self._settle:
+                    self._settle(*self._next())
+            piece = bytes(self._next())
+        self._is_whole = piece.endswith(END_OF_STREAM)
+        return piece
 
     def _next(self) -> Any:
         if (piece := next(self._stream, None)) is None:
@@ -109,7 +114,8 @@ class _TaskLine:
 
     def close(self) -> None:
         self._is_closed = True
-        if self._stream is not None and ray.is_initialized():
+        # After a whole reply the task ends by itself, which costs far less.
+        if self._stream is not None and not self._is_whole and ray.is_initialized():
             ray.cancel(self._stream, recursive=False)
 
 

@@ -71,7 +71,9 @@ class Keeper:
         return is_building or any(map(status.get, ("running", "queued", "sessions")))
 
 
-_keepers: dict[str, Any] = {}  # Those that this worker has met, by name.
+# By the keepers' names: those that this worker has met, and their last answers, with the time.
+_keepers: dict[str, Any] = {}
+_answers: dict[str, tuple[Endpoint, float]] = {}
 
 
 def pinned_to(node_id: str) -> NodeAffinitySchedulingStrategy:
@@ -100,24 +102,29 @@ def _reach_server(settings: Mapping[str, object]) -> tuple[Any, socket.socket]:
                 .remote(settings)
             )
         try:
-            endpoint = ray.get(_keepers[name].endpoint.remote(endpoint))
+            # Asking also tells the keeper that it is still in use.
+            if name not in _answers or time.monotonic() - _answers[name][1] > LINGER_SECONDS / 6:
+                _answers[name] = ray.get(_keepers[name].endpoint.remote(endpoint)), time.monotonic()
+            endpoint = _answers[name][0]
             return _keepers[name], connect(endpoint, POLL_SECONDS)
         except (ray.exceptions.RayActorError, ConnectionError):
             del _keepers[name]
+            _answers.pop(name, None)
             if time.monotonic() > deadline:
                 raise
             time.sleep(POLL_SECONDS)
 
 
-def carry(settings: Mapping[str, object], request: bytes) -> Iterator[Any]:
-    """Yields the node's id and keeper, and then the reply, for as long as that lasts.
+def carry(settings: Mapping[str, object], request: bytes, is_lease: bool) -> Iterator[Any]:
+    """Yields the reply for as long as that lasts; for a lease, after the node's id and keeper.
 
     Ray holds the task's CPUs and memory meanwhile. However the task ends, the connection closes,
     which ends the run or the session.
     """
     keeper, line = _reach_server(settings)
     with line:
-        yield ray.get_runtime_context().get_node_id(), keeper
+        if is_lease:
+            yield ray.get_runtime_context().get_node_id(), keeper
         line.settimeout(SILENCE_SECONDS)
         with suppress(ConnectionError):  # The reply tells why.
             line.sendall(request)
