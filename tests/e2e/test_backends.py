@@ -76,7 +76,8 @@ def test_a_caller_who_names_no_backend_gets_one_that_it_may_have(cloche):
 
 def test_an_image_whose_mount_points_are_links_is_refused(cloche):
     script = """mkdir -p tree/proc; ln -s / tree/sys; mkfs.erofs --quiet root tree
-    touch kernel modules; zstd -q root kernel modules; sha256sum *.zst > SHA256SUMS
+    touch kernel modules inventory; zstd -q root kernel modules inventory
+    sha256sum *.zst > SHA256SUMS
     echo "architecture = '$(uname -m)'" > cloche-image.toml
     tar -cf image.tar cloche-image.toml SHA256SUMS *.zst"""
     subprocess.check_call(["sh", "-ec", script], cwd=cloche.cwd)

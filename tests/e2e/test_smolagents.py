@@ -3,7 +3,8 @@
 import os
 
 import pytest
-from smolagents import ChatMessage, CodeAgent, InterpreterError, LogLevel, Model, tool
+from smolagents import ChatMessage, CodeAgent, LogLevel, Model, tool
+from smolagents.local_python_executor import InterpreterError
 
 import cloche as sdk
 from cloche.integrations.smolagents import SandboxExecutor
