@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(cloche VERSION ${version} LANGUAGES CXX)
 
 option(CLOCHE_TESTS "Build the unit tests and the test doubles" ON)
-option(CLOCHE_SANITIZE "Build what runs on the host with ASan and UBSan" OFF)
+set(CLOCHE_SANITIZE "" CACHE STRING "For what runs on the host, as after -fsanitize=")
 option(CLOCHE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -18,7 +18,10 @@ check_pie_supported()
 include(cmake/dependencies.cmake)
 
 include_directories(src)
-add_compile_definitions(_GLIBCXX_ASSERTIONS $<$<NOT:$<BOOL:${CLOCHE_SANITIZE}>>:_FORTIFY_SOURCE=2>)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+if(NOT CLOCHE_SANITIZE)
+  add_compile_definitions(_FORTIFY_SOURCE=2)
+endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protector-strong
                     -ffunction-sections $<$<BOOL:${CLOCHE_WERROR}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)

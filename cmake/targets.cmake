@@ -1,7 +1,7 @@
 # The kinds of target that the project has.
 
 if(CLOCHE_SANITIZE)
-  set(SANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all)
+  set(SANITIZE -fsanitize=${CLOCHE_SANITIZE} -fno-sanitize-recover=all)
 endif()
 
 # Gives TARGET the sanitizers, if this build has them. Static programs cannot.

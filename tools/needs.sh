@@ -1,0 +1,111 @@
+# Part of ./dev: installs what its commands need, unless that is there already.
+# shellcheck shell=bash
+: "${root:?}" "${build:?}"
+
+install_packages() {
+  if ! command -v dpkg-query > /dev/null; then
+    say "this is not Debian, so make sure yourself that you have the likes of: $*"
+    return
+  fi
+  local missing=() package as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    if ! command -v sudo > /dev/null; then
+      say "there is no sudo here; as root, run: apt-get install ${missing[*]}"
+      exit 1
+    fi
+  fi
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=120)
+  "${apt[@]}" -qq update < /dev/null >&2 || say "apt could not update every list; trying anyway"
+  quietly "${apt[@]}" -y --no-install-recommends install "${missing[@]}"
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1 < /dev/null) || { echo "$output" >&2 && return 1; }
+}
+
+need_basics() {
+  local boost=(libboost-dev libboost-json-dev) qemu=qemu-system-x86
+  grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release && boost=(libboost{,-json}1.81-dev)
+  [[ $(uname -m) == aarch64 ]] && qemu='qemu-system-arm'
+  install_packages g++ cmake ninja-build ccache "${boost[@]}" libcli11-dev libtomlplusplus-dev \
+    libssl-dev libseccomp-dev libidn2-dev "$qemu" bubblewrap e2fsprogs curl \
+    mmdebstrap debian-archive-keyring ca-certificates erofs-utils uidmap kmod cpio zstd xz-utils "$@"
+}
+
+need_test_tools() { need_basics libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv curl git openssl iproute2 "$@"; }
+
+# unpack_packages FOLDER RELEASE PACKAGE...: takes them from the mirror that apt uses, and installs
+# nothing. A package that only stands for the newest kernel brings that.
+unpack_packages() {
+  local folder=$1 release=$2 mirror
+  shift 2
+  [[ -e $folder/unpacked ]] && return
+  say "unpacking $* in ${folder#"$root/"}"
+  rm -rf "$folder" && mkdir -p "$folder"/apt/lists/partial
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
+    awk -v own="${release%-backports}" '$2 == own && !seen++ { print $1 }')
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" > "$folder/apt/list"
+  local own=(-o "Dir::Etc::sourcelist=$folder/apt/list" -o Dir::Etc::sourceparts=-
+    -o "Dir::State::lists=$folder/apt/lists" -o "Dir::Cache=$folder/apt")
+  quietly apt-get "${own[@]}" update
+  local kernels package
+  mapfile -t kernels < <(apt-cache "${own[@]}" depends "$@" | sed -n 's/^ *Depends: \(linux-image-\)/\1/p')
+  (cd "$folder/apt" && quietly apt-get "${own[@]}" -t "$release" download "$@" "${kernels[@]}")
+  for package in "$folder"/apt/*.deb; do dpkg-deb -x "$package" "$folder"; done
+  rm -rf "$folder/apt" && touch "$folder/unpacked"
+}
+
+debian_release() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
+
+# Debian 12's own is too old for the gvisor backend.
+need_runsc() {
+  [[ $(debian_release) == bookworm ]] || { install_packages runsc && return; }
+  unpack_packages "$build/runsc" bookworm-backports runsc
+  export PATH=$build/runsc/usr/bin:$PATH
+}
+
+need_rig() {
+  unpack_packages "$build/rig" "$(debian_release)" linux-image-amd64 busybox-static
+  [[ -e $build/rig/lib ]] || ln -s usr/lib "$build/rig/lib"
+  [[ -e $build/rig/bin ]] || ln -s usr/bin "$build/rig/bin"
+}
+
+# need_environment NAME REQUIREMENT...: a virtual environment in build/NAME.
+need_environment() {
+  local folder=$build/$1
+  shift
+  [[ -e $folder/installed && $(< "$folder/installed") == "$*" ]] && return
+  say "installing Python packages in ${folder#"$root/"}"
+  /usr/bin/python3 -m venv --clear "$folder"
+  quietly "$folder/bin/pip" install --no-compile "$@"
+  echo "$*" > "$folder/installed"
+}
+
+need_python_tools() {
+  local requirements
+  mapfile -t requirements < "$root/tests/requirements.txt"
+  need_environment venv "${requirements[@]}"
+}
+
+need_lint_tools() {
+  local node=()
+  command -v npm > /dev/null || node=(nodejs npm)
+  need_test_tools clang-format-19 clang-tidy-19 shellcheck "${node[@]}"
+  need_python_tools
+  cmp -s "$root/runners/node/package.json" "$build/node/installed" && return
+  say "installing the JavaScript tools in build/node"
+  mkdir -p "$build/node"
+  cp "$root/runners/node/package.json" "$build/node"
+  quietly npm install --prefix "$build/node" --no-audit --no-fund --ignore-scripts
+  cp "$root/runners/node/package.json" "$build/node/installed"
+}
