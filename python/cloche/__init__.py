@@ -36,16 +36,8 @@ from ._errors import (
     SessionEndedError,
     UnreachableError,
 )
+from ._options import InstallOptions, Job, Limits, Options, PortMapping, SessionOptions, StepOptions
 from ._records import Cell, Checkpoint, FileInfo, Output, SessionInfo
-from ._request import (
-    InstallOptions,
-    Job,
-    Limits,
-    Options,
-    PortMapping,
-    SessionOptions,
-    StepOptions,
-)
 from ._result import (
     ChangedFile,
     Denial,

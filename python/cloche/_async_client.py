@@ -11,9 +11,9 @@ from ._async_io import exchange_with
 from ._async_session import AsyncSession, Opening
 from ._bridge import Bridge, in_thread
 from ._errors import SandboxError
+from ._options import Options, SessionOptions
 from ._protocol import Call, run_call
 from ._records import SessionInfo, info_from
-from ._request import Options, SessionOptions
 from ._result import ExecResult, result_from
 from ._session import Session
 from ._sockets import most_connections

@@ -9,8 +9,9 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ._endpoint import Endpoint
+from ._lines import Lines
 from ._protocol import CONNECT_SECONDS, PIECE, SILENCE_SECONDS, Call, Exchange
-from ._sockets import Lines, addresses_of, check_peer, new_socket
+from ._sockets import addresses_of, check_peer, new_socket
 
 T = TypeVar("T")
 Connection = tuple[socket.socket, asyncio.StreamReader, asyncio.StreamWriter]

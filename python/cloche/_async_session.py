@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar, overload
 
 from ._bridge import Bridge, in_thread
 from ._endpoint import File
+from ._options import Data, InstallOptions, StepOptions
 from ._records import Cell, Checkpoint, FileInfo, Output, SessionInfo
-from ._request import Data, InstallOptions, StepOptions
 from ._result import ExecResult
 from ._session import Command, Session
 from ._tools import answering

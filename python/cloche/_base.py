@@ -1,4 +1,4 @@
-"""What the two clients have in common."""
+"""What the clients have in common."""
 
 import os
 import time
@@ -15,10 +15,10 @@ from ._errors import (
     error_from,
 )
 from ._leases import Leases
+from ._lines import Lines
 from ._private_server import PrivateServer
 from ._protocol import Call, post
 from ._session import Session, path_of
-from ._sockets import Lines
 from ._tools import Toolbox, Tools
 
 POLL_SECONDS = 0.02

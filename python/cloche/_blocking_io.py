@@ -8,8 +8,9 @@ from typing import Any
 
 from ._endpoint import Endpoint, Line
 from ._errors import InvalidRequestError
+from ._lines import Lines
 from ._protocol import CONNECT_SECONDS, PIECE, SILENCE_SECONDS, Call, Exchange
-from ._sockets import Lines, addresses_of, check_peer, new_socket
+from ._sockets import addresses_of, check_peer, new_socket
 
 
 def connect(endpoint: Endpoint, patience: float) -> socket.socket:

@@ -10,7 +10,7 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ._sockets import Lines
+from ._lines import Lines
 
 T = TypeVar("T")
 Errand = tuple[Callable[[Any], object], object, futures.Future[None]]
@@ -60,6 +60,7 @@ class Bridge:
 def in_daemon_thread(work: Callable[[Any], T], argument: object) -> futures.Future[T]:
     """An executor would let long runs starve the program's other threads, and hold up its exit."""
     future: futures.Future[T] = futures.Future()
+    future.set_running_or_notify_cancel()
 
     def fulfil() -> None:
         try:

@@ -7,12 +7,12 @@ from typing import Any
 from . import _base, _map
 from ._blocking_io import exchange_with
 from ._errors import SandboxError
+from ._lines import Lines
+from ._options import Job, Options, SessionOptions
 from ._protocol import Call, run_call
 from ._records import SessionInfo, info_from
-from ._request import Job, Options, SessionOptions
 from ._result import ExecResult, result_from
 from ._session import Session
-from ._sockets import Lines
 from ._tools import Tools
 from ._typing import Self, Unpack
 

@@ -10,12 +10,12 @@ from ._base import BaseClient
 from ._blocking_io import exchange_with
 from ._client import Client
 from ._endpoint import endpoint_for
+from ._lines import Lines
+from ._options import Options, SessionOptions
 from ._private_server import PrivateServer, find_binary
 from ._protocol import Call
-from ._request import Options, SessionOptions
 from ._result import ExecResult
 from ._session import Session
-from ._sockets import Lines
 from ._tools import Tools
 from ._typing import Unpack
 

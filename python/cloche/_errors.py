@@ -154,6 +154,9 @@ class FileError(SandboxError, OSError):
 
     code = "file_error"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args, {**vars(self), "errno": self.errno}
+
 
 class GuestFileNotFoundError(FileError, FileNotFoundError): ...
 
@@ -172,6 +175,9 @@ class GuestNotADirectoryError(FileError, NotADirectoryError): ...
 
 class GuestBrokenPipeError(FileError, BrokenPipeError): ...
 
+
+SESSION_IS_GONE = SessionEndedError, NotFoundError, GuestError
+"""After any of these from a cell, a command or a file, only a new session helps."""
 
 _KINDS: dict[str, type[SandboxError]] = {
     **{kind.code: kind for kind in SandboxError.__subclasses__()},

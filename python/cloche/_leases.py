@@ -6,8 +6,8 @@ from typing import Any
 
 from ._blocking_io import kept_open
 from ._endpoint import Endpoint, Line
+from ._lines import Lines
 from ._protocol import PIECE, Call
-from ._sockets import Lines
 
 
 class Leases:

@@ -5,6 +5,7 @@ If the iterable raises, the outcomes of the earlier jobs come first.
 """
 
 import asyncio
+import functools
 import os
 import time
 from collections import deque
@@ -22,10 +23,11 @@ from typing import Any
 
 from ._bridge import in_daemon_thread
 from ._errors import BusyError, InvalidRequestError, SandboxError
+from ._lines import Lines
+from ._options import Job
 from ._protocol import Call, run_call
-from ._request import Job, fields_of
+from ._request import fields_of
 from ._result import ExecResult
-from ._sockets import Lines
 
 Outcome = ExecResult | SandboxError
 Jobs = Iterable[Job] | AsyncIterable[Job]
@@ -137,7 +139,10 @@ async def in_tasks(
         try:
             await turns.acquire()
             async for job in _each(jobs):
-                window.put_nowait(asyncio.create_task(attempt(_encode(job, shared))))
+                reads_files = shared.get("files") or (isinstance(job, Mapping) and job.get("files"))
+                encode = functools.partial(_encode, job, shared)
+                call = await asyncio.to_thread(encode) if reads_files else encode()
+                window.put_nowait(asyncio.create_task(attempt(call)))
                 await room.acquire()
                 await turns.acquire()
         finally:

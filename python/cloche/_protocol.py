@@ -18,7 +18,8 @@ from ._errors import (
     UnreachableError,
     error_from,
 )
-from ._request import CALLBACKS, Callback, encode_request
+from ._options import Callback
+from ._request import CALLBACKS, encode_request
 from ._result import bytes_from, ports_from
 
 PIECE = 64 * 1024
@@ -152,7 +153,8 @@ class Exchange:
         name = event.get("event")
         is_last = name == self._call.last_event or (name is None and "pools" in event)
         if listener := self._call.listeners.get(str(name)):
-            self._call.has_begun = True
+            # Progress can be told twice, so a job that has had only that may still go elsewhere.
+            self._call.has_begun |= name != "progress" or bool(self._call.fields.get("on_progress"))
             yield listener, event
         for stream, decoder in self._decoders.items():
             if text := decoder.decode(

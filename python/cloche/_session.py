@@ -24,6 +24,8 @@ from ._errors import (
     UnreachableError,
     file_error,
 )
+from ._lines import Lines
+from ._options import Data, InstallOptions, StepOptions
 from ._protocol import Call, Listener, post, run_call
 from ._records import (
     Cell,
@@ -36,9 +38,8 @@ from ._records import (
     name_as_bytes,
     output_from,
 )
-from ._request import Data, InstallOptions, StepOptions, bytes_of
+from ._request import bytes_of
 from ._result import ExecResult, build, ports_from, result_from
-from ._sockets import Lines
 from ._tools import Toolbox, answering, failure
 from ._typing import Self, Unpack
 

@@ -10,9 +10,10 @@ import keyword
 import os
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
+from ._bridge import in_daemon_thread
 from ._errors import InvalidRequestError
 from ._values import LARGEST_MESSAGE, pack, unpack
 
@@ -112,8 +113,10 @@ class Toolbox:
         try:
             bound = self._bind(call)
             is_async = inspect.iscoroutinefunction(bound)
-            value = bound() if is_async else await asyncio.to_thread(bound)
+            value = bound() if is_async else await _on_own_thread(bound)
             return _success(await value if inspect.isawaitable(value) else value)
+        except _ToolError as carrier:
+            return failure(carrier.args[0])
         except Exception as error:
             return failure(error)
 
@@ -121,6 +124,20 @@ class Toolbox:
         if call["name"] not in self._tools:
             raise NameError(f"the client that runs this cell was not given the tool {call['name']}")
         return self._tools[call["name"]].bind(call["arguments"])
+
+
+class _ToolError(Exception):
+    """Carries another, since asyncio cannot pass on StopIteration, and replaces some others."""
+
+
+async def _on_own_thread(tool: Callable[[], object]) -> object:
+    def call(context: Context) -> object:
+        try:
+            return context.run(tool)
+        except Exception as error:
+            raise _ToolError(error) from error
+
+    return await asyncio.wrap_future(in_daemon_thread(call, copy_context()))
 
 
 def _success(value: object) -> bytes:

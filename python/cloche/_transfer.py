@@ -55,6 +55,8 @@ def upload_lines(guest: str, local: Path, top: os.stat_result) -> Iterator[bytes
 
 
 def _draft_for(path: Path) -> Path:
+    if path.is_char_device() or path.is_block_device() or path.is_fifo() or path.is_socket():
+        raise InvalidRequestError(f"{str(path)!r} is not an ordinary file; download elsewhere")
     return path.with_name(f".cloche-{secrets.token_hex(8)}")
 
 

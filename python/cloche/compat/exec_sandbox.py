@@ -14,7 +14,7 @@ from pathlib import Path
 
 import cloche
 from cloche import PortMapping, SandboxError
-from cloche._request import Callback, Data, MachineOptions
+from cloche._options import Callback, Data, MachineOptions
 from cloche._typing import Self
 
 __all__ = [

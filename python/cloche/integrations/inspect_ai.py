@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 
 import cloche
 from cloche._default import _shared
+from cloche._errors import SESSION_IS_GONE
 
 try:
     from inspect_ai.util import (
@@ -178,7 +179,7 @@ def _as_user(user: str | None, file: str | None = None) -> Iterator[None]:
         raise SandboxUserUnsupportedError(f"a sandbox has only the user 'user', and not {user!r}")
     try:
         yield
-    except cloche.SessionEndedError as error:
+    except SESSION_IS_GONE as error:
         raise SandboxUnavailableError(str(error)) from error
     except cloche.FileError as error:
         if error.errno == errno.EFBIG:

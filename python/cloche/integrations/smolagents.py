@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cloche
+from cloche._errors import SESSION_IS_GONE
 from cloche._result import shorten
 from cloche._typing import Unpack
 
@@ -47,7 +48,6 @@ def _define(name):
 
 globals().update({{name: _define(name) for name in {names!r}}});
 """
-ENDED = cloche.SessionEndedError, cloche.NotFoundError, cloche.GuestError
 VARIABLE_FILE = "/tmp/.agent-variable"
 LOAD_VARIABLE = f"""
 with open({VARIABLE_FILE!r}, "rb") as _file:
@@ -88,7 +88,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         """They travel as pickles, which is safe in this direction alone."""
         try:  # An agent sends these first in each run, which may come long after the last.
             self.session.info()
-        except ENDED:
+        except SESSION_IS_GONE:
             self.session = self._open()
         self._variables = dict(variables)
         for name, value in variables.items():
@@ -104,7 +104,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         try:
             result = self.last_result = self.session.exec(code_action, language="python")
             late = self.session.background_output()
-        except ENDED as error:
+        except SESSION_IS_GONE as error:
             self.state["_print_outputs"] = ""
             self._furnish()
             problem = f"{error}\nThere is a new sandbox, without your variables and files."

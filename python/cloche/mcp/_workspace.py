@@ -8,6 +8,7 @@ from pathlib import Path
 from mcp.server.mcpserver.exceptions import ToolError
 
 import cloche
+from cloche._errors import SESSION_IS_GONE
 
 
 class Workspace:
@@ -26,7 +27,7 @@ class Workspace:
             async with self._opening:
                 session = self._session = self._session or await self._open()
             yield session
-        except (cloche.SessionEndedError, cloche.NotFoundError, cloche.GuestError) as error:
+        except SESSION_IS_GONE as error:
             if self._session is session:
                 self._session = None
             raise ToolError(

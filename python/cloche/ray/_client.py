@@ -17,11 +17,11 @@ from .._errors import (
     NodeLostError,
     UnreachableError,
 )
+from .._lines import Lines
+from .._options import Job, Options, SessionOptions
 from .._protocol import Call, run_call
-from .._request import Job, Options, SessionOptions
 from .._result import ExecResult, result_from
 from .._session import Session
-from .._sockets import Lines
 from .._tools import Tools
 from .._typing import Self, Unpack
 from ._lines import Placement

@@ -14,9 +14,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from .._blocking_io import connect, exchange_with
 from .._endpoint import Endpoint
 from .._errors import SandboxError
+from .._lines import Lines
 from .._private_server import PrivateServer
 from .._protocol import PIECE, SILENCE_SECONDS, Call
-from .._sockets import Lines
 
 LINGER_SECONDS = 60
 POLL_SECONDS = 0.2
