@@ -170,7 +170,11 @@ def _furnish(tree: Tree, variables: list[str]) -> None:
     def enrol(path: str, entry: str) -> None:
         node = tree.find(path)
         lines = node.text().splitlines() if node else []
-        write(path, "\n".join([*(x for x in lines if not x.startswith("user:")), entry, ""]))
+        lines = [line for line in lines if not line.startswith("user:")]
+        # Of entries with one id, the first counts.
+        rivals = [n for n, line in enumerate(lines) if line.split(":")[2:3] == ["1000"]]
+        lines.insert(min(rivals, default=len(lines)), entry)
+        write(path, "\n".join([*lines, ""]))
 
     for folder in FOLDERS.split():
         tree.folder(folder)

@@ -37,15 +37,17 @@ def _user_settings() -> dict[str, str]:
         for name, value in os.environ.items()
         if name.lower().startswith("npm_config_") and len(name) > 11
     }
-    settings = {}
+    settings: dict[str, str] = {}
     user = given.get("userconfig", "~/.npmrc")
     for name in ("/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc", user):
         path = Path(name).expanduser()
         text = path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-        for key, value in re.findall(r"^[ \t]*([^\s;#=]+)[ \t]*=(.*)", text, re.M):
-            settings[key] = re.sub(
-                r"\$\{(\w+)\}", lambda m: os.environ.get(m[1], ""), value.strip()
-            )
+        own: dict[str, str] = {}
+        for key, raw in re.findall(r"^[ \t]*([^\s;#=]+)[ \t]*=(.*)", text, re.M):
+            value = re.sub(r"\$\{(\w+)\}", lambda m: os.environ.get(m[1], ""), raw.strip())
+            is_more = key.endswith("[]") and key in own  # A list has a line for each item.
+            own[key] = f"{own[key]}\n{key}={value}" if is_more else value
+        settings |= own
     return {key: value for key, value in (settings | given).items() if FOLLOWED.fullmatch(key)}
 
 

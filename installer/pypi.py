@@ -180,6 +180,12 @@ class Installer:
         ask = "compile", "--no-deps", "--only-binary=:all:", self.jail.put("one.txt", pin)
         return self._uv(*ask, python=python).returncode == 0
 
+    def _provide(self, needs: list[str], folder: str) -> None:
+        """A tool that has to be chosen again is no reason to give up the build that needs it."""
+        while True:
+            with suppress(NarrowedError):
+                return self.install(self.resolve(needs, {}), folder)
+
     def _build(self, label: str, source: str) -> None:
         try:
             system = tomllib.loads(self.jail.read(f"{source}/pyproject.toml")).get(
@@ -195,8 +201,7 @@ class Installer:
             script = f"tar -xf in.tar && python3 build_wheel.py {flag} && tar -cf out.tar -C out ."
             if not all(re.fullmatch(r"\w[^@/\\#$\n\r]*", str(n)) and " -" not in n for n in needs):
                 raise RefusalError(f"building {label} needs more than the registry; pin another")
-            versions = self.resolve(needs, {})
-            self.install(versions, tools)
+            self._provide(needs, tools)
             self.compile(tools, "/home/user/tools", in_vm=False)
             self.jail.put("system.json", json.dumps(system, default=str))
             given = {"source": self.jail.outside(source), "tools": self.jail.outside(tools)}

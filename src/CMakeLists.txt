@@ -29,8 +29,8 @@ cloche_carried_library(cloche_qemu_shim backend/qemu/shim.cpp)
 cloche_carried_library(cloche_node_addon ../runners/node/native.cpp)
 
 cloche_layer(cloche_base
-  SOURCES base/async.cpp base/base64.cpp base/hash.cpp base/sockets.cpp base/task_group.cpp
-          base/text_file.cpp base/toml_file.cpp
+  SOURCES base/async.cpp base/authority.cpp base/base64.cpp base/hash.cpp base/sockets.cpp
+          base/task_group.cpp base/text_file.cpp base/toml_file.cpp
   USES cloche_shared Boost::headers OpenSSL::Crypto)
 # As headers alone, so that the binary needs no library that a host may lack.
 target_include_directories(cloche_base SYSTEM PRIVATE ${TOMLPLUSPLUS_HEADERS})
@@ -45,11 +45,11 @@ cloche_layer(cloche_image
   SOURCES image/builder.cpp image/chore.cpp image/curl.cpp image/entry.cpp image/export.cpp
           image/library.cpp image/parcel.cpp image/recipe.cpp image/release.cpp image/roster.cpp
           image/shared_cache.cpp image/spec.cpp image/store.cpp image/toolbox.cpp image/tree.cpp
-          image/inventory.cpp
+          image/inventory.cpp image/package_file.cpp
   USES cloche_jail Boost::json)
 cloche_layer(cloche_net
   SOURCES net/client_hello.cpp net/dialer.cpp net/gateway.cpp net/inspector.cpp net/ip.cpp
-          net/policy.cpp net/port.cpp net/relay.cpp
+          net/policy.cpp net/port.cpp net/relay.cpp net/exposed_ports.cpp
   USES cloche_wire OpenSSL::SSL ${CMAKE_DL_LIBS})
 target_include_directories(cloche_net SYSTEM PRIVATE ${IDN2_HEADERS})
 cloche_layer(cloche_backend
@@ -67,7 +67,8 @@ cloche_layer(cloche_engine
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp
           engine/layers.cpp engine/notes.cpp engine/transfer.cpp engine/vault.cpp
           engine/imports.cpp engine/python_head.cpp engine/snapshots.cpp
-          engine/session/command.cpp engine/session/history.cpp engine/session/registry.cpp
+          engine/session/background_command.cpp engine/session/cells.cpp
+          engine/session/commands.cpp engine/session/history.cpp engine/session/registry.cpp
           engine/session/requests.cpp engine/session/session.cpp engine/session/tool_calls.cpp
           engine/session/undo.cpp
   USES cloche_backend cloche_net)

@@ -47,6 +47,11 @@ class Rewrite {
     this.edits.push([start, end, `;${blank(this.source.slice(start + 1, end))}`]);
   }
 
+  /** As a statement, `{a: 1}` would be a block. @param {Syntax} expression */
+  discard({ start, end }) {
+    this.edits.push([start, start, "void ["], [end, end, "]"]);
+  }
+
   /** @param {Syntax} node @param {boolean} isLast */
   statement(node, isLast) {
     if (node.type === "ImportDeclaration") {
@@ -55,6 +60,7 @@ class Rewrite {
       const kept = node.declaration?.id || node.declaration?.declarations ? node.declaration : null;
       this.erase(node.start, node.declaration?.start ?? node.end);
       if (kept) this.statement(kept, false);
+      else if (node.declaration) this.discard(node.declaration);
     } else if (node.type === "FunctionDeclaration") {
       this.names.push(node.id.name);
       this.functions.push(node);

@@ -1,6 +1,7 @@
 // What a runner tells the host about the code. src/wire/messages.h has the form.
 "use strict";
 
+const { appendFileSync } = require("node:fs");
 const { inspect, types } = require("node:util");
 
 const LONGEST_TEXT = 16_000;
@@ -26,4 +27,14 @@ function exceptionNote(thrown) {
     : note("exception", typeof thrown, typeof thrown === "string" ? thrown : inspect(thrown), "");
 }
 
-module.exports = { exceptionNote, note };
+/** For a run, in which nothing may have caught it. @param {unknown} thrown */
+function reportException(thrown) {
+  if (process.listenerCount("uncaughtException") > 0) return;
+  try {
+    appendFileSync("/run/cloche/notes", exceptionNote(thrown));
+  } catch {
+    // The program may have broken anything; the runtime still prints the error itself.
+  }
+}
+
+module.exports = { exceptionNote, note, reportException };

@@ -8,7 +8,7 @@
 const fs = require("node:fs");
 const { createRequire } = require("node:module");
 const { isMainThread } = require("node:worker_threads");
-const { exceptionNote } = require("./notes.js");
+const { reportException } = require("./notes.js");
 const { compile } = require("./typescript.js");
 
 const [FROM_AGENT, TO_AGENT] = [3, 4];
@@ -51,16 +51,6 @@ function markAsModuleIfNeeded(path) {
   const asScript = objection(Function);
   if (!asScript || asScript.includes("await") || objection((async () => {}).constructor)) return;
   fs.writeFileSync(path, `${start}export {}; ${body}`);
-}
-
-/** @param {unknown} thrown */
-function reportException(thrown) {
-  if (process.listenerCount("uncaughtException") > 0) return;
-  try {
-    fs.appendFileSync("/run/cloche/notes", exceptionNote(thrown));
-  } catch {
-    // The program may have broken anything; Node.js still prints the error itself.
-  }
 }
 
 function start() {

@@ -45,6 +45,7 @@ function unpack(value) {
 /** @param {string} request */
 function exchange(request) {
   const line = native.connectToHost();
+  if (line < 0) throw new Error("the tool cannot be reached; close some files or sockets");
   try {
     fs.writeFileSync(line, request);
     const pieces = [];

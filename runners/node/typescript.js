@@ -1,9 +1,11 @@
 // Turns TypeScript into JavaScript, with esbuild.
 "use strict";
 
+const { Buffer } = require("node:buffer");
 const { spawnSync } = require("node:child_process");
 const fs = require("node:fs");
 const { SourceMap } = require("node:module");
+const process = require("node:process");
 
 const SPAWNING = {
   encoding: /** @type {const} */ ("utf8"),

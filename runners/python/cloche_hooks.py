@@ -16,17 +16,20 @@ if TYPE_CHECKING:
 FOLDER = __file__.rpartition("/")[0]
 OURS = frozenset(
     f"cloche_{name}"
-    for name in "chance display hooks imports notes output session tools values variables".split()  # noqa: SIM905
+    for name in (
+        *("chance", "display", "hooks", "imports", "installs", "notes", "output", "session"),
+        *("tools", "values", "variables"),
+    )
 )
 # Each module, and the one of ours whose `adapt` gets it.
 adapters = dict.fromkeys(("matplotlib.pyplot", "PIL.Image", "IPython.display"), "cloche_display")
 
 
-def display(*objects: object, raw: bool = False) -> None:
+def display(*objects: object, raw: bool = False, **options: object) -> None:
     """Adds objects to the result's `displays`. With `raw`, each is a dict by MIME type."""
     import cloche_display
 
-    cloche_display.display(*objects, raw=raw)
+    cloche_display.display(*objects, raw=raw, **options)
 
 
 class ClocheFinder:

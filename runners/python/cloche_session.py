@@ -7,23 +7,21 @@ import _ast
 import _signal  # type: ignore[import-not-found]
 import builtins
 import linecache
-import site
 import sys
-from _frozen_importlib_external import PathFinder
 from io import StringIO
 from opcode import opmap
-from os import O_RDONLY, O_WRONLY, _exit, close, environb, fstat, getpid, lseek, path, read, write
+from os import O_RDONLY, O_WRONLY, _exit, close, environb, fstat, getpid, lseek, read, write
 from os import open as open_file
 from types import CodeType
 from typing import Any
 
 import cloche_hooks
+import cloche_installs
 import cloche_notes
 import cloche_output
 import cloche_variables
 
 FOLDER = "/run/cloche/session/python"
-LAYER = "/opt/packages/pypi"
 IS_COROUTINE = 0x80
 FUTURE_FLAGS = 0x1FE0000
 STORES = opmap["STORE_NAME"], opmap["STORE_GLOBAL"]
@@ -102,7 +100,7 @@ class Resident:
                 cloche_output.reopen(f"{FOLDER}/out", O_WRONLY, 1)
                 cloche_output.reopen(f"{FOLDER}/err", O_WRONLY, 2)
             if b"p" in cell.flags:
-                _notice_packages()
+                cloche_installs.notice_layer()
             if b"r" in cell.flags:
                 self._guarded(_reseed)
             exit_code = self._run(cell) if cell.number else self._describe()
@@ -347,47 +345,10 @@ def _traceback_of(error: BaseException) -> str:
         return f"{type(error).__name__}\n"
 
 
-class LatecomerFinder:
-    """Is asked last, and follows the .pth files that an editable install has added since."""
-
-    @staticmethod
-    def find_spec(name: str, package_path: object = None, _target: object = None) -> Any:
-        if package_path or not site.ENABLE_USER_SITE or not path.isdir(site.getusersitepackages()):
-            return None
-        changed = path.getmtime(site.getusersitepackages())
-        if changed == vars(LatecomerFinder).get("seen"):
-            return None
-        LatecomerFinder.seen = changed  # type: ignore[attr-defined]
-        site.addsitedir(site.getusersitepackages())
-        return PathFinder.find_spec(name)
-
-
 def _reseed() -> None:
     import cloche_chance
 
     cloche_chance.reseed()
-
-
-def _notice_packages() -> None:
-    """Does what a new Python would do with the layer. What is imported already stays."""
-    for entry in [entry for entry in sys.path_importer_cache if entry.startswith(LAYER)]:
-        del sys.path_importer_cache[entry]
-    sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(LAYER)]
-    site.addpackage(LAYER, "packages.pth", set())
-    PathFinder.invalidate_caches()
-
-
-def _expect_installs() -> None:
-    """Python leaves the user's packages out of its path if there are none when it starts."""
-    folder = site.getusersitepackages()
-    if site.ENABLE_USER_SITE and folder not in sys.path:
-        system = [i for i, entry in enumerate(sys.path) if entry.endswith("-packages")]
-        sys.path.insert(system[0] if system else len(sys.path), folder)
-        # A finder for a folder that is missing looks again once the folder is there.
-        finder: Any = sys.path_hooks[-1]("/")
-        finder.path = folder
-        sys.path_importer_cache[folder] = finder
-    sys.meta_path.append(LatecomerFinder)
 
 
 def serve() -> None:
@@ -398,5 +359,5 @@ def serve() -> None:
     cloche_notes.path = f"{FOLDER}/notes"
     cloche_hooks.install()
     cloche_hooks.watch_seeds()
-    _expect_installs()
+    cloche_installs.expect()
     Resident().serve()

@@ -62,8 +62,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Only a VM can be saved, or take a disk while it runs, and only its kernel is the agent's to
-  // use.
+  // Only a VM can be saved, and only its kernel is the agent's to use.
   [[nodiscard]] virtual bool is_vm() const { return true; }
   // Why it can start nothing on this host, as far as is known.
   [[nodiscard]] virtual std::optional<Gap> obstacle() const { return std::nullopt; }

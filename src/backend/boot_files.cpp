@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/process.h"
+#include "image/chore.h"
 
 namespace cloche::backend {
 namespace {
@@ -75,19 +76,15 @@ Task<> format_scratch(int file, uint32_t megabytes) {
   const uint64_t size = (uint64_t{megabytes} + (megabytes / 32) + 64) * kMiB;
   check(ftruncate(file, static_cast<off_t>(size)), "make a scratch disk");
   // With no journal and no spare superblocks, the disk starts as a few hundred kilobytes.
-  const Pipe output = make_pipe();
-  set_nonblocking(output.read.get());
-  const Command command{
-      .argv = {require_program("mkfs.ext4", "e2fsprogs"), "-q", "-F", "-b", "4096", "-i", "16384",
-               "-m", "0", "-O", "^has_journal,^resize_inode,sparse_super2", "-E",
-               "lazy_itable_init=1,num_backup_sb=0", path_of(3)},
-      .fds = {-1, output.write.get(), output.write.get(), file}};
-  Child mkfs(command);
-  co_await until_ready(mkfs.pidfd(), POLLIN);
-  if (mkfs.wait() != 0) {
-    fail(Fault::HostFailure, "cannot make a scratch disk (",
-         printable(trim(read_all(output.read.get(), kChunk))), "); make room on the cache's disk");
-  }
+  const image::Filter mkfs{require_program("mkfs.ext4", "e2fsprogs"),
+                           {"-q", "-F", "-b", "4096", "-i", "16384", "-m", "0", "-O",
+                            "^has_journal,^resize_inode,sparse_super2", "-E",
+                            "lazy_itable_init=1,num_backup_sb=0", path_of(STDIN_FILENO)},
+                           file};
+  const auto failure = co_await image::failure_of(mkfs);
+  if (!failure) co_return;
+  fail(Fault::HostFailure, "cannot make a scratch disk (", *failure,
+       "); make room on the cache's disk");
 }
 
 Task<> copy_disk(int from, int to) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/process.h"
+#include "image/chore.h"
 
 namespace cloche::backend {
 
@@ -15,9 +15,13 @@ Task<Installed> Installed::at(fs::path path, const image::Store& cache) {
   if (!found.banner.empty()) co_return found;
 
   const Fd output = memory_file("version");
-  const Command command{.argv = {found.program, "--version"}, .fds = {-1, output.get()}};
-  const Child child(command);
-  co_await within(30s, until_ready(child.pidfd(), POLLIN));
+  const image::Filter question{found.program, {"--version"}, -1, output.get()};
+  std::optional<std::string> failure = "it gave no answer";
+  co_await within(30s, assign(failure, image::failure_of(question)));
+  if (failure) {
+    fail(Fault::MissingDependency, quote(found.program.native()), " does not start (", *failure,
+         "); install it again, or name another in the settings");
+  }
   found.banner = read_at(output.get(), 0, kKiB);
   cache.remember(found.identity, found.banner);
   co_return found;

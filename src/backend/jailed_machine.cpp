@@ -1,5 +1,7 @@
 #include "backend/jailed_machine.h"
 
+#include <csignal>
+
 #include "base/error.h"
 
 namespace cloche::backend {
@@ -10,8 +12,10 @@ Task<std::string> JailedMachine::autopsy() {
   const std::string output = inmate_.output();
   const auto lines = split(trim(output), '\n');
   for (const char* sign : {"agent: ", "Kernel panic", complaint_.c_str()}) {
+    if (sign == complaint_ && ended && code == 128 + SIGKILL) break;  // It had no last words.
     for (const auto line : lines) {
-      if (line.find(sign) != std::string_view::npos) co_return printable(trim(line));
+      const auto has = [line](const char* text) { return line.find(text) != std::string::npos; };
+      if (has(sign) && !has("warning: ")) co_return printable(trim(line));
     }
   }
   if (!ended || code == 0) co_return "";

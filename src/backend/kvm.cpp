@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/scope_exit.h"
 #include "wire/link.h"
 
 namespace cloche::backend {
@@ -65,22 +66,30 @@ Kvm::Kvm(const Host& host, Options options, std::string vmm_identity)
 }
 
 Task<> Kvm::settle(Backend& backend, const image::Entry& image) {
+  // Trials that ran side by side would slow each other past their time.
+  co_await trial_ended_.until([this] { return !is_trying_; });
   if (gap_ || is_proven_) co_return;
+  is_trying_ = true;
+  const ScopeExit leave([this] {
+    is_trying_ = false;
+    trial_ended_.notify();
+  });
   const image::Store& cache = host_.cache;
   const std::string question = cat("kvm ", vmm_identity_, image.id(), trial_time_ / 1s,
                                    read_file_if_any("/proc/sys/kernel/random/boot_id"));
   std::string verdict = cache.recall(question);
-  // A crowded host can fail a trial, so a first failure gets one more try, some minutes later.
+  // A crowded host can fail a trial, so a process that starts some minutes later has one more.
   const std::string when_to_retry = "retry " + question;
   const auto retry_at = parse_number<time_t>(cache.recall(when_to_retry));
   if (verdict.empty() || (retry_at && *retry_at < std::time(nullptr))) {
     const bool is_first = verdict.empty();
     verdict = co_await trial(backend, image);
+    if (cache.recall(question) == "works") verdict = "works";  // For another process, meanwhile.
     const bool is_final = verdict == "works" || !is_first;
     cache.remember(when_to_retry, is_final ? "" : cat(std::time(nullptr) + kRetryDelay / 1s));
     cache.remember(question, verdict);
   }
-  is_proven_ = is_proven_ || verdict == "works";
+  is_proven_ = verdict == "works";
   if (is_proven_) co_return;
   gap_ = Gap{Layer::Kvm, cat("a guest did not boot with KVM (", printable(verdict), ')'),
              "repair KVM, then run `cloche cache prune` to try it again"};

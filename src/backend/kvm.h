@@ -38,6 +38,8 @@ class Kvm {
   std::string vmm_identity_;
   std::optional<Gap> gap_;
   bool is_proven_ = false;  // From then on, a failure is the image's.
+  bool is_trying_ = false;
+  Condition trial_ended_;
 };
 
 // The model and features of the CPU, on which a snapshot depends.

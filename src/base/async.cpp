@@ -74,8 +74,12 @@ Task<> until_ready(int fd, short events) {
     co_return;
   }
   // Asio would make `fd` non-blocking, so it watches an epoll descriptor that watches `fd`.
-  asio::posix::stream_descriptor watcher(executor,
-                                         check(epoll_create1(EPOLL_CLOEXEC), "wait for input"));
+  const int epoll = epoll_create1(EPOLL_CLOEXEC);
+  if (epoll < 0) {  // A lack of descriptors must not end work that has all of its own.
+    while (!is_ready(fd, events)) co_await sleep_for(10ms);
+    co_return;
+  }
+  asio::posix::stream_descriptor watcher(executor, epoll);
   epoll_event event{.events = static_cast<uint32_t>(events), .data = {}};
   check(epoll_ctl(watcher.native_handle(), EPOLL_CTL_ADD, fd, &event), "wait for input");
   co_await watcher.async_wait(asio::posix::descriptor_base::wait_read, asio::use_awaitable);
@@ -118,7 +122,7 @@ Task<> followed_by(Task<> task, Task<> after) {
   const bool was_throwing = co_await asio::this_coro::throw_if_cancelled();
   co_await asio::this_coro::throw_if_cancelled(false);
   try {
-    co_await std::move(after);
+    co_await shielded(std::move(after));
   } catch (...) {
     if (!failure) failure = std::current_exception();
   }

@@ -1,10 +1,10 @@
 // Structured concurrency on one thread, over Asio's coroutines.
 //
-// Nothing is detached: a task ends before the one that started it. Cancelling a task makes its
+// No task is detached: each ends before the one that started it. Cancelling a task makes its
 // pending co_await throw, so all clean-up belongs in destructors.
 //
-// GCC 12 miscompiles a co_await in the condition of an `if` or a loop, and a braced temporary in a
-// co_await expression. Give the value a name first.
+// GCC 12 miscompiles a co_await in the condition of an `if` or a loop, and a ternary or a braced
+// temporary in a co_await expression. Give the value a name first.
 #pragma once
 
 #include <poll.h>

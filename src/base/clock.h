@@ -15,6 +15,10 @@ inline double in_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
 }
 
+inline Duration from_seconds(double seconds) {
+  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
 // As in 2026-01-31T23:59:59Z.
 inline std::string utc_text(time_t time) {
   tm parts{};

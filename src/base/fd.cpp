@@ -1,5 +1,6 @@
 #include "base/fd.h"
 
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -78,8 +79,9 @@ std::string read_all(int fd, size_t limit) {
   std::string bytes;
   while (bytes.size() < limit) {
     const auto more = read_some(fd, limit - bytes.size());
-    if (!more || more->empty()) break;
-    bytes += *more;
+    if (more && more->empty()) break;
+    if (more) bytes += *more;
+    if (pollfd input{.fd = fd, .events = POLLIN}; !more) poll(&input, 1, -1);
   }
   return bytes;
 }

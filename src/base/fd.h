@@ -64,7 +64,7 @@ void set_nonblocking(int fd);
 // Up to `limit` bytes: "" at the end of the input, and nothing if the read would block.
 std::optional<std::string> read_some(int fd, size_t limit = kChunk);
 std::string read_at(int fd, uint64_t offset, size_t limit);
-// Reads to the end of the input, but no more than `limit` bytes.
+// Reads to the end of the input, but no more than `limit` bytes. It waits, whatever the flags.
 std::string read_all(int fd, size_t limit = SIZE_MAX);
 void write_all(int fd, std::string_view bytes, std::string_view what);
 

@@ -56,6 +56,10 @@ std::optional<Number> parse_number(std::string_view text) {
 // Keeps empty pieces, so the result is never empty.
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string_view trim(std::string_view text);
+// Drops UTF-8's byte-order mark.
+inline std::string_view without_bom(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
 std::string lowercase(std::string_view text);
 // True if it has nothing but ASCII letters, digits and `punctuation`.
 bool is_made_of(std::string_view text, std::string_view punctuation);

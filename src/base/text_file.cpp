@@ -49,7 +49,7 @@ std::string read_text(int fd, std::string_view label, size_t limit, Fault fault)
     text = std::move(*converted);
     break;
   }
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  text.erase(0, text.size() - without_bom(text).size());
   if (text.size() <= widest && text.find('\0') != std::string::npos) {
     fail(fault, label, " holds NUL bytes, so it is binary, or UTF-16 without a byte-order mark; ",
          "give text saved as UTF-8");

@@ -22,7 +22,7 @@ image::Files files_to_keep(const image::Entry& image, const image::Names& names)
 
 boost::json::object describe_image(const image::Library::Item& item) {
   boost::json::value packages;
-  if (item.bytes) {
+  if (item.bytes && fs::exists(item.folder / "inventory")) {  // Else it is damaged.
     auto& list = packages.emplace_array();
     for (const auto& [kind, name, version] : image::packages_of(item.folder))
       list.emplace_back(boost::json::object{{"kind", kind}, {"name", name}, {"version", version}});
@@ -117,7 +117,7 @@ class ImageCommand {
 
   Task<> take() {
     const std::string& path = arguments_.subject;
-    if (path.ends_with(".toml")) refuse(quote(path), " is a recipe; use `cloche image build`");
+    if (image::is_recipe_file(path)) refuse(quote(path), " is a recipe; use `cloche image build`");
     const std::string name = name_for(path);
     const Fd archive(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     if (!archive)

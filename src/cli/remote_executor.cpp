@@ -6,6 +6,7 @@
 #include "engine/request_json.h"
 #include "http/address.h"
 #include "http/message.h"
+#include "image/recipe.h"
 #include "wire/pattern.h"
 
 namespace cloche::cli {
@@ -227,7 +228,7 @@ class RemoteExecutor : public Executor {
     if (!arguments_.timeout && request.timeout == usual.timeout) body.erase("timeout");
     if (!arguments_.memory && request.memory_mb == usual.memory_mb) body.erase("memory_mb");
     if (!arguments_.disk && request.disk_mb == usual.disk_mb) body.erase("disk_mb");
-    if (request.image.ends_with(".toml")) body["image"] = fs::absolute(request.image).native();
+    if (image::is_recipe_file(request.image)) body["image"] = fs::absolute(request.image).native();
     const std::string target = cat(address_.prefix, "/execute?downloads=true",
                                    streams.wants_output() ? "" : "&output=false");
     return http::request_head("POST", target, fields) + http::chunk(to_text(body) + '\n');

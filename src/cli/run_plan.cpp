@@ -6,6 +6,7 @@
 #include "cli/env_file.h"
 #include "cli/source.h"
 #include "engine/transfer.h"
+#include "image/package_file.h"
 #include "jail/capacity.h"
 #include "wire/pattern.h"
 

@@ -57,7 +57,7 @@ Config settings_for(const Context& context) {
   read_flag("--pool", arguments.pool, 0, 1000, service.pool);
   read_flag("--capacity", arguments.capacity, 1, 4096, service.capacity);
   for (const auto& image : service.images) {
-    if (!image.ends_with(".toml") || access(image.c_str(), R_OK) == 0) continue;
+    if (!image::is_recipe_file(image) || access(image.c_str(), R_OK) == 0) continue;
     fail(Fault::InvalidConfig, "images has ", quote(image),
          ", which cannot be read; check the path");
   }

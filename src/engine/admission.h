@@ -113,4 +113,8 @@ class Admission {
   double usual_run_seconds_ = 1;  // A moving average, for Retry-After.
 };
 
+inline Error shutdown_error() {
+  return {Fault::ShuttingDown, "the server is shutting down; use another, or try again soon", 1};
+}
+
 }  // namespace cloche

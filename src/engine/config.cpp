@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "engine/request.h"
 #include "engine/setting_reader.h"
+#include "image/recipe.h"
 
 namespace cloche {
 namespace {
@@ -95,7 +96,7 @@ void read_service(SettingReader& reader, Config& config) {
   reader.read("allowed_hosts", service.allowed_hosts);
   reader.read_paths("images", service.images);
   for (auto& image : service.images) {
-    if (!image.ends_with(".toml")) image = fs::path(image).filename();  // A name, after all.
+    if (!image::is_recipe_file(image)) image = fs::path(image).filename();  // A name, after all.
   }
   reader.read("pool", service.pool, 0, 1000);
   reader.read("pool_extra", service.pool_extra, 0, 1000);

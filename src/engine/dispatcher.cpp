@@ -26,7 +26,7 @@ Admission::Limits limits_for(const Config::Service& service) {
 Resources demand_of(const Request& request) {
   return {.millicpus = std::max<int64_t>(std::lround(request.cpus * 1000), kLeastMillicpus),
           .memory_mb = request.memory_mb + kOverheadMb,
-          .time = std::lround(request.timeout * 1000) * 1ms};
+          .time = from_seconds(request.timeout)};
 }
 
 Task<> tear_down(std::unique_ptr<Sandbox> sandbox,

@@ -140,7 +140,7 @@ class Execution {
 
   Task<std::optional<wire::Exited>> await_exit() {
     const Stopwatch running(result_.timing.execute);
-    const Duration limit = std::chrono::microseconds(microseconds(request_.timeout));
+    const Duration limit = from_seconds(request_.timeout);
     auto exited = co_await job_.expect_within<wire::Exited>(limit + oversight_.overtime);
     // If it was this process that stood still, as after Ctrl-Z, the answer is about to be read.
     if (!exited) exited = co_await job_.expect_within<wire::Exited>(100ms);
@@ -163,8 +163,7 @@ class Execution {
 // Bash alone would take a byte-order mark or Windows line ends for part of a command. A carriage
 // return stays if the first line has none, since it is then likely to be data.
 std::string code_to_run(const Request& request) {
-  std::string code = request.code;
-  if (code.starts_with("\xef\xbb\xbf")) code.erase(0, 3);
+  std::string code(without_bom(request.code));
   const bool is_windows = code.substr(0, code.find('\n')).ends_with('\r');
   return request.language == Language::Shell && is_windows ? without_carriage_returns(code) : code;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/text.h"
+
 namespace cloche {
 namespace {
 
@@ -11,7 +13,7 @@ constexpr size_t kLongestName = 100;
 
 class HeadReader {
  public:
-  explicit HeadReader(std::string_view code) : rest_(code) { take("\xef\xbb\xbf"); }
+  explicit HeadReader(std::string_view code) : rest_(without_bom(code)) {}
 
   std::vector<ImportStatement> read() {
     std::vector<ImportStatement> all;

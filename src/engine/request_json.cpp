@@ -6,6 +6,7 @@
 #include "base/text_file.h"
 #include "engine/json.h"
 #include "engine/transfer.h"
+#include "image/package_file.h"
 
 namespace cloche {
 namespace {
@@ -126,7 +127,7 @@ json::object files_of(const Request& request) {
 }  // namespace
 
 json::object parse_object(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text = without_bom(text);
   check_value_count(text);
   json::parse_options options;
   options.max_depth = kDeepest;

@@ -122,7 +122,7 @@ Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, net::Ga
     result.host.cpu -= std::min(result.host.cpu, cpu_before_);
     if (gateway == nullptr) return;
     note_denials(*gateway, result);
-    for (const int64_t port : gateway->silent_ports())
+    for (const int64_t port : gateway->exposed().silent_ports())
       result.warnings.push_back(
           cat("port ", port, " had a client, but the code never listened on it"));
   });

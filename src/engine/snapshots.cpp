@@ -129,9 +129,8 @@ Task<image::Files> Snapshots::make_with(const Imports& imports, const image::Key
   const auto sandbox = co_await restore_base(hardware, request, start);
   if (imports.kind >= Imports::Kind::Familiar)
     progress_(cat("importing once to make a snapshot: ", key.label));
-  const Duration patience = imports.kind == Imports::Kind::Unknown
-                                ? std::lround(request.timeout * 1000) * 1ms
-                                : kTrustedImportTime;
+  const Duration patience =
+      imports.kind == Imports::Kind::Unknown ? from_seconds(request.timeout) : kTrustedImportTime;
   const auto objection = co_await within(patience, sandbox->preload(imports.order()));
   if (!objection) fail(Fault::BootFailed, "they took too long");
   if (!objection->empty()) {

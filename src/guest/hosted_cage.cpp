@@ -144,8 +144,16 @@ class HostedCage final : public Cage {
     return processes.size() == 1 && processes[0].threads == 1;
   }
   [[nodiscard]] pid_t last_pid() const override {
-    for (const auto& process : census()) highest_pid_ = std::max(highest_pid_, process.pid);
-    return highest_pid_;
+    // Pids wrap around, so the newest is the stranger that is furthest ahead of the last.
+    const std::set<pid_t> known = std::exchange(known_pids_, {});
+    const auto lead = [from = last_pid_](pid_t pid) { return static_cast<uint32_t>(pid - from); };
+    for (const auto& process : census()) {
+      known_pids_.insert(process.pid);
+      // One that is only just behind was being forked during the last census.
+      const bool is_new = !known.contains(process.pid) && lead(process.pid + 100) > 100;
+      if (is_new && lead(process.pid) > lead(last_pid_)) last_pid_ = process.pid;
+    }
+    return last_pid_;
   }
   [[nodiscard]] uint64_t memory_kb() const override {
     if (is_gvisor_) return gvisor_memory_kb();
@@ -170,7 +178,8 @@ class HostedCage final : public Cage {
   bool is_gvisor_ = habitat() == Habitat::Gvisor;
   mutable Ledger ledger_;
   Marked all_{kAnyMark, ledger_};
-  mutable pid_t highest_pid_ = 1;  // It must not fall when a process ends.
+  mutable pid_t last_pid_ = 1;  // It must not fall when a process ends.
+  mutable std::set<pid_t> known_pids_;
   bool kills_singly_ = false;
   uint64_t own_kills_ = 0, kills_seen_ = 0;
   Clock::time_point last_look_;

@@ -160,7 +160,7 @@ std::optional<Interpreter> prepare_interpreter(const wire::Prepare& order, const
     return std::nullopt;
   }
   Interpreter interpreter = start(order.language, nullptr, cage);
-  const bool is_waiting = !read_all(interpreter.from_runner.get(), 1).empty();
+  const bool is_waiting = !read_some(interpreter.from_runner.get(), 1).value_or("").empty();
   if (is_first) take_back(kBytecodeFolder);
   if (!is_waiting) {
     remove_source(interpreter);

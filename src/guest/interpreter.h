@@ -4,7 +4,7 @@
 //   1. writes a byte to descriptor 4, and waits for one on descriptor 3; a snapshot is taken here;
 //   2. if that byte is "+", reads /run/cloche/job: the source's name, the number of arguments, the
 //      arguments, and NAME=VALUE for each variable, each followed by a NUL;
-//   3. removes its traces, and closes both descriptors, which starts the code's clock;
+//   3. removes its traces, and closes both descriptors, which starts a new interpreter's clock;
 //   4. appends its notes, on displays and on an uncaught exception, to /run/cloche/notes;
 //   5. if /run/cloche/finished exists and nothing is left to do but exit with 0, may give that file
 //      a size, close every descriptor and stop itself. Nobody then waits for its memory to be

@@ -10,7 +10,7 @@ void confine_container();
 // For a child of the agent.
 void become_user();
 
-// Raises the agent's limit as far as it may, for a session or a network.
+// Raises the agent's limit, for a session or a network.
 void allow_many_descriptors();
 
 }  // namespace cloche::guest

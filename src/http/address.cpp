@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/authority.h"
 #include "base/error.h"
 #include "base/sockets.h"
 
@@ -108,23 +109,11 @@ Address Address::parse(std::string_view text, std::string_view label) {
 }
 
 std::string Address::authority() const {
-  if (is_unix()) return "localhost";
-  return host.find(':') == std::string::npos ? cat(host, ':', port) : cat('[', host, "]:", port);
+  return is_unix() ? "localhost" : authority_of(host, port);
 }
 
 std::string Address::url() const {
   return is_unix() ? "unix:" + socket_path : cat(tls ? "https://" : "http://", authority(), prefix);
-}
-
-std::string host_in(std::string_view authority) {
-  return lowercase(authority.starts_with('[') ? authority.substr(1, authority.find(']') - 1)
-                                              : authority.substr(0, authority.find(':')));
-}
-
-bool names_loopback(const std::string& host) {
-  if (in_addr v4{}; inet_pton(AF_INET, host.c_str(), &v4) == 1)
-    return ntohl(v4.s_addr) >> 24U == 127;
-  return host == "localhost" || host == "::1";
 }
 
 Task<Fd> connect(Address address) {

@@ -22,11 +22,6 @@ struct Address {
   [[nodiscard]] std::string url() const;
 };
 
-// The host in "host", "host:port" or "[::1]:port", in lower case.
-std::string host_in(std::string_view authority);
-// True for localhost, 127.0.0.0/8 and ::1.
-bool names_loopback(const std::string& host);
-
 // A non-blocking connection. Throws Unreachable.
 Task<Fd> connect(Address address);
 

@@ -106,6 +106,7 @@ Task<> Reader::advance() {
     fail(Fault::TooLarge, "the headers are larger than ", kLargestHead, " bytes; send fewer");
   }
   if (error && error != beast::error::need_more) {
+    if (kind_ == Kind::Responses) fail(Fault::ConnectionLost, "its answer is not HTTP");
     fail(Fault::InvalidRequest, "this is not valid HTTP/1.1 (", error.message(), "); ",
          buffer_.starts_with('\x16') ? "this port has no TLS, so use http://" : "check the client");
   }

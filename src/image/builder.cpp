@@ -27,16 +27,13 @@ Task<Argv> namespace_prefix() {
                  "--mount-proc"};
   if (geteuid() != 0) prefix.insert(prefix.end(), {"--map-root-user", "--map-auto"});
 
-  Pipe output = make_pipe();
-  Command trial{.argv = prefix, .env = own_environment(), .fds = {-1, -1, output.write.get()}};
-  trial.argv.emplace_back("/bin/true");
-  Child child(trial);
-  output.write.close();
-  co_await until_ready(child.pidfd(), POLLIN);
-  if (child.wait() == 0) co_return prefix;
+  Filter trial{prefix.front(), Argv(prefix.begin() + 1, prefix.end())};
+  trial.arguments.emplace_back("/bin/true");
+  const auto failure = co_await failure_of(trial);
+  if (!failure) co_return prefix;
   if (geteuid() == 0) co_return Argv();  // As in a container, where root still can chroot.
   fail(Fault::MissingDependency, "building an image needs user namespaces and subordinate ids (",
-       printable(trim(read_all(output.read.get(), kChunk))), "); run `sudo usermod --add-subuids ",
+       *failure, "); run `sudo usermod --add-subuids ",
        "200000-265535 --add-subgids 200000-265535 $USER`, or see docs/images.md");
 }
 

@@ -27,7 +27,7 @@ Task<std::optional<std::string>> failure_of(Chore chore, int helper, Progress pr
 
 // One program, from one file to another.
 struct Filter {
-  std::string program;  // Also the name of its Debian package.
+  std::string program;  // A path, or a name that is also its Debian package's.
   Argv arguments;
   int input = -1, output = -1;
   uint64_t most = UINT64_MAX;  // It is ended once the output is larger.

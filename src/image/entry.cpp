@@ -23,7 +23,7 @@ struct Manifest {
   std::vector<Record> records;
 };
 
-// Only a missing file means damage. Any other failure, such as EMFILE, must not cost a rebuild.
+// A missing or unreadable file is damage. A failure such as EMFILE must not cost a rebuild.
 Fd open_if_present(int folder, const char* name, int flags = 0) {
   Fd file(openat(folder, name, O_RDONLY | O_CLOEXEC | flags));
   if (!file && errno != ENOENT && errno != ENOTDIR && errno != EACCES) {

@@ -63,7 +63,7 @@ std::vector<std::string> Recipe::files() const {
 bool is_shipped(std::string_view image) { return std::ranges::count(kShippedRecipes, image) > 0; }
 
 std::string short_name(const std::string& image) {
-  return image.ends_with(".toml") ? fs::path(image).stem().native() : image;
+  return is_recipe_file(image) ? fs::path(image).stem().native() : image;
 }
 
 Recipe load_recipe(const std::string& image, const Assets& assets) {

@@ -24,9 +24,8 @@ struct Recipe {
 };
 
 bool is_shipped(std::string_view image);
-inline bool is_recipe(std::string_view image) {
-  return is_shipped(image) || image.ends_with(".toml");
-}
+inline bool is_recipe_file(std::string_view image) { return image.ends_with(".toml"); }
+inline bool is_recipe(std::string_view image) { return is_shipped(image) || is_recipe_file(image); }
 // A recipe's path goes by the name of its file.
 std::string short_name(const std::string& image);
 Recipe parse_recipe(TomlFile file, std::string name);

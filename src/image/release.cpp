@@ -1,5 +1,6 @@
 #include "image/release.h"
 
+#include "base/authority.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "image/curl.h"
@@ -14,10 +15,7 @@ bool is_safe_route(std::string_view url) {
   if (url.starts_with("https://") || url.starts_with("file://")) return true;
   const auto pieces = split(url, '/');
   const auto authority = pieces.size() > 2 ? pieces[2] : "";
-  const auto host =
-      authority.ends_with(']') ? authority : authority.substr(0, authority.rfind(':'));
-  return authority.find('@') == std::string_view::npos &&
-         (host == "127.0.0.1" || host == "localhost" || host == "[::1]");
+  return authority.find('@') == std::string_view::npos && names_loopback(host_in(authority));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "image/spec.h"
 
 #include <algorithm>
-#include <boost/json/parse.hpp>
 
 #include "base/error.h"
 
@@ -68,28 +67,6 @@ std::optional<Spec> parse_npm(std::string_view text) {
               numbers.size() == 3 && std::ranges::all_of(numbers, is_number)};
 }
 
-std::vector<std::string> dependencies_in(std::string_view file, std::string_view label) {
-  std::vector<std::string> packages;
-  bool has_overrides = false;
-  try {
-    const boost::json::value manifest = boost::json::parse(file);
-    has_overrides = manifest.as_object().contains("overrides");
-    for (const char* section : {"dependencies", "devDependencies"}) {
-      if (!manifest.as_object().contains(section)) continue;
-      for (const auto& entry : manifest.at(section).as_object()) {
-        packages.push_back(
-            cat(std::string_view(entry.key()), '@', std::string_view(entry.value().as_string())));
-      }
-    }
-  } catch (const std::exception&) {
-    fail(Fault::InvalidRequest, label, " is not a valid package.json; give its dependencies like ",
-         R"({"dependencies": {"lodash": "^4"}})");
-  }
-  if (has_overrides)
-    fail(Fault::InvalidRequest, label, " has overrides, which Cloche cannot follow; take them out");
-  return packages;
-}
-
 }  // namespace
 
 std::string normal_name(Registry registry, std::string_view name) {
@@ -114,33 +91,6 @@ Spec Spec::parse(Registry registry, std::string_view given) {
        is_pypi && given.find('@') != std::string::npos ? "; for one of npm, choose the language js"
                                                        : "",
        given.ends_with(".txt") ? "; give a file with -r" : "");
-}
-
-std::vector<std::string> packages_in(std::string_view file, std::string_view label) {
-  if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
-  if (trim(file).starts_with('{')) return dependencies_in(file, label);
-  std::vector<std::string> packages;
-  std::string joined;
-  size_t number = 0;
-  const char line_end = file.find('\n') == std::string_view::npos ? '\r' : '\n';
-  for (const auto raw : split(file, line_end)) {
-    ++number;
-    std::string line(raw);
-    std::ranges::replace(line, '\t', ' ');
-    joined += trim(std::string_view(line).substr(0, (' ' + line).find(" #")));
-    if (joined.ends_with('\\')) {
-      joined.back() = ' ';
-      continue;
-    }
-    if ((' ' + joined).find(" -") != std::string::npos) {
-      fail(Fault::InvalidRequest, label, ", line ", number, ": ", quote(joined),
-           " has an option of pip's, such as -r or --hash; list packages alone, one to a line");
-    }
-    if (!trim(joined).empty()) packages.emplace_back(trim(joined));
-    joined.clear();
-  }
-  if (!trim(joined).empty()) packages.emplace_back(trim(joined));
-  return packages;
 }
 
 }  // namespace cloche::image

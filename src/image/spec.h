@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "wire/messages.h"
 
@@ -18,8 +17,5 @@ struct Spec {
 };
 
 std::string normal_name(wire::Registry registry, std::string_view name);
-
-// The packages in a requirements.txt or a package.json, unchecked. Throws InvalidRequest.
-std::vector<std::string> packages_in(std::string_view file, std::string_view label);
 
 }  // namespace cloche::image

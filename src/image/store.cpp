@@ -45,6 +45,9 @@ Workspace::Workspace(const fs::path& parent) {
     check(mkdir(path_.c_str(), 0700), "make a folder in the cache");
     lock_ = claim(path_);
     if (lock_ && fs::exists(path_)) return;
+    const int error = errno;
+    rmdir(path_.c_str());
+    if (error == EMFILE || error == ENFILE) fail_system(error, "lock a folder in the cache");
   }
   fail(Fault::HostFailure, "cannot lock a folder in the cache; keep the cache on a local disk");
 }
@@ -146,7 +149,8 @@ Task<Entry> Store::publish(const Key& key, Files files, fs::path tree) {
   }
   auto entry = find(key);
   if (!entry) fail(Fault::HostFailure, "the cache was removed while in use; try again");
-  evict(capacity_);
+  // Kept images have no cap, and stay even if they are damaged. A large entry takes long to remove.
+  if (capacity_ != UINT64_MAX) co_await off_thread([this] { evict(capacity_); });
   co_return std::move(*entry);
 }
 

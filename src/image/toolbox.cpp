@@ -38,10 +38,9 @@ void Toolbox::set_out(const fs::path& folder) const {
 
 Task<Fd> Toolbox::run(const Errand& errand, Progress progress) {
   co_await jail_.settle();
-  for (const Gap& gap : jail_.isolation().missing) {
-    if (gap.layer != Layer::Namespaces) continue;
-    fail(Fault::MissingDependency, "installers run only in namespaces, and ", gap.cause, "; ",
-         gap.remedy);
+  if (const auto gap = jail_.isolation().gap_in(Layer::Namespaces)) {
+    fail(Fault::MissingDependency, "installers run only in namespaces, and ", gap->cause, "; ",
+         gap->remedy);
   }
   const Entry tools = co_await library_.obtain("default");
   const Workspace work = library_.cache().workspace();

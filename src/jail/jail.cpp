@@ -150,7 +150,7 @@ Task<> Jail::settle() {
     // Bubblewrap names itself in its complaints. Any other failure is no reason to go without it.
     const std::string_view message = error.what();
     const size_t complaint = message.find("bwrap: ");
-    if (complaint == std::string_view::npos) throw;
+    if (complaint == std::string_view::npos || settled_) throw;
     give_up_namespaces(cat("user namespaces do not work here (", message.substr(complaint), ')'),
                        "allow unprivileged user namespaces (docs/security.md says how)");
   }
@@ -187,7 +187,9 @@ Task<Inmate> Jail::start(Cell cell) const {
   plan.guard.identity = identity_;
   if (is_root()) std::ranges::copy(cell.groups, std::back_inserter(plan.guard.identity));
   if (cgroups_) plan.guard.cgroups = cgroups_->plan(cell.budget);
-  co_return co_await launch(std::move(plan), cell.fds());
+  Inmate inmate = co_await launch(std::move(plan), cell.fds());
+  settled_ = true;
+  co_return inmate;
 }
 
 Task<Inmate> Jail::start(Enclosure enclosure) const {

@@ -49,7 +49,7 @@ class Inmate {
  public:
   [[nodiscard]] HostUsage usage() const;
   // What it wrote to stdout and stderr. Only a pipe's worth is kept, and the rest makes it wait.
-  [[nodiscard]] std::string output() const { return read_all(output_.get(), kChunk); }
+  [[nodiscard]] std::string output() const { return read_some(output_.get()).value_or(""); }
   [[nodiscard]] Task<> until_ended() const { return until_ready(process_->pidfd(), POLLIN); }
   int stop() { return process_->stop(); }
   // As `stop`, without blocking.
@@ -100,7 +100,7 @@ class Jail {
   std::optional<fs::path> bubblewrap_;
   std::optional<Cgroups> cgroups_;
   Isolation isolation_;
-  bool settled_ = false;
+  mutable bool settled_ = false;  // Once a jail has worked, no failure costs the next one a layer.
 };
 
 }  // namespace cloche::jail

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/authority.h"
 #include "base/base64.h"
 #include "base/error.h"
 #include "base/sockets.h"
@@ -152,8 +153,7 @@ Task<Fd> Dialer::tunnel(std::string host, uint16_t port) const {
   auto addresses = co_await resolve(proxy_host_, lookups_);
   Fd line = co_await connect_to_any(std::move(addresses), proxy_port_);
   if (!line) throw Refusal("the host's proxy cannot be reached");
-  const std::string target =
-      host.find(':') == std::string::npos ? cat(host, ':', port) : cat('[', host, "]:", port);
+  const std::string target = authority_of(host, cat(port));
   std::string request = cat("CONNECT ", target, " HTTP/1.1\r\nHost: ", target, "\r\n");
   if (!proxy_credentials_.empty())
     request += cat("Proxy-Authorization: Basic ", proxy_credentials_, "\r\n");

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "base/error.h"
 #include "base/sockets.h"
 
 namespace cloche::net {
@@ -67,6 +68,19 @@ class Relay {
 Task<> relay(wire::Job& job, int socket, Inspector* inspector, std::function<void()> on_sent) {
   Relay relay(job, socket, inspector);
   co_await relay.run(on_sent);
+}
+
+Task<> on_its_own(Task<> connection) {
+  try {
+    co_await std::move(connection);
+  } catch (const std::exception& failure) {
+    if (is_cancellation(failure) || as_error(failure).fault() == Fault::GuestFailure) throw;
+  }
+}
+
+void close_spare_streams(wire::Job& job) {
+  job.close(wire::Stdio::Err);
+  job.close(wire::Stdio::Notes);
 }
 
 }  // namespace cloche::net

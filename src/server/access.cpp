@@ -1,10 +1,11 @@
 #include "server/access.h"
 
-#include <sys/random.h>
 #include <unistd.h>
 
+#include "base/authority.h"
 #include "base/base64.h"
 #include "base/hash.h"
+#include "base/random.h"
 #include "base/text_file.h"
 
 namespace cloche::server {
@@ -16,12 +17,11 @@ constexpr size_t kShortestSoundSecret = 16;
 void make_key_file(const fs::path& path) {
   std::error_code reported_by_open;
   fs::create_directories(path.parent_path(), reported_by_open);
-  std::string seed(32, '\0');
-  check(getrandom(seed.data(), seed.size(), 0), "get random bytes");
   const std::string draft = cat(path, '.', getpid());
   try {
     const Fd file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
-    write_all(file.get(), cat("cloche_", digest_of(seed).substr(0, 48), '\n'), "an API key");
+    write_all(file.get(), cat("cloche_", digest_of(random_bytes(32)).substr(0, 48), '\n'),
+              "an API key");
     check(fsync(file.get()), "save an API key");
     if (link(draft.c_str(), path.c_str()) < 0 && errno != EEXIST)
       fail_system(errno, "save an API key");
@@ -115,9 +115,9 @@ void Access::screen(const http::Head& head) const {
   }
   if (!config_.service.no_auth) return;
   // A page can point its own name at 127.0.0.1, but the browser then sends that name.
-  const std::string host = http::host_in(head.field("host"));
-  if (!http::names_loopback(host) &&
-      std::ranges::count(config_.service.allowed_hosts, host, http::host_in) == 0) {
+  const std::string host = host_in(head.field("host"));
+  if (!names_loopback(host) &&
+      std::ranges::count(config_.service.allowed_hosts, host, host_in) == 0) {
     fail(Fault::Forbidden, "with no_auth, the Host ", quote(host),
          " is refused; add it to allowed_hosts");
   }

@@ -85,7 +85,7 @@ void Call::resolve_image(Request& request) const {
     name = path;
     return;
   }
-  if (caller.is_owner && (name.starts_with('/') || !name.ends_with(".toml")) &&
+  if (caller.is_owner && (name.starts_with('/') || !image::is_recipe_file(name)) &&
       name.find('\0') == std::string::npos)
     return;
   refuse("this server has no image named ", quote(name), "; choose ", join(names, " or "));
@@ -111,7 +111,9 @@ Task<> Call::stream(Task<std::string> work) {
   } catch (const std::exception& failure) {
     if (is_cancellation(failure) || !events.has_begun()) throw;
     const Error error = as_error(failure);
-    service.metrics.count(error);
+    const bool is_usual = error.fault() == Fault::ConnectionLost ||
+                          (error.fault() == Fault::SessionEnded && query.flag("hold", false));
+    if (!is_usual) service.metrics.count(error);
     events.close("error", to_text(to_json(error)));
   }
 }
@@ -145,15 +147,18 @@ Audit::Subject Call::subject(const Request& request) const {
   return {caller.tenant.name, exchange.socket().peer_address(), request};
 }
 
+void Call::record(const Audit::Subject& subject, const Error& error) {
+  const bool was_turned_away =
+      error.retry_after() > 0 || error.fault() == Fault::IsolationUnavailable;
+  if (!was_turned_away) service.audit.record(subject, error);
+}
+
 Task<Result> Call::record(Audit::Subject subject, Task<Result> run) {
   Result result;
   try {
     result = co_await std::move(run);
   } catch (const std::exception& failure) {
-    const Error error = as_error(failure);
-    const bool was_turned_away =
-        error.retry_after() > 0 || error.fault() == Fault::IsolationUnavailable;
-    if (!was_turned_away) service.audit.record(subject, error);
+    record(subject, as_error(failure));
     throw;
   }
   service.record(subject, result);

@@ -48,6 +48,8 @@ class Call : public Streams {
   // Runs the task, and meanwhile sets `stop` if it is due.
   Task<> watching(Task<> task);
 
+  // Audits a failure, unless the request was only turned away.
+  void record(const Audit::Subject& subject, const Error& error);
   // Audits and counts a run.
   Task<Result> record(Audit::Subject subject, Task<Result> run);
   // The same, with its result as JSON.

@@ -21,10 +21,12 @@ Query::Query(std::string_view target, const std::vector<std::string_view>& known
     const size_t equals = parameter.find('=');
     const std::string name(parameter.substr(0, equals));
     if (parameter.empty()) continue;
-    if (equals == std::string_view::npos || std::ranges::count(known, name) == 0) {
+    if (std::ranges::count(known, name) == 0) {
       refuse("unknown parameter ", quote(parameter), "; ",
              known.empty() ? "this route has none" : "the parameters are ", join(known, " and "));
     }
+    if (equals == std::string_view::npos)
+      refuse("the parameter ", name, " has no value; write ", name, "=VALUE");
     values_[name] = unescape(parameter.substr(equals + 1));
   }
 }

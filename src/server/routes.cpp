@@ -153,10 +153,7 @@ Task<> route(Service& service, Exchange& exchange, http::Fields& refusal_fields)
     caller = service.access.identify(exchange.socket(), exchange.head());
     exchange.admit(caller.tenant.name);
   }
-  if (found.gate == Gate::Working && service.is_draining) {
-    throw Error(Fault::ShuttingDown, "the server is shutting down; use another, or try again soon",
-                1);
-  }
+  if (found.gate == Gate::Working && service.is_draining) throw shutdown_error();
   co_await found.handle(service, exchange, caller);
 }
 

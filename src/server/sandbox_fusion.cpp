@@ -210,8 +210,10 @@ class FusionCall : public Call {
     audited.code = order_.code;
     Stage done;
     done.result = co_await record(subject(audited), run_in_turn(request));
-    if (done.result.status == Status::Cancelled)
-      fail(Fault::ShuttingDown, "the server is shutting down; use another, or try again soon");
+    if (done.result.status == Status::Cancelled) {
+      if (service.cancel_all.is_set()) throw shutdown_error();
+      fail(Fault::ConnectionLost, "the client hung up");
+    }
     done.downloads = collector_->take();
     size_ += collector_->size() + done.result.out.total();
     reply_["status"] = done.result.ok() ? "Success" : "Failed";

@@ -12,7 +12,7 @@ constexpr Duration kEndlessWait = 24h * 3650;
 FieldReaders::value_type timeout_reader(Duration& patience) {
   return {"timeout", [&patience](const Field& in) {
             if (in.number() < 0) in.expected("0 or more seconds");
-            patience = std::lround(std::min(in.number(), in_seconds(kEndlessWait)) * 1000) * 1ms;
+            patience = from_seconds(std::min(in.number(), in_seconds(kEndlessWait)));
           }};
 }
 

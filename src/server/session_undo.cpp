@@ -72,17 +72,16 @@ Task<> fork_session(Service& service, Exchange& exchange, const Caller& caller) 
   SessionCall call(service, exchange, caller, {"hold"});
   const bool holds = wants_hold(call);
   int64_t count = 1;
-  SharedCheckpoint checkpoint;
+  std::optional<std::string> id;
   const FieldReaders readers = {{"count",
                                  [&](const Field& in) {
                                    count = in.whole();
                                    if (count < 1 || count > kMostForks)
                                      in.expected(cat("from 1 to ", kMostForks));
                                  }},
-                                {"checkpoint", [&](const Field& in) {
-                                   checkpoint = call.session->find_checkpoint(in.text());
-                                 }}};
+                                {"checkpoint", [&](const Field& in) { id = in.text(); }}};
   co_await call.read_fields(readers);
+  SharedCheckpoint checkpoint = id ? call.session->find_checkpoint(id) : nullptr;
   co_await call.respond_unless_stopped(fork_and_hold(call, count, std::move(checkpoint), holds));
 }
 

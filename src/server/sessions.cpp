@@ -22,8 +22,7 @@ Task<> audit_packages(Call& call, const Request& request, const std::shared_ptr<
   Audit::Subject subject = call.subject(request);
   if (session) subject.session = session->id();
   if (!request.packages.empty())
-    error ? call.service.audit.record(subject, *error)
-          : call.service.audit.record_installation(subject);
+    error ? call.record(subject, *error) : call.service.audit.record_installation(subject);
   if (failure) std::rethrow_exception(failure);
 }
 

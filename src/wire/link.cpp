@@ -1,12 +1,12 @@
 #include "wire/link.h"
 
-#include <sys/random.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "base/codec.h"
+#include "base/random.h"
 
 namespace cloche::wire {
 namespace {
@@ -30,8 +30,7 @@ Task<> Link::drive(Task<> conversation) { return either(std::move(conversation),
 
 Task<> Link::greet(bool is_copy) {
   Hello hello{.is_copy = is_copy};
-  hello.entropy.resize(64);
-  check(getrandom(hello.entropy.data(), hello.entropy.size(), 0), "get random bytes");
+  hello.entropy = random_bytes(64);
   hello.unix_nanoseconds = std::chrono::system_clock::now().time_since_epoch() / 1ns;
   state_.mux.resume(encode(Order(hello)));
   changed_.notify();

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import cloche as sdk
-from service import KEY, Server
+from service import Server
 
 # Each backend, and the layers that it must have on any host that runs these tests.
 LAYERS = {
@@ -41,7 +41,7 @@ class Box:
 def on_this_host(cloche, backend, **settings):
     with (
         Server(cloche, backend=backend, allow_ports=True, **settings) as server,
-        sdk.Client(server.url, api_key=KEY) as client,
+        server.client() as client,
     ):
         yield Box(client, backend, LAYERS[backend])
 

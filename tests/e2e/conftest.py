@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-import cloche as sdk
-from harness import BUILD, ROOT, Cloche, share_image, usual_cache
+from certificates import make_certificates
+from harness import BUILD, IS_SANITIZED, ROOT, Cloche, share_image, usual_cache
 from island import Island
-from service import KEY, Server, make_certificates
+from service import Server
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +21,19 @@ def yard():
         yield Path(name)
 
 
+@pytest.fixture(scope="session", autouse=IS_SANITIZED)
+def sanitizer_reports(yard):
+    """They go to files, as nobody reads the stderr of some processes. Any fails the session."""
+    folder = yard / "reports"
+    folder.mkdir()
+    folder.chmod(0o777)
+    for name in ("ASAN", "UBSAN", "TSAN"):
+        os.environ[f"{name}_OPTIONS"] = f"log_path={folder}/report"
+    yield
+    reports = [path.read_text(errors="replace") for path in folder.iterdir()]
+    assert not reports, "\n".join(reports)
+
+
 @pytest.fixture(scope="session")
 def warm(yard):
     """A cache for the session. The image comes from the usual cache, so it is built only once."""
@@ -28,6 +41,9 @@ def warm(yard):
     assert usual.start("prefetch", "-l", "shell", stderr=None).wait() == 0
     cloche = Cloche(yard / "cache", yard)
     share_image(usual, cloche.cache)
+    assert cloche.start("prefetch", "-l", "shell", stderr=None).wait() == 0
+    (yard / "shell").mkdir()
+    subprocess.check_call(["cp", "-al", cloche.cache / "v1/snapshot", yard / "shell"])
     assert cloche.start("prefetch", stderr=None).wait() == 0
     return cloche
 
@@ -49,6 +65,13 @@ def fresh(warm, folder):
     """A cache of the test's own, with the image but no snapshot."""
     share_image(warm, folder / "cache")
     return Cloche(folder / "cache", folder)
+
+
+@pytest.fixture
+def primed(fresh, yard):
+    """As `fresh`, with a copy of the usual snapshot for the shell, which saves a boot."""
+    subprocess.check_call(["cp", "-a", yard / "shell/snapshot", fresh.cache / "v1"])
+    return fresh
 
 
 @pytest.fixture
@@ -76,7 +99,7 @@ def server(warm):
 
 @pytest.fixture
 def remote(server):
-    with sdk.Client(server.url, api_key=KEY) as client:
+    with server.client() as client:
         yield client
 
 

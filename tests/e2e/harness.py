@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build"
-# Only so that a hang fails instead of blocking. No test asserts how fast anything is.
+BUILD = Path(os.environ.get("TESTED_BUILD", ROOT / "build"))
+IS_SANITIZED = BUILD.name in ("sanitize", "threads")
+# Only so that a hang fails instead of blocking. Speed is for the benchmarks.
 PATIENCE = 300
 
 
@@ -156,20 +157,28 @@ def cgroups_of(pid):
     return folders
 
 
+def fits(used_mb, most_mb):
+    """A sanitizer keeps freed memory and shadows all of it, so such a build is not held to this."""
+    return IS_SANITIZED or used_mb < most_mb
+
+
+def status_mb(pid, field):
+    """0 if the process has gone."""
+    return sum(map(int, proc(pid, "status").partition(f"{field}:")[2].split()[:1])) / 1024
+
+
 def wait_with_peak_mb(process):
     """Watches the memory of the process itself, without its children, until it ends."""
     peak = 0
 
     def has_ended():
         nonlocal peak
-        peak = max(
-            [peak, *map(int, proc(process.pid, "status").partition("VmHWM:")[2].split()[:1])]
-        )
+        peak = max(peak, status_mb(process.pid, "VmHWM"))
         return process.poll() is not None
 
     eventually(has_ended)
     assert peak > 0
-    return peak / 1024
+    return peak
 
 
 def assert_refused(run, *words, status=2):

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 import jsonschema
 from prometheus_client.parser import text_string_to_metric_families
 
+import cloche as sdk
 from harness import PATIENCE, ROOT, eventually, is_alive, vmms_of
 
 KEY = "a-secret-for-the-tests"
 OPENAPI = json.loads((ROOT / "src/server/openapi.json").read_text())
-TEST_NAMES = "DNS:allowed.test,DNS:denied.test,DNS:*.allowed.test"
 LINES = "application/x-ndjson"
 
 
@@ -104,6 +104,9 @@ class Server:
 
         return [json.loads(line) for line in eventually(lines)]
 
+    def client(self):
+        return sdk.Client(self.url, api_key=KEY)
+
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
 
@@ -182,38 +185,3 @@ def reply_on(connection):
 def curl(*args, prefix=(), **options):
     command = [*prefix, "curl", "-q", "-sS", "--noproxy", "*", "--max-time", str(PATIENCE), *args]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
-
-
-def make_certificates(folder):
-    """A CA with a server and two clients, and a client whose CA is another."""
-
-    def issue(name, *options):
-        command = [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-        ]
-        command += [
-            "-nodes",
-            "-keyout",
-            f"{name}.key",
-            "-out",
-            f"{name}.pem",
-            "-subj",
-            f"/CN={name}",
-        ]
-        subprocess.run([*command, *options], cwd=folder, check=True, capture_output=True)
-
-    def signed_by(ca):
-        return "-CA", f"{ca}.pem", "-CAkey", f"{ca}.key", "-addext", "basicConstraints=CA:FALSE"
-
-    issue("ca", "-addext", "keyUsage=keyCertSign")
-    issue("other-ca")
-    issue("server", *signed_by("ca"), "-addext", f"subjectAltName=IP:127.0.0.1,{TEST_NAMES}")
-    issue("alice", *signed_by("ca"))
-    issue("bob", *signed_by("ca"))
-    issue("stranger", *signed_by("other-ca"))

@@ -12,10 +12,9 @@ import time
 
 import pytest
 
-import cloche as sdk
 from harness import BUILD, ROOT, Cloche
 from rig import modules_in_order
-from service import KEY, Server
+from service import Server
 
 PACKAGES = "bash,coreutils,base-files,python3,linux-image-cloud-arm64"
 MODULES = re.search(r"--show-depends -a \\\n(.*)\|", (ROOT / "images/build.sh").read_text())[1]
@@ -71,7 +70,7 @@ def test_its_limits_hold(arm):
 def test_a_session_rolls_back(arm):
     with (
         Server(arm, images="arm", offline=True) as server,
-        sdk.Client(server.url, api_key=KEY) as client,
+        server.client() as client,
         client.session(image="arm", timeout=200) as session,
     ):
         session.exec("x = 1")

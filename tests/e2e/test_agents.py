@@ -139,8 +139,10 @@ def test_the_mcp_client_gets_a_plot_and_works_with_files(launch, folder):
             [text] = await call("read_file", path="given.txt")
             assert text.text == "é" * 10_000 + "\n[more follows at offset 20000]"
             assert (await call("read_file", path="~/given.txt", offset=20_000))[0].text == "é"
-            await call("run_code", code="(sleep 1; echo late; touch done) &", language="bash")
-            [text] = await call("run_command", argv=["sh", "-c", "until [ -e done ]; do :; done"])
+            late = "(until [ -e go ]; do sleep 0.1; done; echo late; touch done) &"
+            await call("run_code", code=late, language="bash")
+            wait = "touch go; until [ -e done ]; do :; done"
+            [text] = await call("run_command", argv=["sh", "-c", wait])
             assert text.text.endswith("[printed in the background]\nlate")
             assert "No such file" in (await call("read_file", True, path="absent"))[0].text
             assert "NameError" in (await call("run_code", True, code="absent"))[0].text

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from harness import PATIENCE, assert_refused, eventually, vmms_of, wait_with_peak_mb
+from harness import PATIENCE, assert_refused, eventually, fits, vmms_of, wait_with_peak_mb
 from service import KEY, Server
 
 BATCH = "batch", "jobs.jsonl", "-l", "sh", "-t", "200"
@@ -147,7 +147,7 @@ def test_memory_does_not_grow_with_the_file(cloche):
         file.writelines([json.dumps({"id": "x" * 4000}) + "\n"] * 30_000)
     with (cloche.cwd / "out").open("w") as out:
         process = cloche.start(*BATCH, "-j2", stdout=out, stderr=subprocess.DEVNULL)
-        assert wait_with_peak_mb(process) < 64
+        assert fits(wait_with_peak_mb(process), 64)
     assert [result["line"] for result in saved(cloche)] == list(range(1, 30_002))
 
 

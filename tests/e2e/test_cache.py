@@ -31,9 +31,8 @@ def test_a_cold_run_makes_no_snapshot(fresh):
 
 
 @pytest.mark.parametrize("damage", ["cut short", "unreadable by QEMU"])
-def test_a_damaged_snapshot_is_made_again_once(fresh, damage):
-    starts(fresh, 1)
-    (snapshot,) = fresh.entries("snapshot")
+def test_a_damaged_snapshot_is_made_again_once(primed, damage):
+    (snapshot,) = primed.entries("snapshot")
     file = snapshot / ("memory" if damage == "cut short" else "state")
     before = file.stat()
     file.chmod(0o644)
@@ -41,7 +40,7 @@ def test_a_damaged_snapshot_is_made_again_once(fresh, damage):
     if damage != "cut short":  # Nothing but a restore can tell.
         os.truncate(file, before.st_size)
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert starts(fresh) == ["boot", "snapshot"]
+    assert starts(primed) == ["boot", "snapshot"]
 
 
 def test_a_new_vmm_gets_new_snapshots(fresh):
@@ -57,9 +56,8 @@ def test_a_new_vmm_gets_new_snapshots(fresh):
     assert starts(cloche) == ["boot", "snapshot"]
 
 
-def test_the_cap_spares_only_what_is_in_use(fresh):
-    cloche = fresh.but(env={"CLOCHE_CACHE_MAX_MB": "1"})
-    cloche.sh("true")
+def test_the_cap_spares_only_what_is_in_use(primed):
+    cloche = primed.but(env={"CLOCHE_CACHE_MAX_MB": "1"})
     first = cloche.entries("snapshot")
     cloche.out("pass")
     assert len(first) == len(cloche.entries("snapshot")) == len(cloche.entries("image")) == 1
@@ -81,7 +79,7 @@ def test_the_cache_is_private(fresh):
     assert (fresh.cache / "v1").stat().st_mode & 0o777 == 0o700
 
 
-def test_a_prune_spares_what_a_run_is_using(fresh):
-    with fresh.start("run", "-l", "sh", "echo up; cat", stdin=subprocess.PIPE) as process:
+def test_a_prune_spares_what_a_run_is_using(primed):
+    with primed.start("run", "-l", "sh", "echo up; cat", stdin=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"up\n"
-        assert fresh("cache", "prune", "--all").stdout.startswith(b"removed 0 ")
+        assert primed("cache", "prune", "--all").stdout.startswith(b"removed 0 ")

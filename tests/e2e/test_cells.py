@@ -205,6 +205,14 @@ def test_what_prints_after_its_cell_is_background_output(session, language, star
 
 
 @pytest.mark.parametrize("language", ["javascript", "typescript"])
+def test_a_cell_may_export_anything_and_take_the_names_of_nodes_globals(session, language):
+    out(session, "export default {a: 1, b: 2}", language)
+    out(session, "export default function () {}\n[1].length", language)
+    out(session, "function process() {}\nconst Buffer = 1", language)
+    assert session.exec("missing", language=language).exception.name == "ReferenceError"
+
+
+@pytest.mark.parametrize("language", ["javascript", "typescript"])
 def test_javascript_declares_again_imports_and_awaits(session, language):
     failed = session.exec("\nconst t = missing", language=language)
     assert (failed.exception.name, failed.exit_code) == ("ReferenceError", 1)
@@ -237,11 +245,11 @@ def test_a_shell_cell_ends_where_its_text_does(session):
 @pytest.mark.parametrize("how", ["timeout", "interrupt"])
 def test_stopping_a_cell_ends_its_children_but_not_older_ones(session, how):
     out(session, "sleep 999 & older=$!", "shell")
-    code = "sh -c 'echo up; sleep 3; touch late' & wait"
+    code = "sh -c 'echo up; sleep 777' & wait"
     options = {"timeout": 1} if how == "timeout" else {"on_stdout": lambda _: session.interrupt()}
     result = session.exec(code, language="shell", **options)
     assert (result.status, result.state) == ("timeout" if how == "timeout" else "cancelled", "kept")
-    assert out(session, "sleep 4; ls; kill -0 $older", "shell") == ""
+    assert out(session, "! pgrep -f 'sleep 777' && kill -0 $older", "shell") == ""
     assert not session.interrupt()
 
 

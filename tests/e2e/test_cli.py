@@ -1,18 +1,33 @@
 """Sources, options, settings, and what happens when they are wrong."""
 
 import json
+import os
 import re
+import select
 import shlex
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import assert_refused
+from harness import assert_refused, eventually
 
 
-def test_the_first_run(cloche):
+def test_the_readmes_first_example(cloche):
     run = cloche("run", "print(6 * 7)")
     assert (run.returncode, run.stdout) == (0, b"42\n")
+
+
+def test_code_is_read_whole_from_a_pipe_that_does_not_block(cloche):
+    ours, theirs = os.pipe2(os.O_NONBLOCK)[::-1]
+    os.write(ours, b"echo first\n")
+    process = cloche.start("run", "-l", "sh", "-", stdin=theirs)
+    eventually(lambda: not select.select([theirs], [], [], 0)[0])
+    time.sleep(0.1)  # For it to find the pipe empty.
+    os.write(ours, b"echo second\n")
+    os.close(ours)
+    os.close(theirs)
+    assert process.communicate()[0] == b"first\nsecond\n"
 
 
 def test_sources_of_every_kind_are_reported_in_argument_order(cloche):

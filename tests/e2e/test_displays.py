@@ -35,7 +35,7 @@ class Rich:
     def _repr_json_(self): return {'x': float('nan')}
     def _repr_html_(self): return 1 / 0
     def __repr__(self): return 'rich'
-display(Rich(), 7); display({'text/csv': 'a,b'}, raw=True)"""
+display(Rich(), 7, display_id='a'); display({'text/csv': 'a,b'}, raw=True)"""
     result = session.exec(code)
     assert result.displays == [
         {"text/markdown": "*é*", "application/json": {"x": None}, "text/plain": "rich"},

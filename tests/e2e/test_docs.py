@@ -17,8 +17,9 @@ import pytest
 
 from harness import PATIENCE, ROOT, eventually
 
-MANUAL = "python", "service", "sessions", "agents", "packages", "network", "isolation", "grading"
-PAGES = "README.md", *(f"docs/{name}.md" for name in MANUAL)
+UNTESTED = "images.md"  # Its `toml` is a recipe.
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PAGES.remove(f"docs/{UNTESTED}")
 
 
 def blocks(language):

@@ -25,7 +25,7 @@ from harness import (
     proc,
     vmms_of,
 )
-from service import KEY, Server
+from service import Server
 
 RUN = "run", "-q", "-l", "sh"
 LARGE = 200 * 2**20
@@ -76,9 +76,9 @@ def frozen(warm, yard):
 
 
 @pytest.mark.parametrize("stage", ["boot", "restore", "upload", "download"])
-def test_a_vmm_that_is_killed(frozen, cloche, fresh, stage):
+def test_a_vmm_that_is_killed(frozen, cloche, primed, stage):
     if stage == "restore":  # The snapshot gets the blame, and is made again.
-        (cloche := fresh).sh("true")
+        cloche = primed
     process, vmm = reach(stage, cloche)
     os.kill(vmm, signal.SIGKILL)
     assert_ends_clearly(cloche, process, vmm)
@@ -91,7 +91,7 @@ def test_a_sessions_vmm_that_freezes(cloche):
         lambda session: session.checkpoint(),
         lambda session: session.list_files(),
     ]
-    with Server(cloche, capacity=4) as server, sdk.Client(server.url, api_key=KEY) as client:
+    with Server(cloche, capacity=4) as server, server.client() as client:
         sessions = [client.session(language="shell") for _ in steps]
         for vmm in vmms_of(server.pid):
             os.kill(vmm, signal.SIGSTOP)
@@ -105,7 +105,7 @@ def test_a_sessions_vmm_that_freezes(cloche):
 
 def test_a_server_that_is_killed_and_started_again(cloche):
     first = Server(cloche)
-    with sdk.Client(first.url, api_key=KEY) as client, ThreadPoolExecutor() as threads:
+    with first.client() as client, ThreadPoolExecutor() as threads:
         session = client.session(language="shell")
         only_vmm_of(first.pid)
         running = threads.submit(client.exec, "sleep 999", language="shell", timeout=999)
@@ -123,11 +123,10 @@ def test_a_server_that_is_killed_and_started_again(cloche):
     eventually(lambda: not any(map(is_alive, family)))
 
 
-def test_a_read_only_cache(fresh):
-    fresh.sh("true")
-    stuck = fresh.but(prefix=in_own_mounts("mount --bind -o ro cache cache"))
+def test_a_read_only_cache(primed):
+    stuck = primed.but(prefix=in_own_mounts("mount --bind -o ro cache cache"))
     assert_refused(stuck(*RUN, "true"), "Read-only file system", "CLOCHE_CACHE_DIR", status=125)
-    assert fresh.result("true", language="shell")["start"] == "snapshot"
+    assert primed.result("true", language="shell")["start"] == "snapshot"
 
 
 def test_a_damaged_image_is_not_used(fresh):
@@ -154,7 +153,7 @@ def test_a_run_with_too_few_descriptors(cloche):
 
 
 def test_a_server_that_runs_out_of_descriptors(cloche):
-    with Server(cloche) as server, sdk.Client(server.url, api_key=KEY) as client:
+    with Server(cloche) as server, server.client() as client:
         session = client.session(language="shell", timeout=200)
         session.exec("kept=yes")
         only_vmm_of(server.pid)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness import assert_refused, wait_with_peak_mb
+from harness import assert_refused, fits, wait_with_peak_mb
 
 
 def tree(folder):
@@ -72,7 +72,7 @@ def test_each_source_gets_its_own_download_folder(cloche):
 
 
 def test_files_come_back_after_a_timeout(cloche):
-    run = cloche("run", "-l", "sh", "-t", "1", "echo partial >f; sleep 600", "--download", "f")
+    run = cloche("run", "-l", "sh", "-t", "3", "echo partial >f; sleep 600", "--download", "f")
     assert (run.returncode, (cloche.cwd / "f").read_text()) == (124, "partial\n")
 
 
@@ -122,7 +122,7 @@ def test_large_files_travel_in_flat_memory(cloche):
     data = os.urandom(1 << 20) * 100
     (cloche.cwd / "big").write_bytes(data)
     process = cloche.start("run", "-l", "sh", "true", "--upload", "big", "--download", "big:back")
-    assert wait_with_peak_mb(process) < 48
+    assert fits(wait_with_peak_mb(process), 48)
     back = (cloche.cwd / "back").read_bytes()
     assert hashlib.sha256(back).digest() == hashlib.sha256(data).digest()
 

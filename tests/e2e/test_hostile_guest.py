@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import BUILD, wait_with_peak_mb
+from harness import BUILD, fits, wait_with_peak_mb
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def hostile(cloche):
 )
 def test_a_breach_is_one_clear_error(hostile, misdeed, complaint):
     process = hostile.start("run", "--json", "-l", "sh", "-c", misdeed, "--download", "wanted:a/b/")
-    assert wait_with_peak_mb(process) < 48
+    assert fits(wait_with_peak_mb(process), 48)
     error = json.loads(process.stdout.read())["error"]
     assert (process.returncode, error["code"]) == (125, "guest_failure")
     assert complaint in error["message"]
@@ -47,7 +47,7 @@ def test_a_breach_is_one_clear_error(hostile, misdeed, complaint):
 
 def test_a_flood_past_its_credit_is_cut_off_while_nobody_reads(hostile):
     process = hostile.start("run", "-q", "-l", "sh", "-c", "data flood")
-    assert wait_with_peak_mb(process) < 48
+    assert fits(wait_with_peak_mb(process), 48)
     assert process.returncode == 125
     assert b"more data than it had credit for" in process.stderr.read()
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from harness import assert_refused, cgroups_of, descendant_named
+from service import Server
 
 
 def lacking(cloche, features):
@@ -68,6 +70,19 @@ def test_without_namespaces(cloche):
     assert_refused(run, "namespaces is required", status=125)
 
 
+def test_a_jail_that_has_worked_is_not_given_up_after_a_failure(cloche):
+    wrapper, mark = cloche.cwd / "bwrap", cloche.cwd / "crowded"
+    refusal = f"[ -e '{mark}' ] && echo 'bwrap: No space left on device' >&2 && exit 1"
+    wrapper.write_text(f'#!/bin/sh\n{refusal}\nexec {shutil.which("bwrap")} "$@"')
+    wrapper.chmod(0o755)
+    with Server(cloche.but(env={"PATH": f"{cloche.cwd}:{os.environ['PATH']}"})) as server:
+        server.wait_for_pool()
+        mark.touch()
+        assert "No space left" in server.post({"code": ""}).json["error"]["message"]
+        mark.unlink()
+        assert "namespaces" in server.run("")["isolation"]["layers"]
+
+
 def test_with_no_jail_at_all_the_operator_must_agree(cloche):
     cloche = lacking(cloche, "namespaces,landlock")
     assert_refused(cloche("run", "-q", "-l", "sh", "echo ran"), "allow_unjailed", status=125)
@@ -102,6 +117,14 @@ def test_a_missing_qemu_names_its_package(cloche):
     doctor = cloche("doctor")
     assert doctor.returncode == 1
     assert b"apt-get install qemu-system-" in doctor.stdout
+
+
+def test_a_qemu_that_does_not_start_is_quoted(cloche):
+    broken = cloche.but(env={"CLOCHE_QEMU": cloche.cwd / "qemu"})
+    assert_refused(broken("run", "1"), "was not found", "the setting `qemu`", status=125)
+    (cloche.cwd / "qemu").write_text("#!/bin/sh\necho 'libfdt.so is missing' >&2; exit 127")
+    (cloche.cwd / "qemu").chmod(0o755)
+    assert_refused(broken("run", "1"), "does not start (libfdt.so is missing)", status=125)
 
 
 def test_the_vmm_is_never_root(cloche):

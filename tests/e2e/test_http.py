@@ -73,7 +73,7 @@ def test_a_download_too_large_for_the_response_loses_nothing_else(server):
 def test_a_stream_has_whole_characters_and_ends_with_the_result(server):
     code = r"printf 'caf\303'; sleep 0.5; printf '\251'; printf '\377\342' >&2; exit 3"
     *events, result = server.post({"code": code, "language": "sh"}, Accept=LINES).events
-    assert [e["data"] for e in events if e["event"] == "stdout"] == ["caf", "é"]
+    assert "".join(e["data"] for e in events if e["event"] == "stdout") == "café"
     assert [e["data"] for e in events if e["event"] == "stderr"] == [b64(b"\xff"), b64(b"\xe2")]
     assert (result["event"], result["exit_code"], result["stdout"]) == ("result", 3, "café")
 

@@ -16,7 +16,7 @@ from harness import Cloche, assert_refused
 from registries import tar_of
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-REPORT = "echo $(< /kept) $(< /twin) $FROM_IMAGE /gone* /opaque/* ~; echo > ~/x"
+REPORT = r"u='\u'; echo ${u@P} $(< /kept) $(< /twin) $FROM_IMAGE /gone* /opaque/* ~; echo > ~/x"
 RECORDS = {
     "var/lib/dpkg/status": "Package: bash\nStatus: install ok installed\nVersion: 1:5.2-1\n\n"
     "Package: removed\nStatus: deinstall ok config-files\nVersion: 1\n",
@@ -36,7 +36,7 @@ def layers(outside):
     libraries = re.findall(r"(/\S+) \(", subprocess.check_output(["ldd", bash], text=True))
     base = {path[1:]: Path(path).read_bytes() for path in libraries}
     base |= {"bin/bash": Path(bash).read_bytes(), "gone": "", "opaque/old": "", "kept": "first"}
-    base |= RECORDS
+    base |= RECORDS | {"etc/passwd": "root:x:0:0::/:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh"}
     top = {".wh.gone": "", "opaque/.wh..wh..opq": "", "opaque/new": "", "kept": "second"}
     top |= {"twin": link("kept", tarfile.LNKTYPE), "way": link(str(outside)), "way/escaped": ""}
     return tar_of(base, "w"), tar_of(top | {f"../../../..{outside}/escaped": ""}, "w")
@@ -107,7 +107,7 @@ def test_a_container_travels_by_export_and_pull(island, islander):
     assert names(other) == []
     assert other(*pull, checksum).returncode == 0
     shutil.rmtree(other.cache)
-    assert report(other, "copy") == "second second yes /gone* /opaque/new /home/user\n"
+    assert report(other, "copy") == "user second second yes /gone* /opaque/new /home/user\n"
     *own, kernel = packages_of(other, "copy")
     assert own == ["apk musl 1.2.5-r0", "deb bash 1:5.2-1", "npm @a/b 2.0.1", "pypi rich 13.0"]
     assert kernel in packages_of(islander, "default")
@@ -123,7 +123,7 @@ def test_a_container_travels_by_export_and_pull(island, islander):
 def test_an_ordinary_user_imports_an_oci_archive(ordinary):
     (ordinary.cwd / "box.tar").write_bytes(oci_archive(ordinary.cwd))
     assert ordinary("image", "import", "-q", "box.tar").stderr == b""
-    assert report(ordinary, "box") == "second second yes /gone* /opaque/new /home/user\n"
+    assert report(ordinary, "box") == "user second second yes /gone* /opaque/new /home/user\n"
     assert (names(ordinary), ordinary.leftovers()) == (["default", "box"], [])
 
 

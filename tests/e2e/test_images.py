@@ -24,7 +24,7 @@ def empty(folder):
     return Cloche(folder / "cache", folder)
 
 
-def test_an_ordinary_user_builds_a_recipe_and_a_changed_one_is_rebuilt(empty, ordinary):
+def test_an_ordinary_user_builds_a_recipe_and_a_changed_one_is_another(empty, ordinary):
     if os.geteuid() == 0:
         (empty.cwd / "ids").write_text("nobody:200000:65536\n")
         lend_ids = in_own_mounts("mount --bind ids /etc/subuid; mount --bind ids /etc/subgid")
@@ -39,8 +39,8 @@ def test_an_ordinary_user_builds_a_recipe_and_a_changed_one_is_rebuilt(empty, or
     )
 
     (empty.cwd / "tiny.toml").write_text('setup = ["echo second > /etc/mark"]')
-    result = ordinary.result("cat /etc/mark", *TINY, language="shell")
-    assert (result["stdout"], result["start"]) == ("second\n", "boot")
+    offline = ordinary.but(env=ordinary.env | {"CLOCHE_OFFLINE": "1"})
+    assert_refused(offline("run", "1", *TINY), "is not in the cache", status=125)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -55,6 +55,19 @@ def test_an_interrupted_build_leaves_nothing(empty, number):
     assert (empty.leftovers(), empty.entries("image")) == ([], [])
     with open("/proc/mounts") as mounts:
         assert "cloche-tests-" not in mounts.read()
+
+
+def test_a_daemon_does_not_outlast_a_build_without_namespaces(empty):
+    if os.geteuid() != 0:
+        pytest.skip("only root can build without namespaces")
+    # It stands for the first tool of a build, which saves minutes.
+    tool = empty.cwd / "mmdebstrap"
+    tool.write_text(f"#!/bin/sh\nsetsid sleep 999 &\necho $! > '{empty.cwd}/pid'\nexit 1")
+    tool.chmod(0o755)
+    env = {"PATH": f"{empty.cwd}:{os.environ['PATH']}"}
+    plain = empty.but(prefix=(empty.binary.with_name("without"), "namespaces"), env=env)
+    assert plain("prefetch", "-q", *TINY).returncode == 125
+    assert not is_alive(int((empty.cwd / "pid").read_text()))
 
 
 def test_a_full_disk_leaves_nothing(empty):
@@ -106,10 +119,9 @@ def test_a_bad_recipe(empty, recipe, words):
     assert_refused(empty("run", "print(1)", *TINY), "tiny.toml", *words)
 
 
-def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(fresh):
-    fresh.sh("true")
+def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(primed):
     script = "mount -t tmpfs -o size=20m tmpfs cache/v1/tmp"
     code = "dd if=/dev/zero of=f bs=1M count=40 conv=fsync"
-    result = fresh.but(prefix=in_own_mounts(script)).result(code, language="shell")
+    result = primed.but(prefix=in_own_mounts(script)).result(code, language="shell")
     assert result["exit_code"] == 1
     assert "cache disk is full" in result["warnings"][0]

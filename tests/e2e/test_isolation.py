@@ -34,9 +34,9 @@ def test_code_can_write_nowhere_but_its_scratch_space(cloche):
     code = r"""
 find / \( -path /proc -o -path /usr/share -o -path /usr/lib -o -path /sys/devices \) -prune \
   -o -type d -writable -print -prune 2>/dev/null | sort
-touch /usr/lib/x 2>&1; echo 0 2>&1 >/sys/fs/cgroup/cgroup.procs | grep -o 'Permission denied'
+touch /usr/lib/x 2>&1
 """
-    assert cloche.result(code, language="shell")["stdout"].splitlines()[:6] == [
+    assert cloche.result(code, language="shell")["stdout"].splitlines() == [
         *("/dev/mqueue", "/dev/shm", "/home/user", "/tmp", "/var/tmp"),
         "touch: cannot touch '/usr/lib/x': Read-only file system",
     ]

@@ -34,10 +34,10 @@ def test_sigkill_at_each_stage(cloche, fresh, stage):
 
 def test_sigkill_while_a_snapshot_is_written(fresh):
     with fresh.start(*SLEEPER) as process:
-        eventually(lambda: "Threads:\t2" in proc(process.pid, "status"))  # It writes on a thread.
+        eventually(lambda: int(proc(process.pid, "io").partition("wchar:")[2].split()[0]) > 2**24)
         process.kill()
-    assert (fresh.leftovers(), fresh.entries("snapshot")) == ([], [])
     assert fresh.sh("echo well") == "well\n"
+    assert (fresh.leftovers(), len(fresh.entries("snapshot"))) == ([], 1)
 
 
 def test_the_vmm_dies_even_if_its_guard_is_killed_too(cloche):

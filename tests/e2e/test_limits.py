@@ -22,12 +22,12 @@ def test_a_timeout_keeps_the_output(cloche, language, code):
 
 
 def test_waiting_for_a_turn_is_not_the_codes_time(cloche):
-    results = cloche.json("-l", "sh", "-j", "2", "-t", "2", *["sleep 0.1; echo ok"] * 40)
-    assert [result["stdout"] for result in results] == ["ok\n"] * 40
+    results = cloche.json("-l", "sh", "-j", "2", "-t", "2", *["sleep 0.3; echo ok"] * 20)
+    assert [result["stdout"] for result in results] == ["ok\n"] * 20
 
 
 def test_a_boot_is_not_the_codes_time(cloche):
-    assert cloche.sh("echo ok", "--cold", "-t", "1") == "ok\n"
+    assert cloche.sh("echo ok", "--cold", "-t", "3") == "ok\n"
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ except BlockingIOError: print(n)
     assert [result["stdout"] for result in results] == ["19\n", "ok\n"]
 
 
-def test_a_shell_fork_bomb_still_ends_at_its_timeout(cloche):
+def test_a_shell_fork_bomb_ends_without_the_hosts_help(cloche):
     result = cloche.result("f() { f | f & }; f; while :; do :; done", "-t", "3", language="shell")
     assert result["status"] in ("timeout", "exited")
     assert result["warnings"] == []

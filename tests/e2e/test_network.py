@@ -67,7 +67,7 @@ def dial(cloche, flags, *targets):
 def client(islander):
     with (
         Server(islander, listen=f"unix:{islander.cwd}/socket", pool=1) as server,
-        sdk.Client(server.url, api_key=KEY) as connected,
+        server.client() as connected,
     ):
         connected.wait_ready()
         yield connected

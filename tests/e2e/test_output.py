@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import wait_with_peak_mb
+from harness import fits, wait_with_peak_mb
 
 
 def test_bytes_stream_before_the_program_ends(cloche):
@@ -64,7 +64,7 @@ def test_endless_output_costs_the_host_little_memory(cloche, reader):
         sleeper = subprocess.Popen(["sh", "-c", "sleep 8; cat >/dev/null"], stdin=subprocess.PIPE)
         with sleeper.stdin:
             process = cloche.start(*args, stdout=sleeper.stdin)
-    assert wait_with_peak_mb(process) < 48
+    assert fits(wait_with_peak_mb(process), 48)
     assert process.returncode == 124
     assert b"killed" not in process.stderr.read()
 

@@ -67,7 +67,7 @@ def install(folder, *what):
 
 
 def test_a_wheel_holds_all_that_is_needed(cloche, clone):
-    wheel = wheel_of(clone, cloche.cwd)
+    wheel = wheel_of(f"git+file://{clone}", cloche.cwd)
     assert "-py3-none-linux_" in wheel.name
     assert "cloche/py.typed" in zipfile.ZipFile(wheel).namelist()
     python = install(cloche.cwd, "--only-binary", ":all:", wheel)
@@ -78,11 +78,6 @@ def test_a_wheel_holds_all_that_is_needed(cloche, clone):
         re.findall(r"NEEDED +lib([\w+]+)", call("objdump", "-p", python.with_name("cloche")))
     )
     assert needed <= {"c", "m", "stdc++", "gcc_s", "ssl", "crypto"}
-
-
-def test_pip_installs_from_git(cloche, clone):
-    python = install(cloche.cwd, f"git+file://{clone}")
-    assert call(python, "-I", "-c", PROGRAM, cwd=cloche.cwd, env=cloche.environment()) == "42\n"
 
 
 def test_the_client_alone_needs_a_url(cloche, clone, server):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import eventually, is_alive, only_vmm_of, proc, vmms_of
+from harness import eventually, fits, is_alive, only_vmm_of, proc, status_mb, vmms_of
 from service import Server, finish
 
 TWO_KEYS = '[keys.a]\nsecret = "a"\n{}\n[keys.b]\nsecret = "b"\n'
@@ -137,9 +137,7 @@ def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
         return server.send("POST", "/execute", request)
 
     def footprint():
-        status = proc(server.pid, "status")
-        memory_mb = int(status.partition("RssAnon:")[2].split()[0]) / 1024
-        return len(os.listdir(f"/proc/{server.pid}/fd")), memory_mb
+        return len(os.listdir(f"/proc/{server.pid}/fd")), status_mb(server.pid, "RssAnon")
 
     with Server(cloche, pool=2, capacity=2, pool_languages="sh") as server:
         finish(ask(0))
@@ -156,7 +154,7 @@ def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
         assert answers.result() == [f"{n * n}\n" for n in range(200)]
         assert most_running == 2
         server.wait_for_pool()
-        eventually(lambda: (now := footprint())[0] == descriptors and now[1] < memory_mb + 2)
+        eventually(lambda: (now := footprint())[0] == descriptors and fits(now[1], memory_mb + 2))
         assert len(vmms_of(server.pid)) == 2
 
 

@@ -175,7 +175,8 @@ def test_vector_instructions_give_the_right_answers(cloche):
 
 
 def test_the_image_is_byte_compiled(cloche):
-    cloche.sh("! python3 -v -c 'import numpy, json' 2>&1 | grep -E 'stale|could not create'")
+    log = cloche.sh("python3 -v -c 'import numpy, json' 2>&1")
+    assert ("matches" in log, "stale" in log, "could not create" in log) == (True, False, False)
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,13 @@ def test_mutual_tls(cloche, tls_server, certificates):
         {"CLOCHE_URL": tls_server.url.replace("127.0.0.1", "localhost")},
     ):
         assert_refused(cloche.but(env=env | mistake)("run", "1"), "TLS", status=125)
+
+
+def test_a_server_that_is_not_http(remote):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        url = f"127.0.0.1:{other.getsockname()[1]}"
+        process = remote.but(env=remote.env | {"CLOCHE_URL": url}).start("run", "1")
+        with other.accept()[0] as line:
+            line.sendall(b"SSH-2.0-OpenSSH\r\n\r\n")
+            assert b"its answer is not HTTP" in process.communicate()[1]
+    assert process.returncode == 125

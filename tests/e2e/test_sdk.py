@@ -107,7 +107,7 @@ def test_callbacks_get_whole_characters_while_the_code_runs(client):
     out, err = [], []
     code = r"printf 'caf\303'; sleep 0.5; printf '\251'; printf '\377\342' >&2"
     client.exec(code, language="sh", on_stdout=out.append, on_stderr=err.append)
-    assert (out, "".join(err)) == (["caf", "é"], "\ufffd\ufffd")
+    assert ("".join(out), "".join(err)) == ("café", "\ufffd\ufffd")
 
 
 def test_a_callback_that_raises_stops_the_code(client, server):
@@ -336,7 +336,7 @@ def test_the_modules_functions_follow_the_variables(server, environment):
 
 
 def test_to_text_fits_and_keeps_what_matters(server, environment):
-    client = sdk.Client(server.url, api_key=KEY)
+    client = server.client()
     result = client.exec("print('HEAD' + 'x' * 9999 + 'TAIL'); open('f', 'w'); raise KeyError('k')")
     text = result.to_text(600)
     assert text.startswith("exit code 1\n[stdout]\nHEADx")

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 import cloche as sdk
 from cloche._transfer import Extractor
-from harness import eventually, proc, wait_with_peak_mb
+from harness import eventually, fits, status_mb, wait_with_peak_mb
 from service import KEY, Server
 
 
@@ -98,6 +99,7 @@ def test_errors_keep_their_kind(session, folder):
         with pytest.raises(kind) as caught:
             method(path, *more)
         assert isinstance(caught.value, sdk.FileError)
+        assert pickle.loads(pickle.dumps(caught.value)).errno == caught.value.errno > 0
         assert path.rstrip("*").partition("/g")[0] in str(caught.value)
     with pytest.raises(sdk.InvalidRequestError):
         session.download("///", folder)
@@ -135,6 +137,14 @@ def test_a_download_that_breaks_off_leaves_the_old_file(session, folder, monkeyp
     with pytest.raises(sdk.SessionEndedError):
         session.download("big", folder)
     assert tree(folder) == {"big": b"old"}
+
+
+def test_a_download_does_not_replace_a_pipe(session, folder):
+    session.write_file("f", "x")
+    os.mkfifo(folder / "pipe")
+    with pytest.raises(sdk.InvalidRequestError, match="not an ordinary file"):
+        session.download("f", folder / "pipe")
+    assert (folder / "pipe").is_fifo()
 
 
 def test_a_download_makes_no_links_and_follows_none(session, folder):
@@ -179,7 +189,7 @@ def test_500_mb_go_both_ways_in_flat_memory(cloche, environment):
     with Server(cloche) as server:
         client = subprocess.Popen([sys.executable, "-c", ROUND_TRIP, server.url, KEY])
         assert (wait_with_peak_mb(client) < 80, client.returncode) == (True, 0)
-        assert int(proc(server.pid, "status").partition("VmHWM:")[2].split()[0]) < 80 * 1024
+        assert fits(status_mb(server.pid, "VmHWM"), 80)
     assert subprocess.check_output(["sha256sum", "back"], text=True).split()[0] == sent.hexdigest()
 
 

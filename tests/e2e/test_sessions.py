@@ -126,7 +126,7 @@ def test_the_lifetime_ends_even_a_busy_session(remote):
 
 
 def test_only_a_detached_session_outlives_its_client(server, remote):
-    with sdk.Client(server.url, api_key=KEY) as first:
+    with server.client() as first:
         first.session()
         detached = first.session(detached=True)
         detached.exec("x = 42")
@@ -170,7 +170,7 @@ def test_a_vm_that_dies_ends_its_session_and_no_other(server, remote):
 
 def test_an_idle_session_holds_memory_but_no_cpu(cloche):
     with Server(cloche, capacity=1, capacity_memory_mb=1500) as server:
-        client = sdk.Client(server.url, api_key=KEY)
+        client = server.client()
         first, second = client.session(), client.session()
         assert [first.exec("1").value, second.exec("2").value] == ["1", "2"]
         with pytest.raises(sdk.BusyError, match="sessions hold"):
@@ -181,7 +181,7 @@ def test_an_idle_session_holds_memory_but_no_cpu(cloche):
 
 def test_a_drain_finishes_the_cell_and_waits_for_no_idle_session(cloche):
     with Server(cloche, drain_seconds=999) as server:
-        client = sdk.Client(server.url, api_key=KEY)
+        client = server.client()
         client.session()
         code = "echo up; sleep 2; echo done"
         stop = {"on_stdout": lambda text: "up" in text and server.process.terminate()}
@@ -191,7 +191,7 @@ def test_a_drain_finishes_the_cell_and_waits_for_no_idle_session(cloche):
 
 def test_a_drain_that_runs_out_of_time_cancels_and_audits_every_step(cloche):
     with Server(cloche, drain_seconds=1) as server:
-        session = sdk.Client(server.url, api_key=KEY).session(language="shell", timeout=200)
+        session = server.client().session(language="shell", timeout=200)
         session.command(["sleep", "999"], background=True)
         result = session.exec("echo up; sleep 999", on_stdout=lambda _: server.process.terminate())
         assert result.status == "cancelled"
@@ -204,7 +204,7 @@ def test_steps_that_share_a_turn_count_against_the_rate(cloche):
             session.command(["true"])
 
     with Server(cloche, runs_per_minute=3) as server:
-        session = sdk.Client(server.url, api_key=KEY).session(language="shell", timeout=200)
+        session = server.client().session(language="shell", timeout=200)
         with pytest.raises(sdk.QuotaExceededError, match="runs_per_minute"):
             session.exec("echo up; sleep 999", on_stdout=beside)
 
@@ -212,7 +212,7 @@ def test_steps_that_share_a_turn_count_against_the_rate(cloche):
 def test_a_session_starts_from_the_pool(cloche):
     with Server(cloche, pool=1) as server:
         server.wait_for_pool()
-        with sdk.Client(server.url, api_key=KEY).session() as session:
+        with server.client().session() as session:
             assert (session.info().start, session.exec("dir()[-1]").value) == ("pool", "'__spec__'")
 
 
@@ -267,7 +267,7 @@ def test_a_program_for_exec_sandbox_has_sessions(environment, folder):
                 with pytest.raises(exec_sandbox.VmTimeoutError):
                     await session.exec("while True: pass", timeout_seconds=1)
                 result = await session.exec("print(x)")
-                assert (result.stdout, result.execution_time_ms >= 0) == ("42\n", True)
+                assert (result.stdout, result.execution_time_ms > 0) == ("42\n", True)
                 await session.read_file("in/data", destination=folder / "copy")
                 with pytest.raises(IsADirectoryError):
                     await session.read_file("in", destination=folder / "copy")
@@ -277,3 +277,12 @@ def test_a_program_for_exec_sandbox_has_sessions(environment, folder):
                 await session.exec("x")
 
     asyncio.run(main())
+
+
+def test_the_end_of_a_held_session_is_no_error(cloche):
+    with Server(cloche) as server, server.client() as client:
+        with client.session(language="shell"):
+            server.ask("POST", "/v1/sessions?hold").assert_refused(400, "invalid_request", "hold=")
+        eventually(lambda: server.status()["sessions"] == 0)
+        errors = [key[1] for key, count in server.metrics().items() if "errors" in key[0] and count]
+        assert errors == ["invalid_request"]

@@ -7,9 +7,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import cloche as sdk
-from harness import PATIENCE, cgroups_of, descendants, proc
-from service import KEY, Server
+from harness import PATIENCE, cgroups_of, descendants, fits, status_mb
+from service import Server
 
 CLIENTS = 3
 LONGEST_SECONDS = 4 * 3600
@@ -110,7 +109,7 @@ def work(server, plan):
     turns, deadline, spent = enumerate(plan), time.monotonic() + LONGEST_SECONDS, []
 
     def serve(seed):
-        with sdk.Client(server.url, api_key=KEY) as client:
+        with server.client() as client:
             customer = Customer(server, client, seed)
             for number, name in turns:
                 began = time.monotonic()
@@ -142,10 +141,6 @@ def empty_cgroups(server):
     return found
 
 
-def memory_mb(server):
-    return int(proc(server.pid, "status").partition("RssAnon:")[2].split()[0]) / 1024
-
-
 def at_rest(server, cache):
     """The footprint, once it has stayed the same for longer than the server takes to tidy up."""
     deadline, seen = time.monotonic() + PATIENCE, []
@@ -154,7 +149,7 @@ def at_rest(server, cache):
         server.wait_for_pool()
         time.sleep(0.25)
         seen.append(footprint(server, cache))
-    return seen[-1], memory_mb(server)
+    return seen[-1], status_mb(server.pid, "RssAnon")
 
 
 def test_soak(cloche, pytestconfig):
@@ -171,5 +166,5 @@ def test_soak(cloche, pytestconfig):
             print(f"{times:6} {name:12} {spent[name] / times:6.2f} s each")
         print(f"the server had {memory_before:.1f} MB, and has {memory_after:.1f}:", after)
         assert (after, suspects & empty_cgroups(server)) == (before, set())
-        assert memory_after < memory_before + 3
+        assert fits(memory_after, memory_before + 3)
         assert (server.load(), server.status()["sessions"]) == (0, 0)

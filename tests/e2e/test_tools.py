@@ -166,6 +166,12 @@ def test_an_async_session_answers_calls_side_by_side(server):
     assert asyncio.run(main()).value == "([0, 1, 2], True)"
 
 
+async def test_an_async_session_passes_on_what_a_future_cannot_carry(server):
+    tools = {"first": lambda: next(iter([]))}
+    async with sdk.AsyncClient(server.url, api_key=KEY).session(tools=tools) as session:
+        assert (await session.exec("first()", timeout=200)).exception.name == "StopIteration"
+
+
 def test_whoever_runs_a_cell_answers_its_calls(server, remote, session):
     assert remote.attach(session.id).exec("search('a')").exception.name == "NameError"
     assert remote.attach(session.id, tools=[search]).exec("search('a')").ok

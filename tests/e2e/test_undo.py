@@ -208,7 +208,7 @@ def test_forks_keep_limits_tools_and_policy_and_get_ports(cloche):
         return line.getresponse().read()
 
     options = {"memory_mb": 128, "allowed_domains": ["allowed.test"], "expose_ports": [8000]}
-    with Server(cloche, allow_ports=1) as server, sdk.Client(server.url, api_key=KEY) as client:
+    with Server(cloche, allow_ports=1) as server, server.client() as client:
         parent = client.session(tools=[twice], timeout=200, **options)
         parent.command(["python3", "-m", "http.server"], background=True)
         parent.write_file("name", "parent")
@@ -222,7 +222,7 @@ def test_forks_keep_limits_tools_and_policy_and_get_ports(cloche):
         assert [denial.host for denial in denied] == ["denied.test"]
         assert fork.exec("b'x' * 2**28").status == "out_of_memory"
 
-        with sdk.Client(server.url, api_key=KEY) as other:
+        with server.client() as other:
             other.attach(parent.id).fork(2)
             assert len(client.sessions()) == 4
         eventually(lambda: len(client.sessions()) == 2)
@@ -237,7 +237,7 @@ def test_checkpoints_are_private_counted_and_go_with_their_session(cloche):
     config = '[keys.bob]\nsecret = "bobs-longer-secret"'
     with (
         Server(cloche, config=config, max_checkpoint_mb=400, max_sessions=3) as server,
-        sdk.Client(server.url, api_key=KEY) as client,
+        server.client() as client,
         sdk.Client(server.url, api_key="bobs-longer-secret") as bob,
     ):
         session = client.session(timeout=200)
@@ -265,7 +265,7 @@ def test_checkpoints_are_private_counted_and_go_with_their_session(cloche):
 def test_a_pause_makes_room_for_another_session(cloche):
     with (
         Server(cloche, capacity_memory_mb=1000) as server,
-        sdk.Client(server.url, api_key=KEY) as client,
+        server.client() as client,
     ):
         first = client.session(cold=True)
         first.exec("x = 1")

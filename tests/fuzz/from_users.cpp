@@ -2,6 +2,7 @@
 #include "engine/advice.h"
 #include "engine/python_head.h"
 #include "engine/session/requests.h"
+#include "image/package_file.h"
 #include "image/recipe.h"
 #include "net/policy.h"
 #include "targets.h"

@@ -1,3 +1,4 @@
+#include "image/package_file.h"
 #include "image/roster.h"
 #include "support.h"
 

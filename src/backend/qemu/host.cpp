@@ -19,6 +19,8 @@ uint64_t read_tsc() {
 }  // namespace
 
 Task<Installation> find_qemu(const image::Store& store, std::string name) {
+  if (!name.empty() && !find_program(name))
+    fail(Fault::MissingDependency, quote(name), " was not found; correct the setting `qemu`");
   if (name.empty()) name = kIsX86 ? "qemu-system-x86_64" : "qemu-system-aarch64";
   const fs::path path = require_program(name, kIsX86 ? "qemu-system-x86" : "qemu-system-arm");
   const Installed qemu = co_await Installed::at(path, store);

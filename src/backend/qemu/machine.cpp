@@ -94,6 +94,7 @@ Task<> QemuMachine::copy_into(image::Files& files, uint64_t most_bytes) {
   monitor_.send("migrate-set-parameters",
                 R"({"max-bandwidth":1099511627776,"downtime-limit":2000000})");
   const Fd stream = begin_migration("migrate");
+  co_await within(kMonitorTime, monitor_.answer());  // A refusal throws.
   const Duration patience = kMonitorTime + (parts_.memory_bytes / kSlowestCopy * 1s);
   co_await off_thread(
       [&] { split_migration(stream.get(), parts, most_bytes - disk_bytes, patience); });

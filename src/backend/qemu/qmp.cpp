@@ -47,10 +47,10 @@ Task<json::object> Qmp::receive() {
   json::value message = json::parse(std::string_view(input_).substr(0, end), malformed);
   input_.erase(0, end + 1);
   if (!message.is_object()) stopped();
-  if (const auto* error = message.get_object().if_contains("error")) {
+  const auto* error = message.get_object().if_contains("error");
+  if (error != nullptr || message.get_object().contains("return")) --unanswered_;
+  if (error != nullptr)
     fail(Fault::BootFailed, "QEMU refused a command: ", printable(json::serialize(*error)));
-  }
-  if (message.get_object().contains("return")) --unanswered_;
   co_return std::move(message.get_object());
 }
 

@@ -10,6 +10,7 @@
 #include "cli/executor.h"
 #include "cli/run_plan.h"
 #include "cli/source.h"
+#include "engine/admission.h"
 #include "engine/json.h"
 #include "server/downloads.h"
 
@@ -154,8 +155,7 @@ class BatchRun {
     HeldStreams streams(request, input, progress_);
     Latch never;  // Ctrl-C cancels the task instead, so that the job gets no result.
     boost::json::object result = co_await executor_->run(request, streams, never, Clock::now());
-    if (result.at("status") == "cancelled")
-      fail(Fault::ShuttingDown, "the server is shutting down; use another, or try again soon");
+    if (result.at("status") == "cancelled") throw shutdown_error();
     result["downloads"] = streams.collector.take();
     co_return result;
   }

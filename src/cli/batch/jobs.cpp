@@ -57,7 +57,7 @@ Task<std::optional<Job>> Jobs::next() {
     const std::optional<Line> line = co_await lines_.next();
     if (!line) co_return std::nullopt;
     std::string_view text = line->text;
-    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+    text = without_bom(text);
     if (line->number == 1) check_encoding(text, label_);
     if (!trim(text).empty() || line->is_too_long) take(*line, trim(text));
   }

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "engine/session/command.h"
+#include "engine/session/background_command.h"
 #include "engine/session/history.h"
 #include "engine/vault.h"
 

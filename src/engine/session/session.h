@@ -103,22 +103,26 @@ class Session {
   Task<> when_first(Task<> work);
   Task<> beside_cells(Task<> work);
   Task<> take_turn(const Request& request, Turn& turn);
+  Task<> oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
+                 Latch& started, Result& result) const;
+  [[nodiscard]] Result result_for(const Request& request) const;
+
+  // cells.cpp
   Task<> cell_step(const Submission& cell, Streams& streams, Latch& stop, Result& result);
   Task<> prepare_cell(const Request& request, Turn& turn, SharedCheckpoint& before);
+  Task<> relay_calls(const Request& request, Streams& streams, Latch& stop, Latch& started,
+                     Turn& turn);
   Task<> reset_step(std::optional<Language> language);
+  Task<> install_step(Request& request, const Ceilings& ceilings, const Progress& progress);
+  Task<> describe(VariablesByLanguage& variables);
+
+  // commands.cpp
   Task<> command_step(const CommandRequest& command, Streams& streams, Latch& stop, Result& result);
   Task<> start_step(CommandRequest& command, uint64_t& number);
   void enlist(uint64_t number, std::shared_ptr<BackgroundCommand> command);
   Task<> background_step(std::shared_ptr<BackgroundCommand> command);
   void finish(BackgroundCommand& command, const Result& result) const;
   void drop_commands();
-  Task<> relay_calls(const Request& request, Streams& streams, Latch& stop, Latch& started,
-                     Turn& turn);
-  Task<> oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
-                 Latch& started, Result& result) const;
-  Task<> install_step(Request& request, const Ceilings& ceilings, const Progress& progress);
-  Task<> describe(VariablesByLanguage& variables);
-  [[nodiscard]] Result result_for(const Request& request) const;
   void check_room_for_command() const;
 
   // undo.cpp

@@ -129,15 +129,20 @@ void Connection::advance(Poller& poller) {
 
 void Connection::stop(int signal) {
   if (!socket_) return give_up();
-  resets_ = resets_ || signal != 0;
+  if (signal != 0) reset_at_the_end();
+}
+
+void Connection::reset_at_the_end() {
+  resets_ = true;
   const linger at_once{.l_onoff = 1, .l_linger = 0};
-  if (resets_) setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+  if (socket_) setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
 }
 
 void Connection::join(Fd socket) {
   socket_ = std::move(socket);
   const int on = 1;
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  if (resets_) reset_at_the_end();
   outlet(Stdio::Out).attach(socket_.get());
 }
 
@@ -171,7 +176,8 @@ void Outbound::judge(bool is_granted) {
 // The host may have a server's whole answer before the handshake here is complete.
 void Outbound::stop(int signal) {
   judge(false);
-  if (!admitted_) Connection::stop(signal);
+  if (!admitted_) return Connection::stop(signal);
+  if (signal != 0) reset_at_the_end();
 }
 
 std::unique_ptr<Job> start_inbound(wire::Mux& mux, const wire::Dial& order) {

@@ -19,6 +19,7 @@ class Connection : public Job {
   // Called at each turn, until it calls one of the next two.
   virtual void open(Poller& poller) = 0;
   void join(Fd socket);
+  void reset_at_the_end();
   void give_up() { inlet().close(); }
 
  private:

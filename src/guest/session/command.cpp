@@ -51,7 +51,7 @@ void Command::halt() {
 void Command::stop(int signal) {
   if (signal == 0) return Step::stop(signal);
   if (is_concluded()) return;
-  if (signal == SIGKILL) return halt();
+  if (signal == SIGKILL) return hasten_end();
   if (kill(-pid(), signal) < 0) kill(pid(), signal);
 }
 

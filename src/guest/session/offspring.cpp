@@ -8,7 +8,7 @@
 namespace cloche::guest {
 namespace {
 
-constexpr uint32_t kPidLimit = 4'194'304;  // boot.cpp sets it.
+constexpr uint32_t kPidLimit = 4'194'304;  // No kernel has a higher one.
 
 }  // namespace
 

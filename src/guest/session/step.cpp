@@ -52,13 +52,17 @@ void Step::stop(int /*signal*/) { halt_for(wire::Ending::Cancelled); }
 void Step::halt_for(wire::Ending cause) {
   if (cause_ || is_concluded_) return;
   cause_ = cause;
-  session_.count_halting(+1);
+  hasten_end();
+}
+
+void Step::hasten_end() {
+  if (!std::exchange(is_ending_, true)) session_.count_halting(+1);
   halt();
 }
 
 void Step::conclude(wire::Exited exited, wire::Loss loss) {
   wire::Report report{.loss = loss};
-  if (cause_) session_.count_halting(-1);
+  if (is_ending_) session_.count_halting(-1);
   announce();
   if (group_ != nullptr) {
     exited.cpu_us = group_->cpu_us() - cpu_at_start_us_;

@@ -23,6 +23,8 @@ class Step : public Job {
   // Calls `halt` once a limit has passed.
   void keep_time(Poller& poller);
   void halt_for(wire::Ending cause);
+  // The same, and the process's own death is what is reported.
+  void hasten_end();
   virtual void halt() = 0;
   // Tells the host, and cuts the output off.
   void conclude(wire::Exited exited, wire::Loss loss = wire::Loss::None);
@@ -45,6 +47,7 @@ class Step : public Job {
   uint64_t memory_peak_kb_ = 0;
   std::optional<wire::Ending> cause_;  // The first one wins.
   bool is_announced_ = false;
+  bool is_ending_ = false;
   bool is_concluded_ = false;
 };
 

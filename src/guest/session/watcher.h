@@ -4,7 +4,6 @@
 #include <deque>
 #include <list>
 #include <map>
-#include <set>
 
 #include "base/fd.h"
 #include "guest/poller.h"

@@ -42,6 +42,18 @@ void enter_cgroup(const CgroupPlan& cgroup) {
   fail_system(errno, "start " + plan.argv[0]);
 }
 
+// A daemon leaves its process group, and is ours once its parent has gone.
+void end_orphans() {
+  do {
+    const std::string children = read_file_if_any("/proc/thread-self/children");
+    for (const auto word : split(children, ' ')) {
+      const pid_t pid = parse_number<pid_t>(word).value_or(0);
+      // That /proc might number another namespace's processes, so the kernel is asked too.
+      if (pid > 0 && waitpid(pid, nullptr, WNOHANG) == 0) kill(pid, SIGKILL);
+    }
+  } while (wait(nullptr) > 0);
+}
+
 }  // namespace
 
 void assume(std::span<const uint32_t> identity) {
@@ -71,8 +83,7 @@ int guard(const Plan& plan) {
   kill(-child, SIGKILL);
   int status = 0;
   waitpid(child, &status, 0);
-  while (wait(nullptr) > 0) {
-  }
+  end_orphans();
 
   for (const auto& cgroup : plan.guard.cgroups) rmdir(cgroup.folder.c_str());
   if (!plan.guard.epilogue.empty()) {

@@ -12,7 +12,7 @@ int guard(const Plan& plan);
 // Changes from root to a uid, a gid and any supplementary groups.
 void assume(std::span<const uint32_t> identity);
 
-// Returns the exit code of the plan's program.
+// Exits as the plan's program does.
 int enclose(const EnclosePlan& plan);
 
 // Each of these limits this process, and whatever it executes, for good.

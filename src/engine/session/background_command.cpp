@@ -1,4 +1,4 @@
-#include "engine/session/command.h"
+#include "engine/session/background_command.h"
 
 #include <csignal>
 
