@@ -1,15 +1,22 @@
 #include "base/toml_file.h"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
 
 #include "base/text_file.h"
+#include "base/toml_parser.h"
 
 namespace cloche {
+namespace {
+
+// Each dot of a key is a table, and the parser recurses through those without a limit.
+constexpr ptrdiff_t kMostDotsInLine = 2000;
+constexpr int kDeepestTable = 4;
+
+}  // namespace
 
 template <class Table>
-void TomlFile::read(const Table& table) {  // NOLINT(misc-no-recursion): the parser bounds it.
+void TomlFile::read(const Table& table, int depth) {  // NOLINT(misc-no-recursion)
+  if (depth > kDeepestTable) refuse("no setting is nested so deep; check the dots in its name");
   for (const auto& [key, node] : table) {
     Value& value = values_[std::string(key.str())];
     if (const auto* flag = node.as_boolean()) value = flag->get();
@@ -18,7 +25,7 @@ void TomlFile::read(const Table& table) {  // NOLINT(misc-no-recursion): the par
     if (const auto* inner = node.as_table()) {
       TomlFile child(cat(label_, ", in ", quote(key.str())), fault_);
       child.name_ = key.str();
-      child.read(*inner);
+      child.read(*inner, depth + 1);
       tables_.push_back(std::move(child));
     }
     if (const auto* array = node.as_array()) {
@@ -34,6 +41,10 @@ void TomlFile::read(const Table& table) {  // NOLINT(misc-no-recursion): the par
 TomlFile::TomlFile(std::string_view text, std::string label, Fault fault)
     : label_(std::move(label)), fault_(fault) {
   if (!is_utf8(text)) refuse("this is not UTF-8; save it as UTF-8");
+  for (const auto line : split(text, '\n')) {
+    if (std::ranges::count(line, '.') > kMostDotsInLine)
+      refuse(cat("a line has more than ", kMostDotsInLine, " dots; divide it"));
+  }
   toml::table table;
   try {
     table = toml::parse(text);
@@ -41,7 +52,7 @@ TomlFile::TomlFile(std::string_view text, std::string label, Fault fault)
     refuse(cat("line ", error.source().begin.line,
                " is not valid TOML: ", printable(error.description())));
   }
-  read(table);
+  read(table, 0);
   if (const auto version = take<int64_t>("version").value_or(1); version != kVersion) {
     refuse(cat("version is ", version, ", and this Cloche reads version ", kVersion,
                "; correct it, or upgrade Cloche"));

@@ -41,7 +41,7 @@ class TomlFile {
   static std::string_view describe(const Value& value);
   TomlFile(std::string label, Fault fault) : label_(std::move(label)), fault_(fault) {}
   template <class Table>
-  void read(const Table& table);
+  void read(const Table& table, int depth);
 
   std::string label_;
   Fault fault_;

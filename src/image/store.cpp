@@ -71,7 +71,8 @@ Store::Store(const fs::path& folder, uint64_t capacity, Progress progress, std::
   struct stat status{};
   if (stat(root_.c_str(), &status) < 0) unusable(describe_errno(errno));
   if (status.st_uid != geteuid()) unusable("another user owns it");
-  if ((status.st_mode & 077U) != 0) fs::permissions(root_, fs::perms::owner_all);
+  if ((status.st_mode & 077U) != 0 && chmod(root_.c_str(), 0700) < 0)
+    unusable(describe_errno(errno));
   for (const char* kind : kKinds) make(root_ / kind);
   for (const char* name : {"facts", "tmp"}) make(root_ / name);
   // Even a run that finds all it needs keeps its scratch disk here. Kept images are only read.

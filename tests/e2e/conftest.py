@@ -70,6 +70,7 @@ def fresh(warm, folder):
 @pytest.fixture
 def primed(fresh, yard):
     """As `fresh`, with a copy of the usual snapshot for the shell, which saves a boot."""
+    fresh("cache", "list")  # It makes the cache's other folders.
     subprocess.check_call(["cp", "-a", yard / "shell/snapshot", fresh.cache / "v1"])
     return fresh
 

@@ -14,6 +14,7 @@ import pytest
 
 import cloche as sdk
 from harness import (
+    IS_SANITIZED,
     PATIENCE,
     assert_refused,
     descendant_named,
@@ -140,6 +141,7 @@ def test_a_damaged_image_is_not_used(fresh):
     assert b"`offline` is set" in run.stderr
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer needs descriptors of its own")
 def test_a_run_with_too_few_descriptors(cloche):
     for limit in range(4, 100):
         run = cloche.but(prefix=("prlimit", f"--nofile={limit}"))(*RUN, "--json", "echo well")

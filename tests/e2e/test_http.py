@@ -11,7 +11,7 @@ import time
 import openapi_spec_validator
 import pytest
 
-from harness import ROOT, eventually, vmms_of
+from harness import ROOT, eventually, fits, vmms_of
 from service import KEY, LINES, OPENAPI, Server, curl, finish, reply_on
 
 
@@ -122,7 +122,7 @@ def test_a_client_that_stops_reading_is_dropped(cloche):
             "POST", "/execute", {"code": "yes", "language": "sh", "timeout": 999}, Accept=LINES
         )
         assert server.audit(1)[0]["status"] == "cancelled"
-        assert server.metrics()["process_resident_memory_bytes",] < 48 << 20
+        assert fits(server.metrics()["process_resident_memory_bytes",] / 2**20, 48)
         stuck.close()
 
 

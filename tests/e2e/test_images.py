@@ -58,14 +58,12 @@ def test_an_interrupted_build_leaves_nothing(empty, number):
 
 
 def test_a_daemon_does_not_outlast_a_build_without_namespaces(empty):
-    if os.geteuid() != 0:
-        pytest.skip("only root can build without namespaces")
     # It stands for the first tool of a build, which saves minutes.
     tool = empty.cwd / "mmdebstrap"
     tool.write_text(f"#!/bin/sh\nsetsid sleep 999 &\necho $! > '{empty.cwd}/pid'\nexit 1")
     tool.chmod(0o755)
-    env = {"PATH": f"{empty.cwd}:{os.environ['PATH']}"}
-    plain = empty.but(prefix=(empty.binary.with_name("without"), "namespaces"), env=env)
+    replaced = in_own_mounts("mount --bind mmdebstrap /usr/bin/mmdebstrap")
+    plain = empty.but(prefix=(*replaced, empty.binary.with_name("without"), "namespaces"))
     assert plain("prefetch", "-q", *TINY).returncode == 125
     assert not is_alive(int((empty.cwd / "pid").read_text()))
 
@@ -112,6 +110,10 @@ def test_offline_builds_nothing(empty):
         ('packages = ["--hook=x"]', ["'--hook=x'", "package name"]),
         ('pip = ["-r/etc/passwd"]', ["not a package of PyPI"]),
         ("packages = [", ["line 1", "TOML"]),
+        ("[`\n", ["line 1", "TOML"]),
+        ("é = 1", ["line 1", "TOML"]),
+        ("a.b.c.d.e.f = 1", ["nested"]),
+        pytest.param("a." * 200_000 + "a = 1", ["2000 dots"], id="endless dots"),
     ],
 )
 def test_a_bad_recipe(empty, recipe, words):
@@ -120,6 +122,7 @@ def test_a_bad_recipe(empty, recipe, words):
 
 
 def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(primed):
+    primed.sh("true")  # It learns about the host, which it could not note from another disk.
     script = "mount -t tmpfs -o size=20m tmpfs cache/v1/tmp"
     code = "dd if=/dev/zero of=f bs=1M count=40 conv=fsync"
     result = primed.but(prefix=in_own_mounts(script)).result(code, language="shell")

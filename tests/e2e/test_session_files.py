@@ -12,7 +12,7 @@ import pytest
 
 import cloche as sdk
 from cloche._transfer import Extractor
-from harness import eventually, fits, status_mb, wait_with_peak_mb
+from harness import IS_SANITIZED, eventually, fits, status_mb, wait_with_peak_mb
 from service import KEY, Server
 
 
@@ -183,7 +183,7 @@ with cloche.Client(sys.argv[1], api_key=sys.argv[2]).session(memory_mb=128) as s
 def test_500_mb_go_both_ways_in_flat_memory(cloche, environment):
     sent = hashlib.sha256()
     with open("big", "wb") as file:
-        for _ in range(500):
+        for _ in range(20 if IS_SANITIZED else 500):  # Such a build is very slow at base64.
             file.write(piece := os.urandom(2**20))
             sent.update(piece)
     with Server(cloche) as server:

@@ -20,6 +20,7 @@ def test_shell(usual):
     assert usual.sh(script, *built(usual, "shell")) == "2\n"
 
 
+@pytest.mark.slow
 def test_an_older_python_takes_older_pins(usual):
     pins = "-p", "pandas==2.2.0", "-p", "numpy==1.26.0"
     code = (
@@ -29,6 +30,7 @@ def test_an_older_python_takes_older_pins(usual):
     assert usual.result(code, *flags, *pins)["stdout"] == "1.26.0 2.2.0 1\n"
 
 
+@pytest.mark.slow
 def test_bun(usual):
     code = (
         "const n: number = 2; console.log(typeof Bun, n, process.argv[2]); throw new TypeError('x')"
