@@ -99,6 +99,7 @@ std::string read_file(const fs::path& path, size_t limit) {
 
 std::string read_file_if_any(const fs::path& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file && (errno == EMFILE || errno == ENFILE)) fail_system(errno, "open a file");
   return file ? read_all(file.get()) : "";
 }
 

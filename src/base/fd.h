@@ -69,7 +69,7 @@ std::string read_all(int fd, size_t limit = SIZE_MAX);
 void write_all(int fd, std::string_view bytes, std::string_view what);
 
 std::string read_file(const fs::path& path, size_t limit = SIZE_MAX);
-// "" if the file cannot be opened.
+// "" if the file is absent or forbidden. A lack of descriptors says nothing of that, and throws.
 std::string read_file_if_any(const fs::path& path);
 void write_file(const fs::path& path, std::string_view bytes);
 

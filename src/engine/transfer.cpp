@@ -159,7 +159,11 @@ Task<> receive_archive(wire::Link& link, const Request& request, wire::Selection
   while (true) {
     const auto bytes = co_await within(kLongestStall, job.read(Stdio::Out));
     if (!bytes && !reader.complete()) fail(Fault::GuestFailure, kStalled);
-    if (!bytes) throw TooMuch("downloads stopped: finding them took too long; name fewer");
+    if (!bytes) {
+      wire::Job nothing(link, wire::Pack{});  // A guest that is only searching can still answer.
+      co_await check_outcome(nothing);
+      throw TooMuch("downloads stopped: finding them took too long; name fewer");
+    }
     if (bytes->empty()) break;
     reader.feed(*bytes);
     co_await streams.flush_downloads();

@@ -118,9 +118,14 @@ std::vector<Library::Item> Library::list() {
   }
   for (const Listing& entry : kept() != nullptr ? kept()->list() : std::vector<Listing>()) {
     const size_t space = entry.label.find(' ');
-    if (space == std::string::npos) continue;
-    items.push_back({entry.label.substr(0, space), entry.label.substr(space + 1), entry.bytes,
-                     kept()->root() / entry.kind / entry.name});
+    const fs::path folder = kept()->root() / entry.kind / entry.name;
+    if (space != std::string::npos) {
+      items.push_back(
+          {entry.label.substr(0, space), entry.label.substr(space + 1), entry.bytes, folder});
+    } else {
+      const auto remedy = cat("build or import it again, or delete ", quote(folder.native()));
+      items.push_back({"?", "damaged, and its name is lost; " + remedy, entry.bytes, folder});
+    }
   }
   std::ranges::sort(items.begin() + kShippedRecipes.size(), items.end(), {}, &Item::name);
   return items;

@@ -51,6 +51,12 @@ pid_t writer_of_byte(int socket) {
   return sender.pid;
 }
 
+// For a mere look at a program, which must not end its work when descriptors are short.
+std::string glance_at(const fs::path& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file ? read_all(file.get()) : "";
+}
+
 // It visits at most `left` processes, however fast they come.
 Duration cpu_of_family(pid_t head, int& left) {  // NOLINT(misc-no-recursion)
   const auto status = --left >= 0 ? ProcessStatus::of(head) : std::nullopt;
@@ -87,9 +93,9 @@ std::string Cell::pass_writable(int fd) {
 HostUsage Inmate::usage() const {
   int most_processes = 512;
   HostUsage usage{.cpu = is_family_ ? cpu_of_family(pid_, most_processes) : cpu_time_of(pid_)};
-  usage.memory_peak_kb =
-      is_family_ ? numeric_field(read_file_if_any(memory_peak_), "") / kKiB
-                 : numeric_field(read_file_if_any(cat("/proc/", pid_, "/status")), "VmHWM:");
+  usage.memory_peak_kb = is_family_
+                             ? numeric_field(glance_at(memory_peak_), "") / kKiB
+                             : numeric_field(glance_at(cat("/proc/", pid_, "/status")), "VmHWM:");
   return usage;
 }
 
@@ -107,7 +113,7 @@ void Inmate::set_frozen(bool frozen) const {
 }
 
 bool Inmate::is_stricken() const {
-  const std::string status = read_file_if_any(cat("/proc/", pid_, "/status"));
+  const std::string status = glance_at(cat("/proc/", pid_, "/status"));
   // On a busy host, the SIGCONT of a thaw may not have been delivered yet.
   const uint64_t pending =
       std::strtoull(std::string(field(status, "ShdPnd:")).c_str(), nullptr, 16);

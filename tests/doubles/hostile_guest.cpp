@@ -97,6 +97,7 @@ class Villain {
          [&] { frame(FrameKind::End, Stdio::Out), frame(FrameKind::Data, Stdio::Out, "x"); }},
         {"reboot", [&] { reboot(RB_AUTOBOOT); }},
         {"silence", [&] { poll(nullptr, 0, -1); }},
+        {"silent download", [&] { end_job(), say(Report{}), poll(nullptr, 0, -1); }},
         {"late flood",
          [&] {
            say(Exited{});

@@ -14,6 +14,7 @@ import pytest
 
 import cloche as sdk
 from harness import (
+    BUILD,
     IS_SANITIZED,
     PATIENCE,
     assert_refused,
@@ -73,6 +74,11 @@ def frozen(warm, yard):
             os.kill(vmm, signal.SIGSTOP)
             stack.callback(process.kill)
             runs[stage] = cloche, process, vmm
+        # No signal can be timed to fall between two files, so a double of the agent plays that.
+        double = cloche.but(binary=BUILD / "cloche-hostile")
+        process = double.start(*RUN, "silent download", "--download", "made")
+        stack.callback(process.kill)
+        runs["between files"] = double, process, descendant_named(process, "qemu")
         yield runs
 
 

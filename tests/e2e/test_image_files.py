@@ -126,6 +126,13 @@ def test_an_ordinary_user_imports_an_oci_archive(ordinary):
     assert report(ordinary, "box") == "user second second yes /gone* /opaque/new /home/user\n"
     assert (names(ordinary), ordinary.leftovers()) == (["default", "box"], [])
 
+    [manifest] = (ordinary.cwd / "data").rglob("manifest")
+    manifest.write_bytes(b"")
+    assert b"damaged, and its name is lost" in ordinary("image", "list").stdout
+    assert_refused(ordinary("run", "1", "--image", "box"), "'box' is damaged")
+    assert ordinary("image", "remove", "box").returncode == 0
+    assert names(ordinary) == ["default"]
+
 
 @pytest.mark.parametrize(
     ("make", "words"),

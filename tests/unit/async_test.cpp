@@ -1,8 +1,5 @@
 #include "base/async.h"
 
-#include <sys/resource.h>
-
-#include "base/scope_exit.h"
 #include "base/task_group.h"
 #include "support.h"
 
@@ -88,8 +85,6 @@ TEST(Async, AFullPipeDoesNotBlockTheLoop) {
 
 TEST(Async, AWaitNeedsNoSpareDescriptor) {
   const Pipe pipe = make_pipe();
-  rlimit usual{};
-  getrlimit(RLIMIT_NOFILE, &usual);
   const auto write_late = [&]() -> Task<> {
     co_await sleep_for(20ms);
     write_all(pipe.write.get(), "late", "a pipe");
@@ -97,9 +92,7 @@ TEST(Async, AWaitNeedsNoSpareDescriptor) {
   std::string bytes;
   const auto starve = [&]() -> Task<> {
     co_await sleep_for(1ms);  // The loop has its own descriptors from then on.
-    const rlimit none{.rlim_cur = 3, .rlim_max = usual.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &none);
-    const ScopeExit restore([&] { setrlimit(RLIMIT_NOFILE, &usual); });
+    const NoSpareDescriptors meanwhile;
     co_await both(assign(bytes, read_next(pipe.read.get())), write_late());
   };
   run_to_end(starve());

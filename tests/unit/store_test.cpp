@@ -100,6 +100,15 @@ TEST_F(StoreTest, ASweepRemovesOnlyAbandonedWork) {
   EXPECT_FALSE(fs::exists(store.root() / "tmp/abandoned"));
 }
 
+TEST(Files, ALackOfDescriptorsIsNotTakenForAnAbsentFile) {
+  EXPECT_EQ(read_file_if_any("/absent"), "");
+  const auto read_without_any = [] {
+    const NoSpareDescriptors meanwhile;
+    read_file_if_any("/proc/self/cgroup");
+  };
+  EXPECT_THAT(error_of(read_without_any), HasSubstr("ulimit -n"));
+}
+
 TEST(SparseFiles, CopiesAndDigestsDependOnContentAlone) {
   const std::string content = std::string(2 * kMiB + 5, '\0') + "data" + std::string(kMiB, '\0');
   const Fd dense = sealed_file("dense", content);

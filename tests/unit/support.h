@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 #include "base/error.h"
 #include "base/fd.h"
@@ -21,6 +22,20 @@ std::string error_of(Action action) {
   }
   return "(no error)";
 }
+
+class NoSpareDescriptors {
+ public:
+  NoSpareDescriptors() {
+    getrlimit(RLIMIT_NOFILE, &usual_);
+    const rlimit none{.rlim_cur = 3, .rlim_max = usual_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &none);
+  }
+  NoSpareDescriptors(const NoSpareDescriptors&) = delete;
+  ~NoSpareDescriptors() { setrlimit(RLIMIT_NOFILE, &usual_); }
+
+ private:
+  rlimit usual_{};
+};
 
 class TemporaryFolder {
  public:
