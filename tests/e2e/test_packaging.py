@@ -22,13 +22,9 @@ def call(*command, **options):
 
 
 def build_settings():
-    """With the compiler, folder and flags of ./dev's own build, ccache has every object already."""
-    used = dict(re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M))
-    same = {
-        "CXX": used["CMAKE_CXX_COMPILER"],
-        "CMAKE_ARGS": f"-DCLOCHE_WERROR={used['CLOCHE_WERROR']}",
-    }
-    return os.environ | same | {"SKBUILD_BUILD_DIR": "build"}
+    """CI builds with -Werror, and ccache has the objects only for the same flags."""
+    [strict] = re.findall(r"^CLOCHE_WERROR:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
+    return os.environ | {"CMAKE_ARGS": f"-DCLOCHE_WERROR={strict}"}
 
 
 @pytest.fixture(scope="module")
