@@ -51,10 +51,12 @@ pid_t writer_of_byte(int socket) {
   return sender.pid;
 }
 
-// For a mere look at a program, which must not end its work when descriptors are short.
-std::string glance_at(const fs::path& path) {
+// For a mere look at a program, which may have gone, and must not fail for lack of a descriptor.
+std::string glance_at(const fs::path& path, size_t most = 16 * kKiB) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  return file ? read_all(file.get()) : "";
+  std::string text(most, '\0');
+  text.resize(std::max<ssize_t>(read(file.get(), text.data(), text.size()), 0));
+  return text;
 }
 
 // It visits at most `left` processes, however fast they come.
@@ -65,9 +67,7 @@ Duration cpu_of_family(pid_t head, int& left) {  // NOLINT(misc-no-recursion)
   std::error_code gone;
   for (fs::directory_iterator task(cat("/proc/", head, "/task"), gone); task != end(task);
        task.increment(gone)) {
-    const Fd list(open((task->path() / "children").c_str(), O_RDONLY | O_CLOEXEC));
-    std::string children(4 * kKiB, '\0');
-    children.resize(std::max<ssize_t>(read(list.get(), children.data(), children.size()), 0));
+    const std::string children = glance_at(task->path() / "children", 4 * kKiB);
     for (const auto child : split(children, ' ')) {
       if (const auto pid = parse_number<pid_t>(child)) sum += cpu_of_family(*pid, left);
     }
