@@ -48,8 +48,7 @@ lint() {
   configure sanitize "$build/sanitize" ON
   ninja -C "$build/sanitize" build.ninja > /dev/null
   say "running clang-tidy"
-  quietly run-clang-tidy-19 -quiet -j "$(nproc)" -p "$build/sanitize" -config-file .clang-tidy \
-    -extra-arg=-Wno-unknown-warning-option '^(?!.*_assets\.cpp$)'
+  "$build/venv/bin/python" tools/tidy.py "$build/sanitize"
 }
 
 format() {
