@@ -2,28 +2,33 @@
 # shellcheck shell=bash
 : "${root:?}" "${build:?}"
 
+# apt_install NAMES ARGUMENT...: `NAMES` tells the user what the arguments bring.
+apt_install() {
+  local as_root=()
+  say "installing $1"
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    if ! command -v sudo > /dev/null; then
+      say "there is no sudo here; as root, run: apt-get install ${*:2}"
+      return 1
+    fi
+  fi
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=120)
+  "${apt[@]}" -qq update < /dev/null >&2 || say "apt could not update every list; trying anyway"
+  quietly "${apt[@]}" -y --no-install-recommends install "${@:2}"
+}
+
 install_packages() {
   if ! command -v dpkg-query > /dev/null; then
     say "this is not Debian, so make sure yourself that you have the likes of: $*"
     return
   fi
-  local missing=() package as_root=()
+  local missing=() package
   for package; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) == installed* ]] ||
       missing+=("$package")
   done
-  ((${#missing[@]})) || return 0
-  say "installing ${missing[*]}"
-  if ((EUID != 0)); then
-    as_root=(sudo)
-    if ! command -v sudo > /dev/null; then
-      say "there is no sudo here; as root, run: apt-get install ${missing[*]}"
-      exit 1
-    fi
-  fi
-  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=120)
-  "${apt[@]}" -qq update < /dev/null >&2 || say "apt could not update every list; trying anyway"
-  quietly "${apt[@]}" -y --no-install-recommends install "${missing[@]}"
+  ((${#missing[@]} == 0)) || apt_install "${missing[*]}" "${missing[@]}"
 }
 
 # Shows a command's output only if it fails.
@@ -43,35 +48,57 @@ need_basics() {
 
 need_test_tools() { need_basics libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv curl git openssl iproute2 "$@"; }
 
-# unpack_packages FOLDER RELEASE PACKAGE...: takes them from the mirror that apt uses, and installs
-# nothing. A package that only stands for the newest kernel brings that.
-unpack_packages() {
+# download_packages FOLDER RELEASE PACKAGE...: from the mirror that apt uses, whose own sources stay
+# as they are. A package that only stands for the newest kernel brings that.
+download_packages() {
   local folder=$1 release=$2 mirror
   shift 2
-  [[ -e $folder/unpacked ]] && return
-  say "unpacking $* in ${folder#"$root/"}"
-  rm -rf "$folder" && mkdir -p "$folder"/apt/lists/partial
+  rm -rf "$folder" && mkdir -p "$folder"/lists/partial
   # shellcheck disable=SC2016
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI) $(RELEASE)' |
     awk -v own="${release%-backports}" '$2 == own && !seen++ { print $1 }')
-  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" > "$folder/apt/list"
-  local own=(-o "Dir::Etc::sourcelist=$folder/apt/list" -o Dir::Etc::sourceparts=-
-    -o "Dir::State::lists=$folder/apt/lists" -o "Dir::Cache=$folder/apt")
-  quietly apt-get "${own[@]}" update
-  local kernels package
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" > "$folder/list"
+  local own=(-o "Dir::Etc::sourcelist=$folder/list" -o Dir::Etc::sourceparts=-
+    -o "Dir::State::lists=$folder/lists" -o "Dir::Cache=$folder")
+  quietly apt-get "${own[@]}" update || return
+  local kernels
   mapfile -t kernels < <(apt-cache "${own[@]}" depends "$@" | sed -n 's/^ *Depends: \(linux-image-\)/\1/p')
-  (cd "$folder/apt" && quietly apt-get "${own[@]}" -t "$release" download "$@" "${kernels[@]}")
+  (cd "$folder" && quietly apt-get "${own[@]}" -t "$release" download "$@" "${kernels[@]}")
+}
+
+# unpack_packages FOLDER RELEASE PACKAGE...: installs nothing.
+unpack_packages() {
+  local folder=$1 package
+  [[ -e $folder/unpacked ]] && return
+  say "unpacking ${*:3} in ${folder#"$root/"}"
+  rm -rf "$folder" && download_packages "$folder/apt" "${@:2}"
   for package in "$folder"/apt/*.deb; do dpkg-deb -x "$package" "$folder"; done
   rm -rf "$folder/apt" && touch "$folder/unpacked"
 }
 
 debian_release() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
 
-# Debian 12's own is too old for the gvisor backend.
+# One of 2024 or later. A build from source names no year.
+has_runsc() {
+  local banner
+  banner=$("${CLOCHE_RUNSC:-runsc}" --version 2> /dev/null) && [[ ! $banner =~ version[^$'\n']*[^0-9]20(1|2[0-3]) ]]
+}
+
+# Debian 12's own is too old, so there it comes from backports.
 need_runsc() {
-  [[ $(debian_release) == bookworm ]] || { install_packages runsc && return; }
-  unpack_packages "$build/runsc" bookworm-backports runsc
-  export PATH=$build/runsc/usr/bin:$PATH
+  has_runsc && return
+  if [[ $(debian_release) == bookworm ]]; then
+    download_packages "$build/runsc" bookworm-backports runsc &&
+      apt_install "runsc, from backports" "$build"/runsc/runsc_*.deb
+  else
+    install_packages runsc
+  fi
+  has_runsc || { say "there is no runsc of 2024 or later; see docs/isolation.md" && return 1; }
+}
+
+# Cloche can do without it, and says so itself. So a failure is not repeated at each run.
+want_runsc() {
+  [[ -e $build/no-runsc ]] || need_runsc || { mkdir -p "$build" && touch "$build/no-runsc"; }
 }
 
 need_rig() {
