@@ -199,4 +199,5 @@ pack_modules "$work/kernel"
 furnish
 take_inventory | sort -u > "$out/inventory"
 forget_host
-mkfs.erofs --quiet -x -1 "$out/root" "$tree"
+# gVisor can map only files that are in whole blocks. src/image/erofs.h says how the UUID tells that.
+mkfs.erofs --quiet -x -1 -E noinline_data -U c10c4e00-b10c-4000-8000-000000000001 "$out/root" "$tree"

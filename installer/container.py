@@ -27,6 +27,8 @@ from .job import Job, RefusalError
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
 LARGEST_DOCUMENT = 2**24
 MALFORMED = (LookupError, ValueError, TypeError, AttributeError, RecursionError)
+# As in images/build.sh, so that gVisor can mount it.
+WHOLE_BLOCKS = "-Enoinline_data", "-Uc10c4e00-b10c-4000-8000-000000000001"
 FOLDERS = "dev etc/cloche opt/packages/npm opt/packages/pypi proc run sys tmp var/tmp"
 SITE_FOLDER = re.compile(r"(.*/)?lib/python3[\d.]*/(site|dist)-packages")
 
@@ -236,4 +238,4 @@ def make_root(job: Job) -> None:
         ) from error
     with open(job.inventory, "w", encoding="utf-8", errors="replace") as inventory:
         inventory.writelines(" ".join(package) + "\n" for package in sorted(found))
-    jail.make_file_system("root.tar", "--tar=f")
+    jail.make_file_system("root.tar", "--tar=f", *WHOLE_BLOCKS)
