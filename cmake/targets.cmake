@@ -40,6 +40,7 @@ function(cloche_program name agent)
       guest/init $<TARGET_FILE:${agent}>
       guest/runners/node/native.node $<TARGET_FILE:cloche_node_addon>
       cloche-jail $<TARGET_FILE:cloche-jail>
+      gvisor-loader $<TARGET_FILE:cloche-gvisor-loader>
       qemu-shim $<TARGET_FILE:cloche_qemu_shim>
       openapi.json ${PROJECT_SOURCE_DIR}/src/server/openapi.json)
   file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${runners}

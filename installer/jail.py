@@ -118,7 +118,7 @@ class Jail:
             raise RefusalError(f"{argv[0]} failed: {cause}; check the room on the cache's disk")
 
     def pack(self, folders: Mapping[str, Path], suffix: str = "") -> Path:
-        """An archive for a VM: of all files, or of those that have the suffix."""
+        """An archive for a sandbox: of all files, or of those that have the suffix."""
 
         def select(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
             return member if member.isdir() or member.name.endswith(suffix) else None
@@ -129,7 +129,7 @@ class Jail:
         return self._job.work / "packed.tar"
 
     def unpack(self, archive: Path, folder: str) -> None:
-        """Takes in what a VM has made."""
+        """Takes in what a sandbox has made."""
         archive.rename(self.work / "out.tar")
         self.run(*PYTHON, "-m", "tarfile", "--filter=data", "-e", "out.tar", folder)
         (self.work / "out.tar").unlink()

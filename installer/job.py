@@ -47,8 +47,8 @@ class Job:
         return self._ask("known") == "yes"
 
     def run_in_vm(self, script: str, given: Path, purpose: str) -> Path:
-        """Runs a script in a fresh VM, with `given` as in.tar, and returns its out.tar."""
-        self.tell(f"{purpose} in a VM")
+        """Runs a script in a fresh sandbox, with `given` as in.tar, and returns its out.tar."""
+        self.tell(f"{purpose} in a sandbox")
         given.rename(self.work / "in.tar")
         (self.work / "script").write_text(script)
         if self._ask("run") == "yes":
@@ -58,8 +58,8 @@ class Job:
         errors = [line for line in lines if re.search(r"\berror\b.*:|Error:", line, re.I)]
         cause = " ".join(dict.fromkeys(errors[:2] or lines[-1:])).rstrip(".")
         raise RefusalError(
-            f"{purpose} failed in a VM: {cause[:700]}; choose a package or version that comes "
-            "ready to use, or put what it lacks in an image's recipe (that VM has no network)"
+            f"{purpose} failed in a sandbox: {cause[:700]}; choose a package or version that comes "
+            "ready to use, or put what it lacks in an image's recipe (that sandbox has no network)"
         )
 
     def _ask(self, question: str) -> str:

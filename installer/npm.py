@@ -1,4 +1,4 @@
-"""A layer of npm packages. Their install scripts, if they have any, run in a VM."""
+"""A layer of npm packages. Their install scripts, if they have any, run in a sandbox."""
 
 import json
 import os

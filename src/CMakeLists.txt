@@ -2,8 +2,9 @@
 
 # What the agent and the jail's helper share with the host: no Asio, and no shared libraries.
 set(freestanding
-    base/capture.cpp base/error.cpp base/fd.cpp base/process.cpp base/process_status.cpp
-    base/text.cpp wire/archive.cpp wire/extractor.cpp wire/mux.cpp wire/pattern.cpp)
+    base/capture.cpp base/error.cpp base/fd.cpp base/netlink.cpp base/process.cpp
+    base/process_status.cpp base/text.cpp
+    wire/archive.cpp wire/extractor.cpp wire/mux.cpp wire/pattern.cpp)
 add_library(cloche_freestanding STATIC ${freestanding})
 if(CLOCHE_SANITIZE)
   cloche_layer(cloche_shared SOURCES ${freestanding})
@@ -12,18 +13,24 @@ else()
 endif()
 
 cloche_carried_program(cloche-guest
-  guest/agent.cpp guest/boot.cpp guest/cage.cpp guest/dialect.cpp guest/interpreter.cpp
-  guest/job.cpp guest/main.cpp guest/process.cpp guest/program.cpp guest/renew.cpp
-  guest/scratch.cpp guest/streams.cpp guest/survey.cpp guest/transfer.cpp
-  guest/cgroup_cage.cpp guest/channel.cpp guest/hosted_cage.cpp guest/privileges.cpp
-  guest/layers.cpp guest/preload.cpp guest/net/connections.cpp guest/net/dns.cpp
-  guest/net/network.cpp guest/net/syn.cpp guest/net/trap.cpp
+  guest/agent.cpp guest/cage.cpp guest/cgroup_cage.cpp guest/channel.cpp guest/dialect.cpp
+  guest/hosted_cage.cpp guest/interpreter.cpp guest/job.cpp guest/layers.cpp guest/main.cpp
+  guest/preload.cpp guest/process.cpp guest/program.cpp guest/scratch.cpp guest/streams.cpp
+  guest/survey.cpp guest/transfer.cpp
+  guest/platform/boot.cpp guest/platform/container.cpp guest/platform/gvisor.cpp
+  guest/platform/hosted.cpp guest/platform/platform.cpp guest/platform/renew.cpp
+  guest/platform/vm.cpp
+  guest/net/bpf_trap.cpp guest/net/connections.cpp guest/net/dns.cpp guest/net/nat_trap.cpp
+  guest/net/network.cpp guest/net/packet.cpp guest/net/raw_sockets.cpp
   guest/session/background.cpp guest/session/cell.cpp guest/session/command.cpp
   guest/session/offspring.cpp guest/session/resident.cpp guest/session/session.cpp
   guest/session/step.cpp guest/session/tool_call.cpp guest/session/watcher.cpp)
+cloche_carried_program(cloche-gvisor-loader guest/platform/gvisor_loader.cpp)
+target_compile_options(cloche-gvisor-loader PRIVATE -fno-stack-protector)
+target_link_options(cloche-gvisor-loader PRIVATE -nostartfiles LINKER:--entry=load_agent)
 cloche_carried_program(cloche-jail
-  jail/helper/enclose.cpp jail/helper/guard.cpp jail/helper/landlock.cpp jail/helper/main.cpp
-  jail/helper/seccomp.cpp)
+  jail/helper/enclose.cpp jail/helper/guard.cpp jail/helper/init.cpp jail/helper/landlock.cpp
+  jail/helper/main.cpp jail/helper/seccomp.cpp)
 target_link_libraries(cloche-jail PRIVATE ${SECCOMP_ARCHIVE})
 cloche_carried_library(cloche_qemu_shim backend/qemu/shim.cpp)
 cloche_carried_library(cloche_node_addon ../runners/node/native.cpp)
@@ -39,7 +46,7 @@ cloche_layer(cloche_http
   USES cloche_base OpenSSL::SSL)
 cloche_layer(cloche_wire SOURCES wire/link.cpp USES cloche_base)
 cloche_layer(cloche_jail
-  SOURCES jail/capacity.cpp jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp
+  SOURCES jail/capacity.cpp jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp jail/scope.cpp
   USES cloche_base)
 cloche_layer(cloche_image
   SOURCES image/builder.cpp image/chore.cpp image/curl.cpp image/entry.cpp image/export.cpp
@@ -57,11 +64,13 @@ cloche_layer(cloche_backend
           backend/qemu/machine.cpp backend/qemu/migration.cpp backend/qemu/qemu.cpp
           backend/qemu/qmp.cpp backend/installed.cpp backend/jailed_machine.cpp backend/kvm.cpp
           backend/firecracker/api.cpp backend/firecracker/firecracker.cpp
-          backend/firecracker/machine.cpp backend/hosted/container.cpp backend/hosted/gvisor.cpp
-          backend/hosted/hosted.cpp backend/hosted/system_calls.cpp
+          backend/firecracker/machine.cpp backend/boot_trial.cpp backend/hosted.cpp
+          backend/gvisor/gvisor.cpp backend/gvisor/launch.cpp backend/gvisor/machine.cpp
+          backend/container/container.cpp backend/container/system_calls.cpp
   USES cloche_image cloche_wire Boost::json ${SECCOMP_ARCHIVE})
 cloche_layer(cloche_engine
   SOURCES engine/admission.cpp engine/advice.cpp engine/backends.cpp engine/config.cpp
+          engine/capability_check.cpp
           engine/dispatcher.cpp engine/engine.cpp engine/execution.cpp engine/json.cpp
           engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp

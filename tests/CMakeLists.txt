@@ -3,7 +3,7 @@ find_package(rapidcheck CONFIG REQUIRED)
 
 cloche_layer(fuzz_targets
   SOURCES fuzz/from_guests.cpp fuzz/from_users.cpp fuzz/peers.cpp fuzz/targets.cpp
-          ../src/guest/net/dns.cpp ../src/guest/net/syn.cpp
+          ../src/guest/net/dns.cpp ../src/guest/net/packet.cpp
   USES cloche_engine)
 set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD ON)
 if(NOT CLOCHE_SANITIZE)
@@ -27,7 +27,7 @@ cloche_host_code(unit-tests)
 
 # `cloche` with a guest that misbehaves on request.
 cloche_carried_program(hostile-guest
-  doubles/hostile_guest.cpp ../src/guest/boot.cpp ../src/guest/privileges.cpp ../src/guest/scratch.cpp)
+  doubles/hostile_guest.cpp ../src/guest/platform/boot.cpp ../src/guest/scratch.cpp)
 cloche_program(cloche-hostile hostile-guest)
 
 # Runs a command as if on a host that lacks a kernel feature.

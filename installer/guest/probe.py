@@ -1,4 +1,4 @@
-"""Tells, from inside a VM, which wheels fit an image and which packages it has."""
+"""Tells, from inside a sandbox, which wheels fit an image and which packages it has."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Run untrusted Python, JavaScript and shell in a fresh microVM.
+"""Run untrusted Python, JavaScript and shell in a fresh sandbox.
 
 >>> import cloche
 >>> cloche.exec("print(6 * 7)").stdout

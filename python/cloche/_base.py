@@ -44,7 +44,7 @@ class BaseClient:
 
         `api_key`, `cert` and `ca` are for a server with a URL; `cert` is one PEM file, or a pair
         of certificate and key. The rest are for a private server, and override the settings of
-        the same names: `pool` is its warm VMs for each configuration, and `capacity` its CPUs.
+        the same names: `pool` is its sandboxes for each configuration, and `capacity` its CPUs.
         """
         url = str(url) if url else os.environ.get("CLOCHE_URL")
         given = {"pool": pool, "capacity": capacity, "cache_dir": cache_dir, "offline": offline}

@@ -18,7 +18,7 @@ from ._typing import Self, Unpack
 
 
 class Client(_base.BaseClient):
-    """Runs code, each time in a fresh VM. Threads and forked children may share one."""
+    """Runs code, each time in a fresh sandbox. Threads and forked children may share one."""
 
     def exec(self, code: str, **options: Unpack[Options]) -> ExecResult:
         """Runs the code, and returns what it did. Ctrl-C stops it.
@@ -41,7 +41,7 @@ class Client(_base.BaseClient):
     def session(
         self, *, tools: Tools = (), detached: bool = False, **options: Unpack[SessionOptions]
     ) -> Session:
-        """Opens a VM that keeps its variables and files from one cell to the next.
+        """Opens a sandbox that keeps its variables and files from one cell to the next.
 
         Its code can call `tools`, which run here. It ends with this client or this process, unless
         it is `detached`.

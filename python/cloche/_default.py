@@ -38,7 +38,7 @@ def _shared(kind: type[AnyClient]) -> AnyClient:
 
 
 def exec(code: str, **options: Unpack[Options]) -> ExecResult:
-    """Runs the code in a fresh VM, and returns what it did. See Client.exec."""
+    """Runs the code in a fresh sandbox, and returns what it did. See Client.exec."""
     return _shared(Client).exec(code, **options)
 
 
@@ -50,7 +50,7 @@ async def exec_async(code: str, **options: Unpack[Options]) -> ExecResult:
 def session(
     *, tools: Tools = (), detached: bool = False, **options: Unpack[SessionOptions]
 ) -> Session:
-    """Opens a VM that keeps its variables and files. See Client.session."""
+    """Opens a sandbox that keeps its variables and files. See Client.session."""
     return _shared(Client).session(tools=tools, detached=detached, **options)
 
 

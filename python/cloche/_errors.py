@@ -126,13 +126,13 @@ class RolledBackError(SandboxError):
 
 
 class BootError(SandboxError):
-    """The VM did not start. Nothing ran."""
+    """The sandbox did not start. Nothing ran."""
 
     code = "boot_failed"
 
 
 class GuestError(SandboxError):
-    """The VM died, or broke the protocol. The code may have run."""
+    """The sandbox died, or broke the protocol. The code may have run."""
 
     code = "guest_failure"
 

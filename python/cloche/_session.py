@@ -1,4 +1,4 @@
-"""A VM that keeps its variables and files. docs/sessions.md is its manual."""
+"""A sandbox that keeps its variables and files. docs/sessions.md is its manual."""
 
 import io
 import os
@@ -251,7 +251,7 @@ class Session:
         ]
 
     def pause(self) -> None:
-        """Moves the session to the server's disk. The next call that needs its VM wakes it."""
+        """Moves the session to the server's disk. The next call that needs its sandbox wakes it."""
         self._check_not_in_tool()
         self._ask(post("/pause", {}))
 

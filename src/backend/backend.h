@@ -4,7 +4,9 @@
 
 #include <memory>
 
+#include "backend/capabilities.h"
 #include "base/assets.h"
+#include "base/error.h"
 #include "image/store.h"
 #include "jail/jail.h"
 
@@ -15,7 +17,7 @@ struct Shape {
   uint32_t memory_mb = 0;
   uint32_t cpus = 0;
   uint32_t disk_mb = 0;
-  // Only for a machine that is not a VM. The host holds it to these, which a guest's kernel would.
+  // Only for a backend without `guest_limits`. The host holds the machine to these.
   uint32_t millicpus = 0;
   uint32_t max_processes = 0;
 };
@@ -43,11 +45,15 @@ class Machine {
   virtual Task<> end() = 0;
   // Ends the machine, and returns a line that may tell what went wrong with it.
   virtual Task<std::string> autopsy() = 0;
+  // After that: true if the host ended it because it passed its memory.
+  [[nodiscard]] virtual bool ran_out_of_memory() = 0;
   // Ends the machine, and returns a snapshot. It must have been booted as savable.
-  virtual Task<image::Files> save() = 0;
+  virtual Task<image::Files> save() { throw std::logic_error("this machine cannot be saved"); }
   // Returns a snapshot of a machine that lives on, in unnamed files on the store's disk. Its agent
   // must be at rest. Throws TooLarge if it would take more than `most_bytes`.
-  virtual Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) = 0;
+  virtual Task<image::Files> copy(const image::Store& /*store*/, uint64_t /*most_bytes*/) {
+    return Machine::save();
+  }
 };
 
 // What every backend is made from. All of it must outlive them.
@@ -62,12 +68,11 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Only a VM can be saved, and only its kernel is the agent's to use.
-  [[nodiscard]] virtual bool is_vm() const { return true; }
-  // Why it can start nothing on this host, as far as is known.
-  [[nodiscard]] virtual std::optional<Gap> obstacle() const { return std::nullopt; }
+  [[nodiscard]] virtual Capabilities capabilities() const = 0;
+  // Why it can start nothing on this host, as far as is known. It follows "the NAME backend".
+  [[nodiscard]] virtual std::optional<std::string> obstacle() const { return std::nullopt; }
   // Tries what only a real boot can tell. Until then, `isolation` assumes the best.
-  virtual Task<> settle(const image::Entry& image) = 0;
+  virtual Task<> settle(const image::Entry& /*image*/) { co_return; }
   [[nodiscard]] virtual Isolation isolation() const = 0;
   // The VMM and its mode, for people.
   [[nodiscard]] virtual std::string description() const = 0;
@@ -83,8 +88,18 @@ class Backend {
   }
 
   virtual Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) = 0;
-  virtual Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,
-                                                 const image::Files& snapshot) = 0;
+  // This, and a machine's `save` and `copy`, take the capability `snapshots`.
+  virtual Task<std::unique_ptr<Machine>> restore(Media /*media*/, Shape /*shape*/,
+                                                 const image::Files& /*snapshot*/) {
+    throw std::logic_error("this backend has no snapshots");
+  }
 };
+
+// As an obstacle, if the host lacks that layer.
+inline std::optional<std::string> lack_of(Layer layer, const Isolation& isolation) {
+  const auto gap = isolation.gap_in(layer);
+  if (!gap) return std::nullopt;
+  return cat("needs the layer ", name_of(layer), ", but ", gap->cause, "; ", gap->remedy);
+}
 
 }  // namespace cloche::backend

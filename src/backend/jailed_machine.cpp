@@ -9,6 +9,7 @@ namespace cloche::backend {
 Task<std::string> JailedMachine::autopsy() {
   const bool ended = co_await within(100ms, inmate_.until_ended());
   const int code = inmate_.stop();
+  if (code == jail::kOutOfMemoryExit) co_return name_ + " ran out of memory";
   const std::string output = inmate_.output();
   const auto lines = split(trim(output), '\n');
   for (const char* sign : {"agent: ", "Kernel panic", complaint_.c_str()}) {
@@ -20,12 +21,6 @@ Task<std::string> JailedMachine::autopsy() {
   }
   if (!ended || code == 0) co_return "";
   co_return code > 128 ? cat(name_, " got signal ", code - 128) : printable(lines.back());
-}
-
-Task<image::Files> JailedMachine::save() { fail(Fault::BootFailed, name_, " cannot be saved"); }
-
-Task<image::Files> JailedMachine::copy(const image::Store& /*store*/, uint64_t /*most_bytes*/) {
-  return JailedMachine::save();
 }
 
 Task<> JailedMachine::start_up(Task<> step, Duration patience, std::string preface) {

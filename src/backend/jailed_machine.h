@@ -20,8 +20,9 @@ class JailedMachine : public Machine {
   void set_frozen(bool frozen) override { inmate_.set_frozen(frozen); }
   Task<> end() override { return inmate_.end(); }
   Task<std::string> autopsy() override;
-  Task<image::Files> save() override;
-  Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
+  [[nodiscard]] bool ran_out_of_memory() override {
+    return inmate_.stop() == jail::kOutOfMemoryExit;
+  }
 
   // Carries out a step of its start. A failure ends it, and throws BootFailed after `preface`.
   Task<> start_up(Task<> step, Duration patience, std::string preface);

@@ -2,15 +2,10 @@
 
 #include <unistd.h>
 
-#include "base/scope_exit.h"
-#include "wire/link.h"
-
 namespace cloche::backend {
 namespace {
 
 constexpr const char* kKvm = "/dev/kvm";
-constexpr auto kRetryDelay = 5min;
-constexpr Shape kTrialShape{.memory_mb = 256, .cpus = 1, .disk_mb = 16};
 
 // Reading all of /proc/cpuinfo is slow on a large host, and the first CPU stands for the rest.
 std::string first_cpu() {
@@ -48,67 +43,22 @@ std::optional<Gap> kvm_obstacle(bool as_root) {
   return std::nullopt;
 }
 
-Task<> boot_and_greet(Backend& backend, Media media, std::unique_ptr<Machine>& machine) {
-  machine = co_await backend.boot(media, kTrialShape, false);
-  wire::Link link(machine->channel());
-  co_await link.drive(link.greet());
-}
-
 }  // namespace
 
-Kvm::Kvm(const Host& host, Options options, std::string vmm_identity)
+Kvm::Kvm(const Host& host, Options options, const std::string& vmm_identity)
     : host_(host),
-      trial_time_(options.trial_time),
-      vmm_identity_(std::move(vmm_identity)),
+      trial_(host.cache, "kvm " + vmm_identity, options.trial_time, ", which is kvm_trial_seconds"),
       gap_(kvm_obstacle(host.jail.is_root())) {
   if (!gap_ && !options.is_allowed)
     gap_ = Gap{Layer::Kvm, "the setting `kvm` is false", "remove that setting"};
 }
 
 Task<> Kvm::settle(Backend& backend, const image::Entry& image) {
-  // Trials that ran side by side would slow each other past their time.
-  co_await trial_ended_.until([this] { return !is_trying_; });
-  if (gap_ || is_proven_) co_return;
-  is_trying_ = true;
-  const ScopeExit leave([this] {
-    is_trying_ = false;
-    trial_ended_.notify();
-  });
-  const image::Store& cache = host_.cache;
-  const std::string question = cat("kvm ", vmm_identity_, image.id(), trial_time_ / 1s,
-                                   read_file_if_any("/proc/sys/kernel/random/boot_id"));
-  std::string verdict = cache.recall(question);
-  // A crowded host can fail a trial, so a process that starts some minutes later has one more.
-  const std::string when_to_retry = "retry " + question;
-  const auto retry_at = parse_number<time_t>(cache.recall(when_to_retry));
-  if (verdict.empty() || (retry_at && *retry_at < std::time(nullptr))) {
-    const bool is_first = verdict.empty();
-    verdict = co_await trial(backend, image);
-    if (cache.recall(question) == "works") verdict = "works";  // For another process, meanwhile.
-    const bool is_final = verdict == "works" || !is_first;
-    cache.remember(when_to_retry, is_final ? "" : cat(std::time(nullptr) + kRetryDelay / 1s));
-    cache.remember(question, verdict);
-  }
-  is_proven_ = verdict == "works";
-  if (is_proven_) co_return;
-  gap_ = Gap{Layer::Kvm, cat("a guest did not boot with KVM (", printable(verdict), ')'),
+  if (gap_) co_return;
+  co_await trial_.run(backend, image);
+  if (!trial_.failure()) co_return;
+  gap_ = Gap{Layer::Kvm, cat("a guest did not boot with KVM (", *trial_.failure(), ')'),
              "repair KVM, then run `cloche cache prune` to try it again"};
-}
-
-Task<std::string> Kvm::trial(Backend& backend, const image::Entry& image) const {
-  const Media media{image};
-  std::unique_ptr<Machine> machine;
-  std::string problem = cat("no answer in ", trial_time_ / 1s, " s, which is kvm_trial_seconds");
-  try {
-    const bool answered = co_await within(trial_time_, boot_and_greet(backend, media, machine));
-    if (answered) co_return "works";
-  } catch (const Error& error) {
-    if (error.fault() != Fault::GuestFailure && error.fault() != Fault::BootFailed) throw;
-    problem = error.what();
-  }
-  std::string finding;
-  if (machine) finding = co_await machine->autopsy();
-  co_return finding.empty() ? problem : finding;
 }
 
 Isolation Kvm::isolation(std::string backend) const {

@@ -1,7 +1,7 @@
 // Whether this host's CPU can isolate a VM.
 #pragma once
 
-#include "backend/backend.h"
+#include "backend/boot_trial.h"
 
 namespace cloche::backend {
 
@@ -19,7 +19,7 @@ class Kvm {
     bool is_allowed = true;
     Duration trial_time{};
   };
-  Kvm(const Host& host, Options options, std::string vmm_identity);
+  Kvm(const Host& host, Options options, const std::string& vmm_identity);
 
   // /dev/kvm may open and still be of no use, as on some nested hosts. This boots a guest to see.
   Task<> settle(Backend& backend, const image::Entry& image);
@@ -31,15 +31,9 @@ class Kvm {
   static void grant(jail::Cell& cell);
 
  private:
-  Task<std::string> trial(Backend& backend, const image::Entry& image) const;
-
   const Host& host_;
-  Duration trial_time_;
-  std::string vmm_identity_;
+  BootTrial trial_;
   std::optional<Gap> gap_;
-  bool is_proven_ = false;  // From then on, a failure is the image's.
-  bool is_trying_ = false;
-  Condition trial_ended_;
 };
 
 // The model and features of the CPU, on which a snapshot depends.

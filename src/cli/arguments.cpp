@@ -16,7 +16,7 @@ constexpr const char* kExamples = R"(Examples:
 
 `cloche COMMAND --help` tells more.)";
 
-constexpr const char* kRunAbout = R"(Run code, each source in a fresh VM
+constexpr const char* kRunAbout = R"(Run code, each source in a fresh sandbox
 
 A SOURCE is a file, `-` for stdin, or code. A file's language comes from its extension or its
 shebang. Piped input becomes the code's stdin. If CLOCHE_URL is set, that server runs it.)";
@@ -36,7 +36,7 @@ constexpr const char* kRunExamples = R"(Examples:
 Exit status: the code's own (of several, the first that is not 0); 124 at a time limit; 137 when
 out of memory; 2 for bad usage; 125 if the sandbox failed; 130 after Ctrl-C.)";
 
-constexpr const char* kBatchAbout = R"text(Run each line of a JSON Lines file in a fresh VM
+constexpr const char* kBatchAbout = R"text(Run each line of a JSON Lines file in a fresh sandbox
 
 A line is a request, such as {"code": "print(input())", "stdin": "hi"}. With "cases": ["a", "b"]
 in place of "stdin", it runs once for each. Results come one to a line, in order. The options set
@@ -177,7 +177,7 @@ void add_request(CLI::App* command, Arguments& arguments) {
       "--require", "LAYER,...",
       "Refuse to run without these: vm, kvm, namespaces,\nseccomp, cgroup, unprivileged, lsm",
       arguments.require);
-  sandbox.flag("--cold", "Boot the VM, using no snapshot", arguments.cold);
+  sandbox.flag("--cold", "Boot the sandbox, using no snapshot", arguments.cold);
 }
 
 // Sources are CLI11's leftovers. `taken` counts those that have been put in order with the -c's.
@@ -243,7 +243,7 @@ void add_serve(CLI::App& app, Arguments& arguments) {
   const Options options(serve->footer(kServeExamples), "Options");
   options.add("--listen", "ADDRESS", "HOST:PORT or unix:PATH (default 127.0.0.1:8092)",
               arguments.listen);
-  options.add("--pool", "N", "Warm VMs for each configuration (default 2)", arguments.pool);
+  options.add("--pool", "N", "Warm sandboxes for each configuration (default 2)", arguments.pool);
   options.add("--capacity", "N", "CPUs for runs (default: all)", arguments.capacity);
   options.add("--tls-cert", "FILE", "Serve HTTPS with this PEM certificate", arguments.tls_cert);
   options.add("--tls-key", "FILE", "Its key, if that is in another file", arguments.tls_key);
@@ -315,7 +315,7 @@ void add_image(CLI::App& app, Arguments& arguments) {
 }  // namespace
 
 std::optional<std::string> parse_arguments(std::vector<std::string> words, Arguments& arguments) {
-  CLI::App app("Run untrusted Python, JavaScript and shell in a fresh microVM", "cloche");
+  CLI::App app("Run untrusted Python, JavaScript and shell in a fresh sandbox", "cloche");
   app.formatter(std::make_shared<HelpFormatter>())->footer(kExamples)->require_subcommand(0, 1);
   app.set_version_flag("--version", "cloche " CLOCHE_VERSION);
   size_t taken = 0;

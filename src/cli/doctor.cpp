@@ -19,8 +19,7 @@ struct Check {
   std::string remedy;
 };
 
-Check check_from(std::string name, State state, const Error& error) {
-  const std::string message = error.what();
+Check check_from(std::string name, State state, const std::string& message) {
   const size_t end = std::min(message.rfind("; "), message.size());
   return {std::move(name), state, message.substr(0, end),
           message.substr(std::min(end + 2, message.size()))};
@@ -32,7 +31,7 @@ struct Report {
   std::optional<Isolation> isolation;
 
   void add_failure(std::string name, const Error& error) {
-    checks.push_back(check_from(std::move(name), State::Failed, error));
+    checks.push_back(check_from(std::move(name), State::Failed, error.what()));
   }
   [[nodiscard]] bool is_ready() const {
     return std::ranges::count(checks, State::Failed, &Check::state) == 0;
@@ -75,7 +74,7 @@ Task<> examine_image(Engine& engine, const Config& config, Report& report) {
   }
   report.checks.push_back({"image", State::Missing,
                            cat("the first run will ", is_built_here ? "build" : "download",
-                               " it, and try KVM for real"),
+                               " it, and try the backends for real"),
                            "run `cloche prefetch` to do that now"});
 }
 
@@ -95,7 +94,7 @@ void examine_backends(const Engine& engine, Report& report) {
       report.backends.push_back(
           {request.backend, State::Ok, engine.backend_for(request).description()});
     } catch (const Error& error) {
-      report.backends.push_back(check_from(request.backend, State::Missing, error));
+      report.backends.push_back(check_from(request.backend, State::Missing, error.what()));
     }
   }
   const Request usual;
@@ -104,6 +103,11 @@ void examine_backends(const Engine& engine, Report& report) {
   try {
     const std::string description = engine.backend_for(usual).description();
     report.checks.push_back({"backend", State::Ok, description});
+    const Backends& backends = *engine.backends();
+    const State state = backends.falls_back_to_emulation() ? State::Missing : State::Ok;
+    const std::string reason =
+        cat(backend->isolation().backend, ", because ", backends.reason_for_default());
+    report.checks.push_back(check_from("default", state, reason));
   } catch (const Error& error) {
     report.add_failure("backend", error);
   }

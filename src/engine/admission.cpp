@@ -66,8 +66,9 @@ bool Admission::can_ever_fit(const Resources& demand) const {
 
 std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Resources demand) {
   if (demand.memory_mb > limits_.capacity.memory_mb) {
-    fail(Fault::InvalidRequest, "the run's VM needs ", demand.memory_mb, " MB, and the server has ",
-         limits_.capacity.memory_mb, " (capacity_memory_mb); lower memory_mb");
+    fail(Fault::InvalidRequest, "the run's sandbox needs ", demand.memory_mb,
+         " MB, and the server has ", limits_.capacity.memory_mb,
+         " (capacity_memory_mb); lower memory_mb");
   }
   if (!can_ever_fit(demand)) throw busy(Fault::Busy, kHeldBySessions);
   demand.millicpus = std::min(demand.millicpus, limits_.capacity.millicpus);

@@ -1,13 +1,11 @@
 #include "engine/backends.h"
 
-#include <sys/resource.h>
-
+#include "backend/container/container.h"
 #include "backend/firecracker/firecracker.h"
-#include "backend/hosted/hosted.h"
+#include "backend/gvisor/gvisor.h"
 #include "backend/qemu/qemu.h"
 #include "base/process.h"
-#include "engine/policy.h"
-#include "engine/sizing.h"
+#include "engine/capability_check.h"
 #include "image/builder.h"
 
 namespace cloche {
@@ -32,8 +30,8 @@ Task<std::unique_ptr<Backend>> open_one(std::string_view name, const backend::Ho
                                   .trial_time = config.kvm_trial_seconds * 1s};
   if (name == "qemu") return backend::qemu::open(host, config.qemu, kvm);
   if (name == "firecracker") return backend::firecracker::open(host, config.firecracker, kvm);
-  if (name == "gvisor") return backend::hosted::open_gvisor(host, config.runsc);
-  return backend::hosted::open_container(host);
+  if (name == "gvisor") return backend::gvisor::open(host, config.runsc);
+  return backend::container::open(host);
 }
 
 }  // namespace
@@ -49,59 +47,75 @@ Task<> Backends::open() {
   }
 }
 
-// `auto` is always a VM.
-std::string_view Backends::name_for(const Request& request) const {
-  const std::string& asked = request.backend.empty() ? config_.backend : request.backend;
-  if (asked != kAutoBackend) return asked;
-  const auto* best = std::get_if<0>(&slots_.at("firecracker"));
-  const bool will_do =
-      best != nullptr && !(*best)->obstacle() && request.cpus <= backend::firecracker::kMostCpus;
-  return will_do ? "firecracker" : "qemu";
-}
-
-Backend* Backends::find(const Request& request) const {
-  const auto* found = std::get_if<0>(&slots_.at(name_for(request)));
+Backend* Backends::installed(std::string_view name) const {
+  const auto* found = std::get_if<0>(&slots_.at(name));
   return found != nullptr ? found->get() : nullptr;
 }
 
-Backend& Backends::choose(const Request& request) const {
-  const std::string_view name = name_for(request);
-  Backend* chosen = find(request);
-  if (chosen == nullptr) throw Error(std::get<Error>(slots_.at(name)));
-  if (const auto gap = chosen->obstacle()) {
-    fail(Fault::IsolationUnavailable, "the ", name, " backend needs the layer ",
-         name_of(gap->layer), ", but ", gap->cause, "; ", gap->remedy);
-  }
-  if (name == "firecracker" && request.cpus > backend::firecracker::kMostCpus) {
-    refuse("cpus is ", request.cpus, ", and the firecracker backend has at most ",
-           backend::firecracker::kMostCpus, "; choose qemu");
-  }
-  if (!chosen->is_vm()) check_hosted(request, *chosen);
-  auto required = request.require;
-  std::ranges::copy(config_.require, std::back_inserter(required));
-  enforce(chosen->isolation(), required, config_.allow_unjailed);
-  return *chosen;
+std::optional<Error> Backends::objection(std::string_view name, const Request& request) const {
+  const Backend* backend = installed(name);
+  if (backend == nullptr) return std::get<Error>(slots_.at(name));
+  return objection_to(request, *backend, config_);
 }
 
-void Backends::check_hosted(const Request& request, const Backend& backend) const {
-  if (request.limits.disk_read_mb_s) require_vm(backend, "the limit disk_read_mb_s");
-  if (request.limits.disk_write_mb_s) require_vm(backend, "the limit disk_write_mb_s");
-  if (request.network.goes_out())
-    require_vm(backend, "an outgoing network (allow_network, allowed_domains)");
-  const Isolation isolation = backend.isolation();
-  if (const auto gap = isolation.gap_in(Layer::Cgroup); gap && !config_.allow_unlimited) {
-    fail(Fault::IsolationUnavailable, "the ", isolation.backend,
-         " backend cannot enforce memory_mb and cpus, as ", gap->cause, "; ", gap->remedy,
-         ", or set allow_unlimited to accept that");
+// `auto` takes the first that can serve the request: a VM with KVM, gVisor, an emulated VM. If none
+// can, it names the one whose refusal is of most use.
+std::string_view Backends::name_for(const Request& request) const {
+  const std::string& asked = request.backend.empty() ? config_.backend : request.backend;
+  if (asked != kAutoBackend) return asked;
+  const auto serves_with = [&](std::string_view name, Layer layer) {
+    const Backend* backend = installed(name);
+    return backend != nullptr && backend->isolation().has(layer) && !objection(name, request);
+  };
+  if (serves_with("firecracker", Layer::Kvm)) return "firecracker";
+  if (serves_with("qemu", Layer::Kvm)) return "qemu";
+  // Even with allow_unlimited, a VM that holds the limits goes before a gVisor that does not.
+  if (serves_with("gvisor", installed("qemu") != nullptr ? Layer::Cgroup : Layer::Gvisor))
+    return "gvisor";
+  const auto wants_gvisor = [](const std::vector<Layer>& required) {
+    return std::ranges::count(required, Layer::Gvisor) > 0;
+  };
+  return wants_gvisor(request.require) || wants_gvisor(config_.require) ? "gvisor" : "qemu";
+}
+
+Backend* Backends::find(const Request& request) const { return installed(name_for(request)); }
+
+Backend& Backends::choose(const Request& request) const {
+  const std::string_view name = name_for(request);
+  if (const auto error = objection(name, request)) throw Error(*error);
+  return *installed(name);
+}
+
+bool Backends::falls_back_to_emulation() const {
+  const Backend* usual = find(Request());
+  return config_.backend == kAutoBackend && usual != nullptr &&
+         usual->isolation().gap_in(Layer::Kvm) &&
+         std::ranges::count(config_.require, Layer::Vm) == 0;
+}
+
+std::string Backends::reason_for_default() const {
+  if (config_.backend != kAutoBackend) return "the setting `backend` names it";
+  const Request usual;
+  const Backend* chosen = find(usual);
+  if (chosen != nullptr && chosen->isolation().has(Layer::Kvm)) return "this host has KVM";
+  const Backend* qemu = installed("qemu");
+  const auto no_kvm = qemu != nullptr ? qemu->isolation().gap_in(Layer::Kvm) : std::nullopt;
+  if (name_for(usual) == "gvisor") {
+    if (std::ranges::count(config_.require, Layer::Gvisor) > 0)
+      return "the setting `require` has gvisor";
+    if (!no_kvm) return "no VMM that can use KVM is installed";
+    return cat("there is no KVM for a VM: ", no_kvm->cause, "; for a VM, ", no_kvm->remedy);
   }
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  if (const uint32_t wanted = limits_of(request).open_files;
-      !isolation.has(Layer::Gvisor) && wanted > files.rlim_max) {
-    refuse("the limit open_files is ", wanted,
-           ", and a container can have no more than Cloche's own ", files.rlim_max,
-           "; lower it, or raise `ulimit -Hn`");
-  }
+  const Backend* gvisor = installed("gvisor");
+  const auto no_cgroup = gvisor != nullptr && !gvisor->obstacle() && falls_back_to_emulation()
+                             ? gvisor->isolation().gap_in(Layer::Cgroup)
+                             : std::nullopt;
+  const std::string lead = "there is no KVM, and gVisor cannot be used: ";
+  if (no_cgroup)
+    return cat(lead, "it could not hold the limits, as ", no_cgroup->cause, "; ",
+               no_cgroup->remedy);
+  const auto error = objection("gvisor", usual);
+  return lead + (error ? error->what() : "");
 }
 
 Task<Backend*> Backends::settle(const Request& request, const image::Entry& image) const {
@@ -110,12 +124,6 @@ Task<Backend*> Backends::settle(const Request& request, const image::Entry& imag
     co_await tried->settle(image);
   }
   co_return &choose(request);
-}
-
-void require_vm(const Backend& backend, std::string_view feature) {
-  if (backend.is_vm()) return;
-  refuse(feature, " needs a VM, which the ", backend.isolation().backend,
-         " backend is not; choose qemu or firecracker");
 }
 
 }  // namespace cloche

@@ -27,16 +27,20 @@ class Backends {
   // Null if it is not installed. It may be unable to start anything.
   [[nodiscard]] backend::Backend* find(const Request& request) const;
 
+  // Why a request that asks for nothing special gets the backend that it does. After a semicolon
+  // comes how to get a better one, if there is one.
+  [[nodiscard]] std::string reason_for_default() const;
+  // True if `auto` has had to take an emulated VM for such a request.
+  [[nodiscard]] bool falls_back_to_emulation() const;
+
  private:
+  [[nodiscard]] backend::Backend* installed(std::string_view name) const;
+  [[nodiscard]] std::optional<Error> objection(std::string_view name, const Request& request) const;
   [[nodiscard]] std::string_view name_for(const Request& request) const;
-  void check_hosted(const Request& request, const backend::Backend& backend) const;
 
   const Config& config_;
   backend::Host host_;
   std::map<std::string_view, std::variant<std::unique_ptr<backend::Backend>, Error>> slots_;
 };
-
-// Throws InvalidRequest unless the backend is a VM. `feature` is what needs one.
-void require_vm(const backend::Backend& backend, std::string_view feature);
 
 }  // namespace cloche

@@ -30,7 +30,7 @@ struct Ceilings {
   bool allow_network = true;
   bool allow_unlisted = true;       // Packages, as with --no-validation.
   std::optional<bool> allow_ports;  // A server on TCP takes nothing for false.
-  // Those that a request may name. A shared server takes nothing for those that are VMs.
+  // Those that a request may name. A shared server takes nothing for all but `container`.
   std::optional<std::vector<std::string>> backends;
 };
 inline const Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128, 365 * 86'400L, 4096};

@@ -100,7 +100,8 @@ std::string Engine::configuration_of(const Request& request, const Imports& impo
 }
 
 Imports Engine::unless_in_vain(Imports imports, const Request& request) {
-  if (!imports || !config_.import_ahead || !backend_for(request).is_vm()) return {};
+  if (!imports || !config_.import_ahead || !backend_for(request).capabilities().snapshots)
+    return {};
   std::erase_if(in_vain_until_, [](const auto& entry) { return entry.second < Clock::now(); });
   return in_vain_until_.contains(configuration_of(request, imports)) ? Imports()
                                                                      : std::move(imports);
@@ -141,7 +142,7 @@ Task<std::unique_ptr<Sandbox>> Engine::try_to_start(const Request& request, cons
     hardware->layer = co_await layers_->obtain(request, *hardware, progress, result.warnings);
   }
   phase.emplace(result.timing.boot);
-  const bool boots = request.cold || !hardware->backend->is_vm();
+  const bool boots = request.cold || !hardware->backend->capabilities().snapshots;
   if (boots) result.start = Start::Boot;
   auto starting = boots ? Snapshots::boot(hardware, request)
                         : snapshots_->restore(hardware, request, imports, result.start);
@@ -161,11 +162,16 @@ void Engine::announce_gaps(const Isolation& isolation) {
   const std::string matter = "gaps of " + isolation.backend;
   std::string all;
   for (const Gap& gap : gaps) all += describe(gap, isolation);
+  std::string fallback;
+  if (isolation.gap_in(Layer::Kvm) && backends_->falls_back_to_emulation())
+    all += fallback =
+        "code runs emulated, some twenty times slower: " + backends_->reason_for_default();
   const bool is_news = library_.cache().recall(matter) != all;
   bool shown = true;
   for (const Gap& gap : gaps) {
     if (is_news || gap.layer == Layer::Namespaces) shown = progress_(describe(gap, isolation));
   }
+  if (is_news && !fallback.empty()) shown = progress_(fallback);
   if (is_news && shown) library_.cache().remember(matter, all);
 }
 

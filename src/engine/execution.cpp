@@ -11,46 +11,26 @@ namespace {
 using wire::Stdio;
 
 constexpr Duration kStartTime = std::chrono::seconds(wire::kStartAllowanceSeconds) + 15s;
+constexpr Duration kCpuCheckInterval = 100ms;
 constexpr Duration kWindUpTime = 15s;
-
-void conclude(const wire::Exited& exited, const Request& request, Result& result) {
-  const auto set = [&](Status status, int exit_code, std::string reason) {
-    result.status = status;
-    result.exit_code = exit_code;
-    result.reason = std::move(reason);
-  };
-  if (exited.ending == wire::Ending::Signaled) {
-    const char* name = sigabbrev_np(exited.code);
-    set(Status::Signaled, 128 + (exited.code % 128),
-        cat("killed by signal ", int{exited.code}, name != nullptr ? cat(" (SIG", name, ')') : ""));
-  } else if (exited.ending == wire::Ending::Timeout) {
-    set(Status::Timeout, 124, cat("timed out: the limit is ", request.timeout, " s (timeout)"));
-  } else if (exited.ending == wire::Ending::CpuLimit) {
-    set(Status::CpuLimit, 124,
-        cat("out of CPU time: the limit is ", request.limits.cpu_seconds.value_or(0),
-            " s (cpu_seconds)"));
-  } else if (exited.ending == wire::Ending::OutOfMemory) {
-    set(Status::OutOfMemory, 137,
-        cat("out of memory: the limit is ", request.memory_mb, " MB (memory_mb)"));
-  } else if (exited.ending == wire::Ending::Cancelled) {
-    result.cancel();
-  } else {
-    set(Status::Exited, exited.code, "");
-  }
-  result.cpu = std::chrono::microseconds(std::min<uint64_t>(exited.cpu_us, INT64_MAX / 1000));
-  result.memory_peak_kb = exited.memory_peak_kb;
-}
 
 class Execution {
  public:
   Execution(wire::Job& job, const Request& request, Streams& streams, Result& result,
             Oversight oversight)
-      : job_(job), request_(request), streams_(streams), result_(result), oversight_(oversight) {}
+      : job_(job),
+        request_(request),
+        streams_(streams),
+        result_(result),
+        oversight_(std::move(oversight)),
+        cpu_before_(oversight_.host_cpu()) {}
 
   Task<bool> run() {
     auto outcome = both(read_reports(), both(drain(Stdio::Out, result_.out),  //
                                              drain(Stdio::Err, result_.err)));
-    const bool in_time = co_await race(std::move(outcome), either(keep_time(), feed()));
+    auto duties = either(keep_time(), feed());
+    if (request_.limits.cpu_seconds) duties = either(std::move(duties), watch_cpu());
+    const bool in_time = co_await race(std::move(outcome), std::move(duties));
     if (result_.status == Status::Timeout && in_seconds(delivery_time_) > request_.timeout / 4) {
       result_.warnings.emplace_back(
           "the output was read slowly, which may have held the code up; read it faster");
@@ -67,6 +47,17 @@ class Execution {
       if (!wanted) break;
     }
     job_.finish_input();
+    co_await forever();
+  }
+
+  [[nodiscard]] Duration host_cpu() const {
+    return std::max<Duration>(oversight_.host_cpu() - cpu_before_, 0s);
+  }
+
+  Task<> watch_cpu() {
+    const Duration limit = from_seconds(request_.limits.cpu_seconds.value_or(0));
+    while (host_cpu() < limit) co_await job_.elapse(kCpuCheckInterval);
+    job_.limit_cpu(limit);
     co_await forever();
   }
 
@@ -126,6 +117,7 @@ class Execution {
     const auto exited = co_await await_exit();
     result_.timing.execute += std::min<uint64_t>(started->ago_us, 1'000'000) * 1us;
     conclude(exited.value_or(wire::Exited{.ending = wire::Ending::Timeout}), request_, result_);
+    result_.cpu = std::min(result_.cpu, host_cpu());  // Each can only be too high.
     if (!exited) co_return;
     exited_.set();
     if (oversight_.exited != nullptr) oversight_.exited->set();
@@ -152,6 +144,7 @@ class Execution {
   Streams& streams_;
   Result& result_;
   Oversight oversight_;
+  Duration cpu_before_;
   Latch exited_;
   uint64_t late_bytes_ = 0;
   Duration delivery_time_{};
@@ -159,6 +152,34 @@ class Execution {
 };
 
 }  // namespace
+
+void conclude(const wire::Exited& exited, const Request& request, Result& result) {
+  const auto set = [&](Status status, int exit_code, std::string reason) {
+    result.status = status;
+    result.exit_code = exit_code;
+    result.reason = std::move(reason);
+  };
+  if (exited.ending == wire::Ending::Signaled) {
+    const char* name = sigabbrev_np(exited.code);
+    set(Status::Signaled, 128 + (exited.code % 128),
+        cat("killed by signal ", int{exited.code}, name != nullptr ? cat(" (SIG", name, ')') : ""));
+  } else if (exited.ending == wire::Ending::Timeout) {
+    set(Status::Timeout, 124, cat("timed out: the limit is ", request.timeout, " s (timeout)"));
+  } else if (exited.ending == wire::Ending::CpuLimit) {
+    set(Status::CpuLimit, 124,
+        cat("out of CPU time: the limit is ", request.limits.cpu_seconds.value_or(0),
+            " s (cpu_seconds)"));
+  } else if (exited.ending == wire::Ending::OutOfMemory) {
+    set(Status::OutOfMemory, 137,
+        cat("out of memory: the limit is ", request.memory_mb, " MB (memory_mb)"));
+  } else if (exited.ending == wire::Ending::Cancelled) {
+    result.cancel();
+  } else {
+    set(Status::Exited, exited.code, "");
+  }
+  result.cpu = std::chrono::microseconds(std::min<uint64_t>(exited.cpu_us, INT64_MAX / 1000));
+  result.memory_peak_kb = exited.memory_peak_kb;
+}
 
 // Bash alone would take a byte-order mark or Windows line ends for part of a command. A carriage
 // return stays if the first line has none, since it is then likely to be data.
@@ -170,14 +191,15 @@ std::string code_to_run(const Request& request) {
 
 Task<bool> attend(wire::Job& job, const Request& request, Streams& streams, Result& result,
                   Oversight oversight) {
-  Execution execution(job, request, streams, result, oversight);
+  Execution execution(job, request, streams, result, std::move(oversight));
   co_return co_await execution.run();
 }
 
-Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result) {
+Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result,
+                   HostCpu host_cpu) {
   wire::Run order{.language = request.language, .code = code_to_run(request), .args = request.args};
   wire::Job job(link, with_limits(std::move(order), request));
-  const Oversight usual;
+  const Oversight usual{.host_cpu = std::move(host_cpu)};
   const bool in_time = co_await attend(job, request, streams, result, usual);
   // A runner also notes an exception that a handler or a limit then overtook.
   const bool has_failed =

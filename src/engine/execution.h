@@ -8,7 +8,11 @@
 
 namespace cloche {
 
+// The CPU time that a sandbox has used, by the host's count.
+using HostCpu = std::function<Duration()>;
+
 struct Oversight {
+  HostCpu host_cpu;
   Duration overtime = 2s;  // For the agent to end the code at the deadline.
   Latch* started = nullptr;
   Latch* exited = nullptr;
@@ -20,7 +24,8 @@ struct Oversight {
 // Sees a Run, a Cell or a Spawn through.
 Task<bool> attend(wire::Job& job, const Request& request, Streams& streams, Result& result,
                   Oversight oversight);
-Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result);
+Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result,
+                   HostCpu host_cpu);
 
 std::string code_to_run(const Request& request);
 
@@ -33,13 +38,15 @@ inline std::vector<std::string> environment_of(const Request& request) {
   return entries;
 }
 
-// Gives an order the request's variables and its limits on time.
+// Gives an order the request's variables and its timeout.
 template <class Order>
 Order with_limits(Order order, const Request& request) {
   order.env = environment_of(request);
   order.timeout_us = microseconds(request.timeout);
-  order.cpu_limit_us = microseconds(request.limits.cpu_seconds.value_or(0));
   return order;
 }
+
+// Fills in the result's status, exit code, reason and usage.
+void conclude(const wire::Exited& exited, const Request& request, Result& result);
 
 }  // namespace cloche

@@ -204,7 +204,8 @@ Task<std::string> Layers::probe(const Request& request, const image::Entry& imag
   const Request question{.code = std::string(toolbox_.probe()),
                          .timeout = 300,
                          .image = request.image,
-                         .backend = request.backend};
+                         .backend = request.backend,
+                         .require = request.require};
   const std::string matter = cat("probe ", image.id(), question.code);
   std::string answer = library_.cache().recall(matter);
   if (!answer.empty()) co_return answer;
@@ -216,6 +217,8 @@ Task<std::string> Layers::probe(const Request& request, const image::Entry& imag
 }
 
 Task<bool> Layers::run_script(const Request& request, fs::path folder) {
+  // A package's code is never given the host's own kernel.
+  const std::string& named = request.backend.empty() ? config_.backend : request.backend;
   const Request script{.code = "exec 2>&1\n" + read_file(folder / "script"),
                        .language = Language::Shell,
                        .files = {{folder / "in.tar", "in.tar"}},
@@ -224,7 +227,8 @@ Task<bool> Layers::run_script(const Request& request, fs::path folder) {
                        .memory_mb = 2048,
                        .disk_mb = 8192,
                        .image = request.image,
-                       .backend = std::string(kAutoBackend),
+                       .backend = named == "container" ? std::string(kAutoBackend) : named,
+                       .require = request.require,
                        .cold = true};
   Harvest harvest(folder / "out.tar");
   const Result result = co_await runner_(script, harvest);

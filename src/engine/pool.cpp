@@ -43,7 +43,11 @@ std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request, const Impor
                      .packages = request.packages,
                      .validate_packages = request.validate_packages,
                      .image = request.image,
-                     .backend = request.backend};
+                     .backend = request.backend,
+                     .require = request.require};
+    // With `auto`, these decide on the backend too.
+    shelf->sample.limits.disk_read_mb_s = request.limits.disk_read_mb_s;
+    shelf->sample.limits.disk_write_mb_s = request.limits.disk_write_mb_s;
     shelf->imports = imports;
   }
   shelf->last_use = Clock::now();

@@ -42,7 +42,8 @@ Task<> run_rehearsal(wire::Link& link, Language language) {
   request.timeout = 3600;  // The sandbox may be frozen meanwhile. The caller bounds the time.
   Streams silence;
   Result unused;
-  co_await execute(link, request, silence, unused);
+  const HostCpu unmeasured = [] { return Duration(); };
+  co_await execute(link, request, silence, unused, unmeasured);
 }
 
 }  // namespace cloche

@@ -21,10 +21,10 @@ Task<> answered_in(Duration limit, Task<> task) {
 }
 
 Task<bool> execute_and_drain(wire::Link& link, const Request& request, net::Gateway& gateway,
-                             Streams& streams, Result& result) {
+                             Streams& streams, Result& result, HostCpu host_cpu) {
   result.exposed_ports = gateway.ports();
   if (!gateway.ports().empty()) streams.report_ports(cloche::to_json(gateway.ports()));
-  const bool in_time = co_await execute(link, request, streams, result);
+  const bool in_time = co_await execute(link, request, streams, result, std::move(host_cpu));
   if (in_time) co_await gateway.drain();
   co_return in_time;
 }
@@ -49,6 +49,12 @@ bool Sandbox::is_fresh(Duration age) const {
   return elapsed < age && abs(std::chrono::system_clock::now() - date_given_ - elapsed) < 100ms;
 }
 
+jail::HostUsage Sandbox::usage() const {
+  jail::HostUsage usage = machine_ ? machine_->usage() : jail::HostUsage();
+  usage.cpu += cpu_of_earlier_machines_;
+  return usage;
+}
+
 Task<> Sandbox::attach(wire::Registry registry) {
   return start_up(link_.command(wire::Attach{registry}));
 }
@@ -68,7 +74,7 @@ Task<> Sandbox::rehearse(Language language) {
   if (imports) {
     const std::string objection = co_await preload(imports.order());
     if (!objection.empty()) fail(Fault::BootFailed, printable(objection));
-  } else if (hardware_->backend->is_vm()) {
+  } else if (hardware_->backend->capabilities().gains_by_rehearsal) {
     co_await start_up(run_rehearsal(link_, language));
     const wire::Prepare interpreter{.language = language};
     co_await start_up(link_.command(interpreter));
@@ -82,7 +88,8 @@ Task<> Sandbox::settle() { return start_up(link_.command(wire::Rest{.settles = t
 Task<image::Files> Sandbox::save() {
   co_await settle();
   auto files = co_await within(kStartUpTime, machine_->save());
-  if (!files) fail(Fault::BootFailed, "the VM was not saved in time; try again, or use --cold");
+  if (!files)
+    fail(Fault::BootFailed, "the sandbox was not saved in time; try again, or use --cold");
   co_return std::move(*files);
 }
 
@@ -101,6 +108,7 @@ Task<image::Files> Sandbox::copy(const image::Store& store, uint64_t most_bytes)
 std::shared_ptr<backend::Machine> Sandbox::exchange(std::unique_ptr<backend::Machine> machine,
                                                     std::shared_ptr<const void> origin) {
   link_.attach(-1);
+  cpu_of_earlier_machines_ = usage().cpu;
   origin_ = std::move(origin);
   return std::exchange(machine_, std::move(machine));
 }
@@ -126,8 +134,17 @@ Task<> Sandbox::run(const Request& request, wire::ArchiveWriter uploads, net::Ga
       result.warnings.push_back(
           cat("port ", port, " had a client, but the code never listened on it"));
   });
-  co_await converse(serve(request, std::move(uploads), gateway, streams, result),
-                    Fault::GuestFailure);
+  try {
+    co_await converse(serve(request, std::move(uploads), gateway, streams, result),
+                      Fault::GuestFailure);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::GuestFailure || !machine_->ran_out_of_memory()) throw;
+    conclude({.ending = wire::Ending::OutOfMemory, .memory_peak_kb = request.memory_mb * kKiB},
+             request, result);
+    result.warnings.emplace_back(
+        "the sandbox was killed as a whole, so its last output, its CPU time and its files are "
+        "lost");
+  }
 }
 
 Task<> Sandbox::configure(const Request& request, const net::Gateway* gateway) {
@@ -150,12 +167,14 @@ Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, net::
     co_await configure(request, gateway);
     if (request.has_uploads()) co_await upload(link_, request, std::move(uploads));
   }
+  const HostCpu host_cpu = [this] { return usage().cpu; };
   bool in_time = false;
   if (gateway == nullptr) {
-    in_time = co_await execute(link_, request, streams, result);
+    in_time = co_await execute(link_, request, streams, result, host_cpu);
   } else {
-    co_await either(assign(in_time, execute_and_drain(link_, request, *gateway, streams, result)),
-                    gateway->serve(link_));
+    co_await either(
+        assign(in_time, execute_and_drain(link_, request, *gateway, streams, result, host_cpu)),
+        gateway->serve(link_));
   }
   if (!in_time) {
     result.warnings.emplace_back(

@@ -48,9 +48,7 @@ class Sandbox {
   // For a session: `link` works while `conversation` runs. If the guest fails, it throws `fault`.
   Task<> converse(Task<> conversation, Fault fault);
   wire::Link& link() { return link_; }
-  [[nodiscard]] jail::HostUsage usage() const {
-    return machine_ ? machine_->usage() : jail::HostUsage();
-  }
+  [[nodiscard]] jail::HostUsage usage() const;
 
   // These five are for the time of such a conversation.
 
@@ -89,6 +87,7 @@ class Sandbox {
   wire::Link link_;
   Clock::time_point greeted_;
   std::chrono::system_clock::time_point date_given_;
+  Duration cpu_of_earlier_machines_{};
   Duration cpu_before_{};  // What the rehearsal used is not the run's to answer for.
 };
 

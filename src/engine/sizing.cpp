@@ -21,17 +21,18 @@ SizeClass SizeClass::of(const Request& request) {
 }
 
 SizeClass SizeClass::of(const Request& request, const backend::Backend& backend) {
-  if (backend.is_vm()) return of(request);
+  if (backend.capabilities().guest_limits) return of(request);
   const wire::Limits limits = limits_of(request);
   return {.memory_mb = limits.memory_mb,
           .cpus = of(request).cpus,
           .disk_mb = limits.disk_mb,
+          .is_exact = true,
           .millicpus = static_cast<uint32_t>(std::lround(request.cpus * 1000)),
           .max_processes = limits.max_processes};
 }
 
 backend::Shape SizeClass::shape() const {
-  if (millicpus != 0) return {memory_mb, cpus, disk_mb, millicpus, max_processes};
+  if (is_exact) return {memory_mb, cpus, disk_mb, millicpus, max_processes};
   // The kernel's page structures take a sixty-fourth of memory, and it has data for each CPU.
   return {.memory_mb = memory_mb + (memory_mb / 32) + 128 + (4 * cpus),
           .cpus = cpus,
@@ -45,10 +46,8 @@ wire::Limits SizeClass::limits() const {
   return limits_of(whole);
 }
 
-std::string label_of(const Request& request) {
-  const auto size = SizeClass::of(request);
-  return cat(name_of(request.language), ", ", size.memory_mb, " MB, ", size.cpus, " CPU, ",
-             size.disk_mb, " MB disk");
+std::string SizeClass::label() const {
+  return cat(memory_mb, " MB, ", cpus, " CPU, ", disk_mb, " MB disk");
 }
 
 wire::Limits limits_of(const Request& request) {

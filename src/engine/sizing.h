@@ -9,7 +9,8 @@ namespace cloche {
 
 struct SizeClass {
   uint32_t memory_mb, cpus, disk_mb;
-  uint32_t millicpus = 0, max_processes = 0;  // Only if it is made to measure.
+  bool is_exact = false;  // It is made to measure, and so has the next two.
+  uint32_t millicpus = 0, max_processes = 0;
 
   static SizeClass of(const Request& request);
   static SizeClass of(const Request& request, const backend::Backend& backend);
@@ -17,10 +18,10 @@ struct SizeClass {
   [[nodiscard]] backend::Shape shape() const;
   // Those of a request that takes the whole class, which are in force in its snapshot.
   [[nodiscard]] wire::Limits limits() const;
+  // For people. It has all of the size that a snapshot depends on.
+  [[nodiscard]] std::string label() const;
 };
 
 wire::Limits limits_of(const Request& request);
-// Its language and size class, for people.
-std::string label_of(const Request& request);
 
 }  // namespace cloche

@@ -1,6 +1,5 @@
 #include "engine/snapshots.h"
 
-#include "base/codec.h"
 #include "engine/sizing.h"
 
 namespace cloche {
@@ -35,7 +34,7 @@ Task<std::unique_ptr<Sandbox>> Snapshots::boot(SharedHardware hardware, const Re
   const wire::Prepare interpreter{.language = request.language, .warm = savable};
   co_await sandbox->prepare(hardware->size.limits(), interpreter);
   // The time in the first greeting grew old during the boot.
-  if (hardware->backend->is_vm()) co_await sandbox->greet();
+  co_await sandbox->greet();
   co_return sandbox;
 }
 
@@ -63,15 +62,15 @@ Task<std::unique_ptr<Sandbox>> Snapshots::restore(SharedHardware hardware, const
 
 image::Key Snapshots::key_for(const Hardware& hardware, const Request& request,
                               const Imports& imports) const {
-  const std::string size = label_of(request);
+  const std::string size = cat(name_of(request.language), ", ", hardware.size.label());
   std::string label = size;
   if (!request.packages.empty()) label += ", with " + printable(join(request.packages, ", "), 80);
   if (imports) label += ", " + imports.label();
-  return {
-      "snapshot",
-      cat(hardware.image.id(), hardware.layer ? hardware.layer->id() : "", assets_digest_,
-          hardware.backend->fingerprint(), size, encode(hardware.size.shape()), imports.identity()),
-      label};
+  return {"snapshot",
+          cat(hardware.image.id(), hardware.layer ? hardware.layer->id() : "", assets_digest_,
+              hardware.backend->fingerprint(), size, hardware.size.shape().memory_mb,
+              imports.identity()),
+          label};
 }
 
 bool Snapshots::is_worth_having(const image::Key& key, const Imports& imports) {

@@ -137,6 +137,21 @@ Task<> in_time(const Request& request, Task<> transfer) {
   }
 }
 
+Task<> install(wire::Link& link, const Request& request, uint64_t size,
+               const std::function<std::string()>& next_bytes) {
+  wire::Job job(link, wire::Install{.registry = request.registry(), .size = size});
+  for (bool wanted = true; wanted;) {
+    const std::string bytes = next_bytes();
+    if (bytes.empty()) break;
+    wanted = co_await without_stalling(job.write(bytes));
+  }
+  job.finish_input();
+  const auto exited = co_await without_stalling(job.expect<wire::Exited>());
+  if (exited.code == 0) co_return;
+  fail(Fault::PackageFailed, "the packages take ", (size / kMiB) + 1, " MB, which the session's ",
+       "disk lacks; name them when the session is made, or give it more disk_mb");
+}
+
 }  // namespace
 
 Task<> send_archive(wire::Link& link, ArchiveSource source, bool like_open) {
@@ -185,18 +200,18 @@ Task<std::vector<wire::Entry>> list_folder(wire::Link& link, std::string path, b
 }
 
 Task<> send_layer(wire::Link& link, const Request& request, int layer) {
-  const uint64_t size = status_of(layer).st_size;
-  wire::Job job(link, wire::Install{.registry = request.registry(), .size = size});
-  bool wanted = true;
-  for (uint64_t offset = 0; offset < size && wanted; offset += kChunk) {
-    const std::string bytes = read_at(layer, offset, kChunk);
-    wanted = co_await without_stalling(job.write(bytes));
-  }
-  job.finish_input();
-  const auto exited = co_await without_stalling(job.expect<wire::Exited>());
-  if (exited.code == 0) co_return;
-  fail(Fault::PackageFailed, "the packages take ", (size / kMiB) + 1, " MB, which the session's ",
-       "disk lacks; name them when the session is made, or give it more disk_mb");
+  uint64_t offset = 0;
+  const std::function<std::string()> next = [&] {
+    return read_at(layer, std::exchange(offset, offset + kChunk), kChunk);
+  };
+  co_await install(link, request, status_of(layer).st_size, next);
+}
+
+Task<> send_layer(wire::Link& link, const Request& request, fs::path folder) {
+  wire::ArchiveWriter archive(UINT64_MAX);
+  co_await off_thread([&] { archive.add_tree(0, folder, wire::kLayerInArchive); });
+  const std::function<std::string()> next = [&] { return archive.next(); };
+  co_await install(link, request, archive.content_size(), next);
 }
 
 wire::ArchiveWriter gather_uploads(const Request& request) {

@@ -19,6 +19,8 @@ Task<std::vector<wire::Entry>> list_folder(wire::Link& link, std::string path, b
 
 // Into a running sandbox, in the place of its last one from that registry. Throws PackageFailed.
 Task<> send_layer(wire::Link& link, const Request& request, int layer);
+// The same for a backend that cannot mount one, from the folder that it was unpacked to.
+Task<> send_layer(wire::Link& link, const Request& request, fs::path folder);
 
 // The rest are for a run.
 

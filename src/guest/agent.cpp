@@ -1,7 +1,5 @@
 #include "guest/agent.h"
 
-#include <sched.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,13 +8,10 @@
 #include <thread>
 
 #include "base/codec.h"
-#include "guest/boot.h"
-#include "guest/habitat.h"
-#include "guest/layers.h"
 #include "guest/net/connections.h"
+#include "guest/platform/platform.h"
 #include "guest/preload.h"
 #include "guest/program.h"
-#include "guest/renew.h"
 #include "guest/session/cell.h"
 #include "guest/session/command.h"
 #include "guest/session/tool_call.h"
@@ -34,18 +29,20 @@ Fd watch_children() {
   return Fd(check(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch for children"));
 }
 
+bool is_set_up(const wire::Order& order) {
+  return std::visit(
+      []<class Kind>(const Kind&) {
+        return boost::mp11::mp_contains<wire::SetUpOrders, Kind>::value;
+      },
+      order);
+}
+
 }  // namespace
 
 Agent::Agent()
-    : child_signals_(watch_children()), cage_(is_vm() ? make_cgroup_cage() : make_hosted_cage()) {
-  if (!is_vm()) return;
-  // The agent waits for the end of the code's time slice instead of interrupting it at each line of
-  // output. Under emulation, every switch between processes empties the emulator's caches.
-  const sched_param batch{};
-  check(sched_setscheduler(0, SCHED_BATCH | SCHED_RESET_ON_FORK, &batch), "set the scheduling");
-  // Nor does code that the agent wakes interrupt it.
-  check(setpriority(PRIO_PROCESS, 0, PRIO_MIN), "set the scheduling");
-}
+    : channel_(platform().open_channel()),
+      child_signals_(watch_children()),
+      cage_(platform().make_cage()) {}
 
 void Agent::serve() {
   try {
@@ -62,8 +59,10 @@ void Agent::turn() {
   // Jobs read no output while the backlog is large, so they need another turn once it has gone.
   const bool congested = mux_.output().size() >= wire::kWindow;
   // A job that is over waits for nothing, so the poller holds no pointer to it.
-  for (const auto& job : jobs_) job->advance(poller);
-  std::erase_if(jobs_, [](const auto& job) { return job->is_over(); });
+  if (!resting_since_) {
+    for (const auto& job : jobs_) job->advance(poller);
+    std::erase_if(jobs_, [](const auto& job) { return job->is_over(); });
+  }
   if (session_) session_->advance(poller);
   if (network_) network_->advance(poller);
   cage_->advance(poller, !jobs_.empty());
@@ -81,6 +80,7 @@ void Agent::read_orders() {
     if (!greeted_ && !std::holds_alternative<wire::Hello>(order)) {
       fail(Fault::GuestFailure, "an order came before Hello");
     }
+    if (!is_set_up(order)) platform().lock_down();
     std::visit([this](auto& specific) { obey(std::move(specific)); }, order);
   }
 }
@@ -114,9 +114,13 @@ Session& Agent::session() {
 
 void Agent::obey(const wire::Hello& order) {
   if (order.version != wire::kVersion) fail(Fault::GuestFailure, "the protocol versions differ");
-  if (is_vm()) renew(order);
+  platform().resume(order);
   if (session_ && order.is_copy) session_->expect_twins();
-  if (session_ && !greeted_) cage_->set_frozen(false);
+  if (const auto since = std::exchange(resting_since_, std::nullopt)) {
+    for (const auto& job : jobs_) job->postpone(Clock::now() - *since);
+    if (network_) network_->resume();
+    if (session_) cage_->set_frozen(false);
+  }
   greeted_ = true;
   mux_.resume(encode(wire::Reply(wire::Done{})));
 }
@@ -135,15 +139,17 @@ void Agent::obey(const wire::Prepare& order) {
 }
 
 void Agent::obey(const wire::Rest& order) {
-  if (order.settles) std::this_thread::sleep_for(300ms);
+  if (order.settles) platform().await_idle_kernel();
   if (session_) cage_->set_frozen(true);
+  if (network_) network_->prepare_to_save();
+  resting_since_ = Clock::now();
   greeted_ = false;
   acknowledge();
   mux_.hold();
 }
 
 void Agent::obey(const wire::Attach& order) {
-  if (is_vm()) mount_layer(order.registry, await_disk(name_of(order.registry)));
+  platform().attach_layer(order.registry);
   acknowledge();
 }
 
@@ -201,7 +207,7 @@ void Agent::obey(const wire::Collect& order) {
 
 void Agent::obey(const wire::Install& order) {
   session().expect_packages();
-  jobs_.push_back(std::make_unique<Installation>(mux_, order));
+  jobs_.push_back(platform().start_installation(mux_, order));
 }
 
 void Agent::obey(const wire::Catch& order) {
@@ -222,6 +228,12 @@ void Agent::obey(const wire::Stop& order) {
     if (job->id() == order.job) job->stop(order.signal);
   }
   if (session_ && order.signal == SIGKILL) session_->kill_group(order.job);
+}
+
+void Agent::obey(const wire::LimitCpu& order) {
+  for (const auto& job : jobs_) {
+    if (job->id() == order.job) job->limit_cpu(order.limit_us);
+  }
 }
 
 void Agent::obey(const wire::Reset& order) { session().reset(order.language); }

@@ -48,12 +48,14 @@ class Agent {
   void obey(const wire::Verdict& order);
   void obey(const wire::Dial& order);
   void obey(const wire::Stop& order);
+  void obey(const wire::LimitCpu& order);
   void obey(const wire::Reset& order);
 
   Channel channel_;
   Fd child_signals_;
   wire::Mux mux_{wire::kLargestOrder};
   bool greeted_ = false;
+  std::optional<Clock::time_point> resting_since_;  // From Rest until the next Hello.
   std::unique_ptr<Cage> cage_;
   std::optional<Interpreter> prepared_;
   std::vector<std::string> own_files_;  // In the home, those that hold the code.

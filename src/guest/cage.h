@@ -51,7 +51,11 @@ class Cage {
   virtual void make_room(uint64_t /*bytes*/) const {}
   // From now on a lack of memory ends the largest process, as on any machine, and not all of them.
   virtual void kill_singly() = 0;
-  virtual void set_frozen(bool frozen) const = 0;
+  // Until then: whether a lack of memory ends all of them in one moment.
+  [[nodiscard]] virtual bool kills_all_at_once() const { return false; }
+  // Keeps a clone's code from running before its kernel has the time and new entropy. gVisor takes
+  // both from the host, and needs nothing.
+  virtual void set_frozen(bool /*frozen*/) const {}
 
   [[nodiscard]] virtual bool has_one_task() const = 0;
   // No process that exists has a later pid.
@@ -70,7 +74,8 @@ class Cage {
 
 // For a VM.
 std::unique_ptr<Cage> make_cgroup_cage();
-// For a sandbox that has no cgroups of its own, and whose size the host holds it to.
-std::unique_ptr<Cage> make_hosted_cage();
+// For sandboxes that have no cgroups of their own, and whose size the host holds them to.
+std::unique_ptr<Cage> make_gvisor_cage();
+std::unique_ptr<Cage> make_container_cage();
 
 }  // namespace cloche::guest

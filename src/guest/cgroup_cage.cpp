@@ -71,6 +71,7 @@ class CgroupCage final : public Cage {
   }
   void make_room(uint64_t bytes) const override { scratch_.make_room(bytes); }
   void kill_singly() override { write_file(control("memory.oom.group"), "0"); }
+  [[nodiscard]] bool kills_all_at_once() const override { return true; }
   void set_frozen(bool frozen) const override {
     write_file(control("cgroup.freeze"), frozen ? "1" : "0");
   }

@@ -10,25 +10,32 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "guest/boot.h"
-#include "guest/habitat.h"
 
 namespace cloche::guest {
 
-Channel::Channel() {
-  if (!is_vm()) {
-    line_ = Fd(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "take the channel"));
-    set_nonblocking(line_.get());
-  } else if (const auto port = parse_number<uint32_t>(told("cloche_vsock"))) {
-    listener_ = Fd(check(socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
-    const sockaddr_vm address{.svm_family = AF_VSOCK, .svm_port = *port, .svm_cid = VMADDR_CID_ANY};
-    check(bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)),
-          "bind");
-    check(listen(listener_.get(), 1), "listen");
-    await_host();
-  } else {
-    line_ = open_virtio_port();
-  }
+Channel Channel::on_stdin() {
+  Channel channel;
+  channel.line_ = Fd(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "take the channel"));
+  set_nonblocking(channel.fd());
+  channel.host_can_return_ = false;
+  return channel;
+}
+
+Channel Channel::on_virtio_port(Fd port) {
+  Channel channel;
+  channel.line_ = std::move(port);
+  return channel;
+}
+
+Channel Channel::on_vsock(uint32_t port) {
+  Channel channel;
+  channel.listener_ = Fd(check(socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket"));
+  const int listener = channel.listener_.get();
+  const sockaddr_vm address{.svm_family = AF_VSOCK, .svm_port = port, .svm_cid = VMADDR_CID_ANY};
+  check(bind(listener, reinterpret_cast<const sockaddr*>(&address), sizeof(address)), "bind");
+  check(listen(listener, 1), "listen");
+  channel.await_host();
+  return channel;
 }
 
 std::string Channel::read() {
@@ -43,7 +50,7 @@ std::string Channel::read() {
 }
 
 void Channel::await_host() {
-  if (!is_vm()) fail(Fault::GuestFailure, "the host has gone");
+  if (!host_can_return_) fail(Fault::GuestFailure, "the host has gone");
   // A virtio port reads as ended while the host is not attached.
   if (!listener_) return std::this_thread::sleep_for(1ms);
   // Each snapshot breaks a vsock connection, in the original and in its copies.

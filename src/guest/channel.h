@@ -7,7 +7,9 @@ namespace cloche::guest {
 
 class Channel {
  public:
-  Channel();
+  static Channel on_stdin();
+  static Channel on_virtio_port(Fd port);
+  static Channel on_vsock(uint32_t port);
 
   // Non-blocking. It may change with each read.
   [[nodiscard]] int fd() const { return line_.get(); }
@@ -15,9 +17,11 @@ class Channel {
   std::string read();
 
  private:
+  Channel() = default;
   void await_host();
 
   Fd line_, listener_;
+  bool host_can_return_ = true;
 };
 
 }  // namespace cloche::guest

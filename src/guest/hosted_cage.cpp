@@ -2,7 +2,6 @@
 //
 // A group is a mark that children inherit: a soft RLIMIT_RSS, which no kernel acts on. Code that
 // changes that limit leaves its group, though never the cage.
-#include <sys/sysinfo.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -11,7 +10,7 @@
 
 #include "base/process_status.h"
 #include "guest/cage.h"
-#include "guest/habitat.h"
+#include "wire/kit.h"
 
 namespace cloche::guest {
 namespace {
@@ -19,9 +18,6 @@ namespace {
 using Mark = rlim_t;
 constexpr Mark kAnyMark = 0;
 constexpr int kMostSweeps = 100;
-constexpr Duration kBusyWatch = 10ms;
-constexpr Duration kIdleWatch = 250ms;
-constexpr Duration kTimeToFree = 200ms;  // For the memory of a process that was killed.
 
 Mark mark_of(pid_t pid) {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
@@ -82,17 +78,7 @@ class Marked final : public Group {
   mutable Duration most_cpu_{};
 };
 
-// The sandbox's own pages, with those of its files.
-uint64_t gvisor_memory_kb() { return numeric_field(read_file("/proc/meminfo"), "AnonPages:"); }
-
-// Far quicker to ask, but it also counts what is mapped from the image.
-bool gvisor_may_hold(uint64_t bytes) {
-  struct sysinfo machine{};
-  sysinfo(&machine);
-  return (machine.totalram - machine.freeram) * machine.mem_unit > bytes;
-}
-
-class HostedCage final : public Cage {
+class HostedCage : public Cage {
  public:
   [[nodiscard]] const Group& all() const override { return all_; }
   [[nodiscard]] std::unique_ptr<Group> group(const std::string& name) const override {
@@ -114,30 +100,7 @@ class HostedCage final : public Cage {
     return death;
   }
 
-  // The host's kernel kills a container's largest process. It cannot tell those of gVisor apart.
-  void advance(Poller& poller, bool is_busy) override {
-    if (!is_busy && !kills_singly_) return;
-    const Duration interval = is_busy ? kBusyWatch : kIdleWatch;
-    if (Clock::now() >= last_look_ + interval) {
-      last_look_ = Clock::now();
-      const uint64_t most = limits().memory_mb * kMiB;
-      if (is_gvisor_ && gvisor_may_hold(most) && memory_kb() * kKiB > most) kill_largest();
-      const uint64_t kills = oom_kills();
-      if (std::exchange(kills_seen_, kills) != kills && !kills_singly_) all_.kill();
-    }
-    poller.wake_at(last_look_ + interval);
-  }
-
-  // Linux counts the agent and its parent too. gVisor leaves out a process that root has started.
-  void restrict(pid_t pid) const override {
-    Cage::restrict(pid);
-    const rlim_t most = limits().max_processes;
-    set_limit(pid, RLIMIT_NPROC, is_gvisor_ ? most - 1 : most + 2);
-  }
   void kill_singly() override { kills_singly_ = true; }
-  void set_frozen(bool /*frozen*/) const override {
-    fail(Fault::GuestFailure, "only a VM can be saved");
-  }
 
   [[nodiscard]] bool has_one_task() const override {
     const auto processes = census();
@@ -155,38 +118,92 @@ class HostedCage final : public Cage {
     }
     return last_pid_;
   }
-  [[nodiscard]] uint64_t memory_kb() const override {
-    if (is_gvisor_) return gvisor_memory_kb();
-    uint64_t sum = 0;
-    for (const auto& process : census()) sum += process.resident_kb;
-    return std::min(sum, limits().memory_mb * kKiB);  // Shared pages have counted many times.
-  }
-  [[nodiscard]] uint64_t oom_kills() const override {
-    return is_gvisor_ ? own_kills_ : numeric_field(read_file_if_any(wire::kOomEvents), "oom_kill ");
-  }
+
+ protected:
+  [[nodiscard]] bool kills_singly() const { return kills_singly_; }
 
  private:
-  void kill_largest() {
-    const auto processes = census();
-    const auto largest = std::ranges::max_element(processes, {}, &ProcessStatus::resident_kb);
-    if (largest == processes.end()) return;
-    ::kill(largest->pid, SIGKILL);
-    ++own_kills_;
-    last_look_ += kTimeToFree;
-  }
-
-  bool is_gvisor_ = habitat() == Habitat::Gvisor;
   mutable Ledger ledger_;
   Marked all_{kAnyMark, ledger_};
   mutable pid_t last_pid_ = 1;  // It must not fall when a process ends.
   mutable std::set<pid_t> known_pids_;
   bool kills_singly_ = false;
-  uint64_t own_kills_ = 0, kills_seen_ = 0;
-  Clock::time_point last_look_;
+};
+
+// The host's kernel kills the largest process.
+class ContainerCage final : public HostedCage {
+ public:
+  // Half a program is of no use, so the rest of it follows.
+  void advance(Poller& poller, bool is_busy) override {
+    if (!is_busy || kills_singly()) return;
+    if (Clock::now() >= next_look_) {
+      next_look_ = Clock::now() + 10ms;
+      if (oom_kills() > 0) all().kill();
+    }
+    poller.wake_at(next_look_);
+  }
+  // Linux counts the agent and its parent too.
+  void restrict(pid_t pid) const override {
+    Cage::restrict(pid);
+    set_limit(pid, RLIMIT_NPROC, limits().max_processes + 2);
+  }
+  [[nodiscard]] uint64_t memory_kb() const override {
+    uint64_t sum = 0;
+    for (const auto& process : census()) sum += process.resident_kb;
+    return std::min(sum, limits().memory_mb * kKiB);  // Shared pages have counted many times.
+  }
+  [[nodiscard]] uint64_t oom_kills() const override {
+    return numeric_field(read_file_if_any(wire::kOomEvents), "oom_kill ");
+  }
+
+ private:
+  Clock::time_point next_look_;
+};
+
+// The host cannot tell gVisor's processes apart, and gVisor enforces no limit. So the agent does,
+// when the host sounds the alarm. To keep looking by itself would cost an idle sandbox much CPU.
+class GvisorCage final : public HostedCage {
+ public:
+  void advance(Poller& poller, bool /*is_busy*/) override {
+    if (Clock::now() < freed_by_) return poller.wake_at(freed_by_);
+    poller.watch(wire::kMemoryAlarmFd, POLLIN, [this] {
+      if (read_some(wire::kMemoryAlarmFd) == "") fail(Fault::GuestFailure, "the host has gone");
+      if (memory_kb() > limits().memory_mb * kKiB) kill_for_memory();
+    });
+  }
+  // gVisor leaves out a process that root has started.
+  void restrict(pid_t pid) const override {
+    Cage::restrict(pid);
+    set_limit(pid, RLIMIT_NPROC, limits().max_processes - 1);
+  }
+  [[nodiscard]] uint64_t memory_kb() const override {
+    return std::max(anonymous_kb(), own_kb_) - own_kb_;
+  }
+  [[nodiscard]] uint64_t oom_kills() const override { return kills_; }
+
+ private:
+  static constexpr Duration kTimeToFree = 200ms;  // For the memory of a process that was killed.
+
+  // With /dev/shm, and without the scratch space, which is on the host's disk.
+  static uint64_t anonymous_kb() { return numeric_field(read_file("/proc/meminfo"), "AnonPages:"); }
+
+  void kill_for_memory() {
+    const auto processes = census();
+    const auto largest = std::ranges::max_element(processes, {}, &ProcessStatus::resident_kb);
+    if (largest == processes.end()) return;
+    ::kill(kills_singly() ? largest->pid : -1, SIGKILL);
+    ++kills_;
+    freed_by_ = Clock::now() + kTimeToFree;
+  }
+
+  uint64_t own_kb_ = anonymous_kb();
+  Clock::time_point freed_by_;
+  uint64_t kills_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Cage> make_hosted_cage() { return std::make_unique<HostedCage>(); }
+std::unique_ptr<Cage> make_gvisor_cage() { return std::make_unique<GvisorCage>(); }
+std::unique_ptr<Cage> make_container_cage() { return std::make_unique<ContainerCage>(); }
 
 }  // namespace cloche::guest

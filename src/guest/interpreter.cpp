@@ -9,8 +9,6 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "guest/boot.h"
-#include "guest/habitat.h"
 #include "guest/preload.h"
 
 namespace cloche::guest {
@@ -22,10 +20,9 @@ constexpr const char* kFinishedFile = "/run/cloche/finished";
 constexpr const char* kBytecodeFolder = "/run/cloche/python/__pycache__";
 
 void take_back(const fs::path& folder) {
-  if (habitat() == Habitat::Container) return;
-  check(chown(folder.c_str(), 0, 0), "take back ", folder);
+  check(chown(folder.c_str(), geteuid(), getegid()), "take back ", folder);
   for (const fs::path& file : fs::directory_iterator(folder))
-    check(lchown(file.c_str(), 0, 0), "take back ", file);
+    check(lchown(file.c_str(), geteuid(), getegid()), "take back ", file);
 }
 
 // An uploaded main.py is the user's, so the code then goes by another name.

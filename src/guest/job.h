@@ -23,6 +23,10 @@ class Job {
   virtual void stop(int signal);
   // Obeys wire::Verdict.
   virtual void judge(bool /*is_granted*/) {}
+  // Obeys wire::LimitCpu.
+  virtual void limit_cpu(uint64_t /*limit_us*/) {}
+  // Moves its deadlines, so that time at rest does not count.
+  virtual void postpone(Duration /*by*/) {}
   // True once the host has been told everything.
   [[nodiscard]] virtual bool is_over() const;
 

@@ -2,12 +2,11 @@
 #include <cstdio>
 
 #include "guest/agent.h"
-#include "guest/boot.h"
-#include "guest/habitat.h"
+#include "guest/platform/platform.h"
 
 int main() {
   try {
-    cloche::guest::is_vm() ? cloche::guest::boot() : cloche::guest::move_in();
+    cloche::guest::platform().set_up();
     cloche::guest::Agent().serve();
   } catch (const std::exception& error) {
     dprintf(2, "agent: %s\n", error.what());

@@ -1,15 +1,30 @@
 #include "guest/process.h"
 
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "base/error.h"
 #include "base/process.h"
-#include "guest/boot.h"
 #include "guest/dialect.h"
-#include "guest/privileges.h"
+#include "guest/platform/platform.h"
 
 namespace cloche::guest {
+namespace {
+
+void become_user() {
+  check(setsid(), "start a session");
+  platform().become_user();
+  check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
+  fs::current_path(wire::kHome);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+}  // namespace
 
 Process spawn(const std::function<int()>& body, const std::function<void()>& confine,
               const std::vector<int>& more) {

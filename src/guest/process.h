@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "wire/messages.h"
 
 namespace cloche::guest {
+
+using wire::kUser;
 
 struct Death {
   pid_t pid = 0;

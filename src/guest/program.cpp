@@ -2,8 +2,6 @@
 
 #include <csignal>
 
-#include "guest/habitat.h"
-
 namespace cloche::guest {
 namespace {
 
@@ -23,8 +21,7 @@ Program::Program(wire::Mux& mux, const wire::Run& order, Interpreter interpreter
     : Job(mux, order.job, std::move(interpreter.process)),
       cage_(cage),
       interpreter_(std::move(interpreter)),
-      timeout_(std::chrono::microseconds(order.timeout_us)),
-      cpu_limit_us_(order.cpu_limit_us) {
+      timeout_(std::chrono::microseconds(order.timeout_us)) {
   enter(Phase::Starting, std::chrono::seconds(wire::kStartAllowanceSeconds));
   // A prepared Python has nothing more to do before the code, so there is no sign to wait for.
   if (interpreter_.finished && order.language == wire::Language::Python) {
@@ -63,10 +60,15 @@ void Program::advance(Poller& poller) {
 void Program::start_clock(uint64_t cpu_us) {
   cpu_at_start_us_ = cpu_us;
   // For a short program the kernel's own peak is enough.
-  next_sample_ = Clock::now() + (cpu_limit_us_ != 0 ? 1 : 4) * kSampleInterval;
+  next_sample_ = Clock::now() + 4 * kSampleInterval;
   tell(wire::Started{});
   enter(Phase::Running, timeout_);
   deadline_ = phase_ends_;
+}
+
+void Program::limit_cpu(uint64_t limit_us) {
+  cpu_limit_us_ = limit_us;
+  next_sample_ = Clock::now();
 }
 
 void Program::sample() {
@@ -91,8 +93,7 @@ void Program::ended(const Death& death) {
   if (phase_ == Phase::Starting) start_clock(cage_.all().cpu_us());
   wire::Exited exited = exit_of(death);
   const bool killed = exited.ending == Ending::Signaled && exited.code == SIGKILL;
-  // Only in a VM does the kernel kill all of the program at once.
-  if (!cause_ && (killed || !is_vm()) && cage_.oom_kills() > 0) {
+  if (!cause_ && (killed || !cage_.kills_all_at_once()) && cage_.oom_kills() > 0) {
     exited = {.ending = Ending::Signaled, .code = SIGKILL};
     cause_ = Ending::OutOfMemory;
     memory_peak_kb_ = cage_.limits().memory_mb * kKiB;

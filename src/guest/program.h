@@ -13,6 +13,7 @@ class Program : public Job {
   void advance(Poller& poller) override;
   void ended(const Death& death) override;
   void stopped(const Death& so_far) override;
+  void limit_cpu(uint64_t limit_us) override;
   [[nodiscard]] bool is_over() const override;
 
  private:
@@ -38,7 +39,7 @@ class Program : public Job {
   Cage& cage_;
   Interpreter interpreter_;
   Duration timeout_;
-  uint64_t cpu_limit_us_;
+  uint64_t cpu_limit_us_ = 0;
 
   Phase phase_ = Phase::Starting;
   Clock::time_point phase_ends_, next_sample_, deadline_;

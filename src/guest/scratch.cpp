@@ -4,7 +4,6 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "guest/boot.h"
 #include "guest/mount.h"
 #include "wire/messages.h"
 
@@ -14,7 +13,7 @@ namespace {
 constexpr uint64_t kSpareBlocks = 4;  // For a file's last bytes, its name and its extents.
 
 void give_to_user(const fs::path& path) {
-  check(lchown(path.c_str(), kUser, kUser), "hand over ", path);
+  check(lchown(path.c_str(), wire::kUser, wire::kUser), "hand over ", path);
 }
 
 }  // namespace

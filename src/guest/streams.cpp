@@ -30,6 +30,14 @@ void Inlet::advance(int fd, Poller& poller) {
   if (!mux_.peek(id_).empty()) poller.watch(fd, POLLOUT, [] {});
 }
 
+std::string Inlet::take() {
+  if (is_closed_) return "";
+  std::string bytes(mux_.peek(id_));
+  if (!bytes.empty()) mux_.consume(id_, bytes.size());
+  if (mux_.drained(id_)) close();
+  return bytes;
+}
+
 void Inlet::close() {
   if (!std::exchange(is_closed_, true)) mux_.close(id_);
 }

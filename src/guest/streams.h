@@ -13,6 +13,8 @@ class Inlet {
 
   // Passes on what it can to `fd`. It closes itself at the stream's end, or if the reader has gone.
   void advance(int fd, Poller& poller);
+  // In place of that: returns what has arrived.
+  std::string take();
   void close();
   [[nodiscard]] bool is_closed() const { return is_closed_; }
 

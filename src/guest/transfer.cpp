@@ -42,6 +42,14 @@ class Transfer : public Job {
   }
 };
 
+// gVisor has no files without names, so one that is only half written must be removed. The process
+// does that when its input ends.
+class Upload final : public Transfer {
+ public:
+  using Transfer::Transfer;
+  void stop(int /*signal*/) override { inlet().close(); }
+};
+
 class RootExtractor : public wire::Extractor {
  public:
   explicit RootExtractor(bool like_open) : like_open_(like_open) {}
@@ -153,7 +161,7 @@ void list(const fs::path& folder, bool recursive) {
 }  // namespace
 
 std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Unpack& order) {
-  return std::make_unique<Transfer>(mux, order.job, [&] { unpack(order.like_open); });
+  return std::make_unique<Upload>(mux, order.job, [&] { unpack(order.like_open); });
 }
 
 std::unique_ptr<Job> start_transfer(wire::Mux& mux, const wire::Pack& order,

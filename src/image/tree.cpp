@@ -71,7 +71,7 @@ Task<Entry> unpack(Store& cache, const Entry& entry, std::string name, Progress 
   if (auto tree = cache.find(key)) co_return std::move(*tree);
   key.label = Entry::label_of(entry.path());
   const std::function<Task<uint64_t>(fs::path)> fill = [&](fs::path tree) {
-    progress("unpacking once, for backends that are not VMs: " + key.label);
+    progress("unpacking once: " + key.label);
     return extract(cache, entry.file(name), std::move(tree));
   };
   co_return co_await cache.obtain_tree(key, fill);

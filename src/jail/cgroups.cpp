@@ -8,12 +8,16 @@
 #include <random>
 
 #include "base/error.h"
+#include "jail/scope.h"
 
 namespace cloche::jail {
 namespace {
 
 constexpr std::string_view kPrefix = "cloche-vm-";
 constexpr std::string_view kOwnLeaf = "cloche-engine";
+constexpr const char* kDaemonsPart = "kernel";
+constexpr const char* kChildrensPart = "code";
+constexpr uint32_t kStartingMillicpus = 2000;
 constexpr uint64_t kCpuPeriodUs = 100'000;
 
 bool has_word(std::string_view words, char separator, std::string_view word) {
@@ -86,7 +90,9 @@ void sweep(const fs::path& parent) {
     const std::string name = child.path().filename();
     if (!name.starts_with(kPrefix)) continue;
     const auto born = parse_number<time_t>(split(name.c_str() + kPrefix.size(), '-')[0]);
-    if (born && *born + 60 < std::time(nullptr)) rmdir(child.path().c_str());
+    if (!born || *born + 60 >= std::time(nullptr)) continue;
+    for (const char* part : {kChildrensPart, kDaemonsPart, ""})
+      rmdir((child.path() / part).c_str());
   }
 }
 
@@ -97,39 +103,86 @@ fs::path own_cgroup(std::string_view controller) {
                      read_file_if_any("/proc/self/mountinfo"), controller);
 }
 
-Cgroups::Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids)
-    : unified_(unified), memory_(std::move(memory)), cpu_(std::move(cpu)), pids_(std::move(pids)) {
-  for (const auto& parent : {memory_, cpu_, pids_}) sweep(parent);
+Cgroups::Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids, fs::path cpuacct)
+    : unified_(unified),
+      memory_(std::move(memory)),
+      cpu_(std::move(cpu)),
+      pids_(std::move(pids)),
+      cpuacct_(std::move(cpuacct)) {
+  for (const auto& parent : {memory_, cpu_, pids_, cpuacct_}) sweep(parent);
 }
 
 std::optional<Cgroups> Cgroups::find() {
+  auto found = find_beneath_own();
+  if (!found && enter_delegated_scope()) found = find_beneath_own();
+  return found;
+}
+
+std::optional<Cgroups> Cgroups::find_beneath_own() {
   const std::string memberships = read_file_if_any("/proc/self/cgroup");
   const std::string mounts = read_file_if_any("/proc/self/mountinfo");
   const auto own = [&](std::string_view name) { return find_cgroup(memberships, mounts, name); };
   if (const auto unified = own(""); !unified.empty() && can_subdivide(unified)) {
-    return Cgroups(true, unified, unified, unified);
+    return Cgroups(true, unified, unified, unified, "");
   }
   const std::array folders = {own("memory"), own("cpu"), own("pids")};
   if (!std::ranges::all_of(folders, is_writable)) return std::nullopt;
-  return Cgroups(false, folders[0], folders[1], folders[2]);
+  const fs::path cpuacct = own("cpuacct");
+  return Cgroups(false, folders[0], folders[1], folders[2], is_writable(cpuacct) ? cpuacct : "");
+}
+
+// In v1, a quota is refused if a parent's is already tighter.
+CgroupSetting Cgroups::cpu_quota(uint32_t millicpus) const {
+  return {unified_ ? "cpu.max" : "cpu.cfs_quota_us", cat(millicpus * kCpuPeriodUs / 1000),
+          unified_};
+}
+
+void Cgroups::plan_for_daemon(Budget budget, GuardPlan& guard) const {
+  const CgroupSetting quota = cpu_quota(budget.millicpus);
+  budget.millicpus = std::max(2 * budget.millicpus, kStartingMillicpus);
+  auto& plans = guard.cgroups = plan(budget);
+  const fs::path parent = cpu_ / fs::path(plans[0].folder).filename();
+  const std::string join_file = plans[0].join_file;
+  for (CgroupPlan& each : plans) {
+    if (each.folder == parent) each.join_file.clear();
+  }
+  if (unified_) plans[0].settings.push_back({"cgroup.subtree_control", "+cpu"});
+  plans.push_back({parent / kChildrensPart, join_file});
+  guard.daemon_cgroups = {{parent / kChildrensPart, "", {quota}},
+                          {parent / kDaemonsPart, "cgroup.procs", {quota}}};
 }
 
 std::vector<CgroupPlan> Cgroups::plan(const Budget& budget) const {
   const std::string name = cat(kPrefix, std::time(nullptr), '-', std::random_device()());
   const std::string memory = cat(budget.memory_bytes);
-  const std::string quota = cat(budget.millicpus * kCpuPeriodUs / 1000);
+  const CgroupSetting quota = cpu_quota(budget.millicpus);
   const CgroupSetting tasks{"pids.max", cat(budget.tasks)};
   if (unified_) {
     return {{memory_ / name,
              "cgroup.procs",
-             {{"memory.max", memory}, {"memory.swap.max", "0", false}, {"cpu.max", quota}, tasks}}};
+             {{"memory.max", memory}, {"memory.swap.max", "0", false}, quota, tasks}}};
   }
-  // Joining by `tasks` skips a wait for RCU. A quota is refused if a parent's is already tighter.
-  return {{memory_ / name,
-           "tasks",
-           {{"memory.limit_in_bytes", memory}, {"memory.memsw.limit_in_bytes", memory, false}}},
-          {cpu_ / name, "tasks", {{"cpu.cfs_quota_us", quota, false}}},
-          {pids_ / name, "tasks", {tasks}}};
+  // Joining by `tasks` skips a wait for RCU.
+  std::vector<CgroupPlan> plans = {
+      {memory_ / name,
+       "tasks",
+       {{"memory.limit_in_bytes", memory}, {"memory.memsw.limit_in_bytes", memory, false}}},
+      {cpu_ / name, "tasks", {quota}},
+      {pids_ / name, "tasks", {tasks}}};
+  if (!cpuacct_.empty()) plans.push_back({cpuacct_ / name, "tasks"});
+  return plans;
+}
+
+fs::path Cgroups::cpu_usage_of(const std::vector<CgroupPlan>& plan) const {
+  if (!unified_ && cpuacct_.empty()) return {};
+  const fs::path name = fs::path(plan.at(0).folder).filename();
+  return unified_ ? cpu_ / name / "cpu.stat" : cpuacct_ / name / "cpuacct.usage";
+}
+
+Duration Cgroups::cpu_time_in(std::string_view usage) {
+  constexpr std::string_view kKey = "usage_usec ";
+  return usage.starts_with(kKey) ? numeric_field(usage, kKey) * 1us
+                                 : numeric_field(usage, "") * 1ns;
 }
 
 }  // namespace cloche::jail

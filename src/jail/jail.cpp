@@ -75,6 +75,16 @@ Duration cpu_of_family(pid_t head, int& left) {  // NOLINT(misc-no-recursion)
   return sum;
 }
 
+bool is_killed_or_stopped(pid_t pid) {
+  const std::string status = glance_at(cat("/proc/", pid, "/status"));
+  // On a busy host, the SIGCONT of a thaw may not have been delivered yet.
+  const uint64_t pending =
+      std::strtoull(std::string(field(status, "ShdPnd:")).c_str(), nullptr, 16);
+  const uint64_t harmless = (uint64_t{1} << (SIGCONT - 1)) | (uint64_t{1} << (SIGCHLD - 1));
+  return field(status, "State:").substr(0, 1).find_first_of("TZX") != std::string_view::npos ||
+         (pending & ~harmless) != 0;
+}
+
 }  // namespace
 
 int Cell::pass(int fd) {
@@ -91,8 +101,13 @@ std::string Cell::pass_writable(int fd) {
 }
 
 HostUsage Inmate::usage() const {
-  int most_processes = 512;
-  HostUsage usage{.cpu = is_family_ ? cpu_of_family(pid_, most_processes) : cpu_time_of(pid_)};
+  HostUsage usage;
+  if (!cpu_usage_.empty()) {
+    usage.cpu = Cgroups::cpu_time_in(glance_at(cpu_usage_, kKiB));
+  } else {
+    int most_processes = 512;
+    usage.cpu = is_family_ ? cpu_of_family(pid_, most_processes) : cpu_time_of(pid_);
+  }
   usage.memory_peak_kb = is_family_
                              ? numeric_field(glance_at(memory_peak_), "") / kKiB
                              : numeric_field(glance_at(cat("/proc/", pid_, "/status")), "VmHWM:");
@@ -112,14 +127,14 @@ void Inmate::set_frozen(bool frozen) const {
   syscall(SYS_pidfd_send_signal, pidfd_.get(), frozen ? SIGSTOP : SIGCONT, nullptr, 0);
 }
 
+// The children of a daemon's PID 1 are the daemons.
 bool Inmate::is_stricken() const {
-  const std::string status = glance_at(cat("/proc/", pid_, "/status"));
-  // On a busy host, the SIGCONT of a thaw may not have been delivered yet.
-  const uint64_t pending =
-      std::strtoull(std::string(field(status, "ShdPnd:")).c_str(), nullptr, 16);
-  const uint64_t harmless = (uint64_t{1} << (SIGCONT - 1)) | (uint64_t{1} << (SIGCHLD - 1));
-  return field(status, "State:").substr(0, 1).find_first_of("TZX") != std::string_view::npos ||
-         (pending & ~harmless) != 0;
+  if (is_killed_or_stopped(pid_)) return true;
+  if (!has_daemon_) return false;
+  const std::string daemons = glance_at(cat("/proc/", pid_, "/task/", pid_, "/children"), kKiB);
+  return daemons.empty() || std::ranges::any_of(split(trim(daemons), ' '), [](auto pid) {
+           return is_killed_or_stopped(parse_number<pid_t>(pid).value_or(0));
+         });
 }
 
 Jail::Jail(int helper, const std::string& user)
@@ -203,20 +218,49 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
   plan.guard.argv = {path_of(kHelperFd), "enclose"};
   plan.enclose = std::move(enclosure.plan);
   plan.enclose.identity = identity_;
-  plan.enclose.input = kFirstGranted;
-  if (enclosure.program >= 0) plan.enclose.program = kFirstGranted + 1;
+  plan.enclose.input = enclosure.pass(enclosure.channel);
+  plan.guard.memory_alarm = enclosure.memory_alarm;
   fs::path memory_peak;
+  fs::path cpu_usage;
   if (cgroups_) {
-    const auto& made = plan.guard.cgroups = cgroups_->plan(enclosure.budget);
+    if (plan.enclose.daemon.is_daemon) {
+      cgroups_->plan_for_daemon(enclosure.budget, plan.guard);
+    } else {
+      plan.guard.cgroups = cgroups_->plan(enclosure.budget);
+    }
+    const auto& made = plan.guard.cgroups;
     memory_peak = cgroups_->memory_peak_of(made);
-    if (!enclosure.oom_path.empty())
+    if (enclosure.memory_alarm.is_wanted)
+      plan.guard.memory_alarm.statistics = memory_peak.parent_path() / "memory.stat";
+    cpu_usage = cgroups_->cpu_usage_of(made);
+    if (enclosure.oom_path.empty()) {
+      plan.guard.oom_events = cgroups_->oom_events_of(made);
+    } else {
       plan.enclose.mounts.push_back({enclosure.oom_path, "", cgroups_->oom_events_of(made)});
+    }
   }
-  const std::vector fds = {enclosure.channel, enclosure.program};
-  Inmate inmate = co_await launch(std::move(plan), fds);
+  const bool has_daemon = plan.enclose.daemon.is_daemon;
+  Inmate inmate = co_await launch(std::move(plan), std::move(enclosure.fds));
+  inmate.has_daemon_ = has_daemon;
   inmate.is_family_ = true;
   inmate.memory_peak_ = memory_peak;
+  inmate.cpu_usage_ = cpu_usage;
   co_return inmate;
+}
+
+Task<std::optional<std::string>> Jail::visit(const Inmate& family, Visit visit) const {
+  Plan plan;
+  plan.guard.argv = {path_of(kHelperFd), "visit"};
+  plan.visit = {identity_, kFirstGranted, visit.folder, visit.target, std::move(visit.argv)};
+  Pipe output = make_pipe();
+  set_nonblocking(output.read.get());
+  const Descriptors fds{.output = output.write.get(), .granted = {family.pidfd_.get()}};
+  Guarded process(helper_, std::move(plan), fds, {});
+  co_await until_ready(process.pidfd(), POLLIN);
+  const int code = process.stop();
+  if (code == 0) co_return std::nullopt;
+  const std::string said = read_some(output.read.get()).value_or("");
+  co_return said.empty() ? cat("exit code ", code) : printable(split(trim(said), '\n')[0]);
 }
 
 Task<Inmate> Jail::launch(Plan plan, std::vector<int> fds) const {

@@ -32,11 +32,26 @@ class Cell {
 
 // A sandbox that is a family of the host's own processes.
 struct Enclosure {
+  // Passes a descriptor on to the program, and returns its number there.
+  int pass(int fd) {
+    fds.push_back(fd);
+    return kFirstGranted + static_cast<int>(fds.size()) - 1;
+  }
+
   EnclosePlan plan;
   Budget budget;
-  int channel = -1;      // It becomes the program's input.
-  int program = -1;      // If it is not in the root.
-  std::string oom_path;  // If set, where the cgroup's count of OOM kills is to be seen.
+  int channel = -1;  // It becomes the program's input.
+  std::vector<int> fds;
+  // If set, where the cgroup's count of OOM kills is to be seen. If not, such a kill makes the
+  // exit code kOutOfMemoryExit.
+  std::string oom_path;
+  MemoryAlarmPlan memory_alarm;  // The jail fills in the cgroup's file.
+};
+
+// A program to run in a live enclosure, with one of the host's folders to write to at `target`.
+struct Visit {
+  std::vector<std::string> argv;
+  std::string folder, target;
 };
 
 struct HostUsage {
@@ -67,8 +82,8 @@ class Inmate {
   std::unique_ptr<Guarded> process_;
   pid_t pid_ = 0;
   Fd pidfd_;
-  bool is_family_ = false;
-  fs::path memory_peak_;  // For a family that has a cgroup.
+  bool is_family_ = false, has_daemon_ = false;
+  fs::path memory_peak_, cpu_usage_;  // For a family that has a cgroup.
 };
 
 class Jail {
@@ -89,6 +104,8 @@ class Jail {
   // Returns when every layer is in force.
   [[nodiscard]] Task<Inmate> start(Cell cell) const;
   [[nodiscard]] Task<Inmate> start(Enclosure enclosure) const;
+  // Nothing if the program succeeded; else its complaint.
+  [[nodiscard]] Task<std::optional<std::string>> visit(const Inmate& family, Visit visit) const;
 
  private:
   [[nodiscard]] Task<Inmate> launch(Plan plan, std::vector<int> fds) const;

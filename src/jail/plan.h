@@ -5,7 +5,9 @@
 //      └─ bwrap               as vmm_user, inside the cgroups; makes the namespaces
 //         └─ cloche-jail confine, which becomes the VMM: rlimits, Landlock, seccomp
 //
-// A sandbox that is not a VM has `cloche-jail enclose` in the place of the last two.
+// A sandbox that is not a VM has `cloche-jail enclose` in the place of the last two. Its child is
+// PID 1 of the new namespaces. In a container, that becomes the agent. For gVisor it stays, runs
+// `runsc`, and is the parent of gVisor's kernel once that command has ended.
 //
 // The lifeline is a pipe that only `cloche` can write to. However `cloche` ends, the pipe closes,
 // and the guard kills its child's whole process group and cleans up. If the guard is killed too,
@@ -21,9 +23,14 @@ namespace cloche::jail {
 // The helper's descriptors. Those from kFirstGranted on are for the program that it runs.
 inline constexpr int kPlanFd = 3;
 inline constexpr int kLifelineFd = 4;
+// For the guard's child, in the lifeline's place: a pipe that is closed once a daemon has started.
+inline constexpr int kStartingFd = kLifelineFd;
 inline constexpr int kHelperFd = 5;
 inline constexpr int kReadyFd = 6;  // Gets one byte when the confinement is complete.
 inline constexpr int kFirstGranted = 7;
+
+// The guard's exit code if the kernel has killed a part of the tree for want of memory.
+inline constexpr int kOutOfMemoryExit = 250;
 
 struct CgroupSetting {
   std::string file, value;
@@ -32,8 +39,17 @@ struct CgroupSetting {
 
 struct CgroupPlan {
   std::string folder;
-  std::string join_file;
+  std::string join_file;  // Empty if nobody joins it.
   std::vector<CgroupSetting> settings;
+};
+
+// The program's stdout is a pipe that it reads, and to which the guard writes while the cgroup has
+// more shared memory than `bytes`. All of a gVisor sandbox's memory is of that kind.
+struct MemoryAlarmPlan {
+  bool is_wanted = false;
+  std::string statistics;  // The cgroup's memory.stat. Without it, the pipe stays silent.
+  uint64_t bytes = 0;
+  uint32_t cpus = 0;  // They bound how fast the memory can grow.
 };
 
 struct GuardPlan {
@@ -41,6 +57,10 @@ struct GuardPlan {
   // If not empty: the uid, the gid, and any supplementary groups to change to.
   std::vector<uint32_t> identity;
   std::vector<CgroupPlan> cgroups;
+  // For an enclosure with a daemon: once that has started, it joins these, without its children.
+  std::vector<CgroupPlan> daemon_cgroups;
+  MemoryAlarmPlan memory_alarm;
+  std::string oom_events;  // If set, that file of the cgroup decides on kOutOfMemoryExit.
   std::vector<std::string> epilogue;  // A command to run once everything has ended.
 };
 
@@ -66,22 +86,50 @@ struct PlainFile {
   std::string path, content;
 };
 
+struct Link {
+  std::string path, target;
+};
+
+struct Address {
+  std::string text;
+  uint8_t prefix = 0;
+};
+
+struct DaemonPlan {
+  bool is_daemon = false;  // The program starts one and ends, so it cannot be PID 1.
+  // It is pinned to so many CPUs until it has ended, which is how runsc learns their number.
+  uint32_t cpus = 0;
+  std::string crash_log;  // A file whose first line is written to stderr at the end.
+};
+
 // New namespaces of every kind, with one uid and a root of their own, and a program as PID 1.
 struct EnclosePlan {
   std::vector<uint32_t> identity;  // As the guard's. It is taken once the host's paths are open.
   uint32_t uid = 0;                // Inside. It has every capability there.
-  std::string root;                // One of the host's folders; or none, for an empty one.
+  std::string root;                // One of the host's folders, or none for an empty one.
   std::vector<Mount> mounts;       // Besides /proc and /sys.
-  std::vector<PlainFile> files;
+  std::vector<PlainFile> files;    // One beneath /proc hides the kernel's.
+  std::vector<Link> links;
+  std::vector<Address> loopback_addresses;  // With any, loopback is brought up.
+  DaemonPlan daemon;
   std::vector<std::string> argv, env;
   int program = -1;  // If it is not at argv[0].
   int input = -1;
+};
+
+// A program in the namespaces of a running enclosure, which also sees a folder that it may write.
+struct VisitPlan {
+  std::vector<uint32_t> identity;  // As an enclosure's.
+  int host = -1;                   // A pidfd of the enclosure's PID 1.
+  std::string folder, target;
+  std::vector<std::string> argv;
 };
 
 struct Plan {
   GuardPlan guard;
   ConfinePlan confine;
   EnclosePlan enclose;
+  VisitPlan visit;
   int fd_count = kFirstGranted;
 };
 

@@ -132,7 +132,8 @@ Caller Access::caller_of(std::string name, const Quota& quota, Ceilings ceilings
   ceilings.allow_ports = ceilings.allow_ports.value_or(is_unix_);
   if (!ceilings.backends && !config_.service.is_private) {
     auto& allowed = ceilings.backends.emplace(1, config_.backend);
-    if (config_.backend == kAutoBackend) allowed.insert(allowed.end(), {"qemu", "firecracker"});
+    if (config_.backend == kAutoBackend)
+      allowed.insert(allowed.end(), {"qemu", "firecracker", "gvisor"});
   }
   return {{std::move(name), quota}, ceilings};
 }

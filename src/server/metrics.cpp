@@ -23,14 +23,14 @@ std::string render_process() {
   const auto descriptors = std::distance(fs::directory_iterator("/proc/self/fd"), {});
   const auto resident_kb = numeric_field(read_file("/proc/self/status"), "VmRSS:");
   return single("process_open_fds", "Open descriptors.", descriptors) +
-         single("process_resident_memory_bytes", "Memory of the server, without its VMs.",
+         single("process_resident_memory_bytes", "Memory of the server, without its sandboxes.",
                 resident_kb * kKiB);
 }
 
 std::string render_pool(const Pool& pool) {
   std::string text =
-      single("cloche_pool_size", "The least VMs wanted for each configuration.", pool.size());
-  text += family("cloche_pool_ready", "gauge", "VMs that wait for a request.");
+      single("cloche_pool_size", "The least sandboxes wanted for each configuration.", pool.size());
+  text += family("cloche_pool_ready", "gauge", "Sandboxes that wait for a request.");
   std::map<std::string, size_t> ready;  // Two versions of a recipe have the same labels.
   for (const Pool::Level& level : pool.levels()) {
     ready[cat(label("backend", level.backend), ',', label("image", level.image), ',',
@@ -78,11 +78,12 @@ std::string Metrics::render(const Dispatcher& dispatcher, size_t sessions, size_
     text += cat("cloche_runs_total{", label("key", labels.first), ',',
                 label("status", name_of(labels.second)), "} ", count, '\n');
   }
-  text += family("cloche_cpu_seconds_total", "counter", "CPU time of the VMs that were used.");
+  text +=
+      family("cloche_cpu_seconds_total", "counter", "CPU time of the sandboxes that were used.");
   for (const auto& [key, seconds] : cpu_seconds_) {
     text += cat("cloche_cpu_seconds_total{", label("key", key), "} ", seconds, '\n');
   }
-  text += family("cloche_starts_total", "counter", "Runs, by where their VM came from.");
+  text += family("cloche_starts_total", "counter", "Runs, by where their sandbox came from.");
   for (const auto& [start, count] : starts_) {
     text += cat("cloche_starts_total{", label("start", name_of(start)), "} ", count, '\n');
   }

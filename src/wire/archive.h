@@ -42,6 +42,7 @@ class ArchiveWriter {
   void add_tree(uint32_t item, const fs::path& path, const std::string& name);
   // Adds an entry whose content is in memory, and must stay there until it has been written.
   void add_entry(Entry entry, std::string_view content);
+  [[nodiscard]] uint64_t content_size() const { return content_size_; }
   [[nodiscard]] bool is_over_capacity() const { return content_size_ > capacity_; }
 
   // "" at the end.

@@ -13,11 +13,7 @@ inline constexpr uint32_t kVersion = 1;
 inline constexpr std::string_view kHome = "/home/user";
 inline constexpr uint32_t kUser = 1000;  // Also the group.
 
-// What the host puts into a sandbox that is not a VM.
 inline constexpr const char* kScratch = "/run/scratch";
-inline constexpr const char* kRunners = "/run/kit/runners";
-inline constexpr const char* kSystemCallFilter = "/run/kit/filter";  // For a container, as BPF.
-inline constexpr const char* kOomEvents = "/run/kit/oom";            // Of a container's cgroup.
 
 // How long an interpreter may take to reach the code's first line before its time counts anyway.
 inline constexpr uint32_t kStartAllowanceSeconds = 30;
@@ -75,8 +71,8 @@ struct Prepare {
   bool warm = false;  // Also read the files that most programs need into the page cache.
 };
 
-// After this and its answer, neither side sends a byte before a new Hello, and a session's code
-// stands still. So the guest can be saved, and each copy can take the connection up again.
+// After this and its answer, neither side sends a byte before a new Hello, and no job's time
+// counts. So the guest can be saved, and each copy can take the connection up again.
 struct Rest {
   bool settles = false;  // First let the kernel finish what every clone would have to do.
 };
@@ -105,7 +101,6 @@ struct Run {
   std::vector<std::string> args;
   std::vector<std::string> env;  // NAME=VALUE
   uint64_t timeout_us = 0;
-  uint64_t cpu_limit_us = 0;
 };
 
 // A transfer that fails exits with its errno, and says why on stderr.
@@ -150,7 +145,6 @@ struct Cell {
   std::string input;
   std::vector<std::string> env;
   uint64_t timeout_us = 0;
-  uint64_t cpu_limit_us = 0;
 };
 
 // A job that runs a program in a session. Answered as Run is.
@@ -160,7 +154,6 @@ struct Spawn {
   std::string cwd;
   std::vector<std::string> env;
   uint64_t timeout_us = 0;
-  uint64_t cpu_limit_us = 0;
 };
 
 // A job that waits for the code to call a tool, and is then joined to the caller. The call is its
@@ -174,7 +167,9 @@ struct Collect {
   JobId job = 0;
 };
 
-// A job that reads a layer of packages, and mounts it in the place of the last. Answered by Exited.
+// A job that reads a layer of packages, and puts it in the place of the last. Answered by Exited. A
+// VM gets a file system. Other sandboxes get an archive of one folder, and the size of its files.
+inline constexpr const char* kLayerInArchive = "layer";
 struct Install {
   JobId job = 0;
   Registry registry = Registry::PyPi;
@@ -207,14 +202,25 @@ struct Stop {
   uint8_t signal = 0;  // For a Spawn: send just this. For a connection: reset it.
 };
 
+// Not answered. A guest's clock also counts time that it waited for the host's CPU, and the host
+// cannot tell one job from another. So a job is ended only when both find it past its limit: the
+// host sends this once the whole sandbox has used that much since the job began.
+struct LimitCpu {
+  JobId job = 0;
+  uint64_t limit_us = 0;
+};
+
 // Not answered. Ends a session's interpreter, and all that it started.
 struct Reset {
   Language language = Language::Python;
 };
 
-using Order =
-    std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Preload, Run, Unpack, Pack, List,
-                 Open, Cell, Spawn, Accept, Collect, Install, Catch, Verdict, Dial, Stop, Reset>;
+using Order = std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Preload, Run, Unpack,
+                           Pack, List, Open, Cell, Spawn, Accept, Collect, Install, Catch, Verdict,
+                           Dial, Stop, LimitCpu, Reset>;
+
+// These bring nothing of the user's to run or to unpack.
+using SetUpOrders = std::variant<Hello, Limits, Prepare, Rest, Attach, Connect>;
 
 // From the guest.
 

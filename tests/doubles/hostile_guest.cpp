@@ -8,7 +8,7 @@
 #include <random>
 
 #include "base/codec.h"
-#include "guest/boot.h"
+#include "guest/platform/boot.h"
 #include "wire/archive.h"
 #include "wire/mux.h"
 

@@ -27,6 +27,10 @@ class Box:
     def is_vm(self):
         return "vm" in self.layers
 
+    @property
+    def has_snapshots(self):
+        return self.backend != "container"
+
     def exec(self, code, **options):
         return self.client.exec(code, **{"timeout": 200 * self.slowness} | options)
 
@@ -51,6 +55,6 @@ def missing_layers(cloche):
 
 
 def for_a_suite(cloche, config):
-    """Frameworks' suites start Python hundreds of times, which is slow in an emulated VM."""
+    """Frameworks' suites start Python hundreds of times, which is quickest in a container."""
     usual = "qemu" if "cgroup" in missing_layers(cloche) else "container"
     return on_this_host(cloche, config.option.suites_on or usual)

@@ -1,3 +1,4 @@
+import json
 import os
 import pwd
 import shutil
@@ -7,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import prepared_cache
 from certificates import make_certificates
-from harness import BUILD, IS_SANITIZED, ROOT, Cloche, share_image, usual_cache
+from harness import BUILD, IS_SANITIZED, ROOT, Cloche, share_image
 from island import Island
 from service import Server
 
@@ -36,15 +38,9 @@ def sanitizer_reports(yard):
 
 @pytest.fixture(scope="session")
 def warm(yard):
-    """A cache for the session. The image comes from the usual cache, so it is built only once."""
-    usual = Cloche(usual_cache(), yard)
-    assert usual.start("prefetch", "-l", "shell", stderr=None).wait() == 0
+    """A cache for the session, with the usual snapshots."""
     cloche = Cloche(yard / "cache", yard)
-    share_image(usual, cloche.cache)
-    assert cloche.start("prefetch", "-l", "shell", stderr=None).wait() == 0
-    (yard / "shell").mkdir()
-    subprocess.check_call(["cp", "-al", cloche.cache / "v1/snapshot", yard / "shell"])
-    assert cloche.start("prefetch", stderr=None).wait() == 0
+    prepared_cache.fill(cloche)
     return cloche
 
 
@@ -56,22 +52,30 @@ def folder(yard):
 
 
 @pytest.fixture
-def cloche(warm, folder):
-    return warm.but(cwd=folder)
+def cloche(warm, folder, backend_name):
+    return warm.but(cwd=folder, backend=backend_name)
 
 
 @pytest.fixture
-def fresh(warm, folder):
+def fresh(warm, folder, backend_name):
     """A cache of the test's own, with the image but no snapshot."""
     share_image(warm, folder / "cache")
-    return Cloche(folder / "cache", folder)
+    return Cloche(folder / "cache", folder, backend=backend_name)
 
 
 @pytest.fixture
-def primed(fresh, yard):
-    """As `fresh`, with a copy of the usual snapshot for the shell, which saves a boot."""
+def primed(fresh, warm):
+    """As `fresh`, with the usual snapshot for the shell. A VM's is copied, which saves a boot."""
     fresh("cache", "list")  # It makes the cache's other folders.
-    subprocess.check_call(["cp", "-a", yard / "shell/snapshot", fresh.cache / "v1"])
+    for entry in json.loads(warm("cache", "list", "--json").stdout):
+        is_a_vms = Path(entry["path"], "scratch").exists()
+        if (
+            fresh.backend == "qemu"
+            and is_a_vms
+            and entry["description"].startswith("shell, 512 MB, 1 ")
+        ):
+            subprocess.check_call(["cp", "-a", entry["path"], fresh.cache / "v1/snapshot"])
+    prepared_cache.prefetch(fresh, "-q", "-l", "shell")
     return fresh
 
 
@@ -91,9 +95,11 @@ def ordinary(fresh):
 
 
 @pytest.fixture(scope="module")
-def server(warm):
+def server(warm, backend_name):
     """For tests that leave it as they found it."""
-    with Server(warm, max_request_mb=4, max_response_mb=4, client_timeout=2) as running:
+    with Server(
+        warm.but(backend=backend_name), max_request_mb=4, max_response_mb=4, client_timeout=2
+    ) as running:
         running.wait_for_pool()
         yield running
 

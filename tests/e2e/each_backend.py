@@ -1,4 +1,8 @@
-"""Gives tests that take a `box` each backend in turn: on this host, or with --kvm in the rig."""
+"""Chooses each test's backend.
+
+A test that takes a `box` gets each in turn: on this host, or with --kvm in the rig. Any other gets
+those that its mark `on` names, or else the default.
+"""
 
 import os
 import shutil
@@ -12,6 +16,7 @@ from rig import Rig  # noqa: E402
 
 WITHOUT_KVM = [(None, backend) for backend in ("qemu", "gvisor", "container")]
 WITH_KVM = [(user, backend) for user in ("root", "user") for backend in ("qemu", "firecracker")]
+NO_CGROUPS = "this host grants us no cgroups, without which that backend has no limits"
 
 
 def pytest_addoption(parser):
@@ -23,6 +28,10 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
+    if (
+        mark := metafunc.definition.get_closest_marker("on")
+    ) and "backend_name" in metafunc.fixturenames:
+        metafunc.parametrize("backend_name", mark.args, indirect=True, scope="module")
     if "open_box" in metafunc.fixturenames:
         places = WITH_KVM if metafunc.config.option.kvm else WITHOUT_KVM
         names = ["-".join(filter(None, place)) for place in places]
@@ -37,6 +46,20 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="module")
+def backend_name(request, warm):
+    """Each one that the test's mark `on` names, or None for the default.
+
+    `quick` is for tests that any backend would do for: a container starts in a sixth of the time.
+    """
+    name = getattr(request, "param", None)
+    if name in ("quick", "gvisor", "container") and "cgroup" in missing_layers(warm):
+        if name == "quick":
+            return None
+        pytest.skip(NO_CGROUPS)
+    return "container" if name == "quick" else name
 
 
 @pytest.fixture(scope="session")
@@ -58,9 +81,9 @@ def open_box(request, warm, firecracker):
     user, backend = request.param
     if backend == "firecracker" and not firecracker:
         pytest.skip("there is no Firecracker on the PATH, or in CLOCHE_FIRECRACKER")
-    missing = missing_layers(warm)
+    missing = missing_layers(warm.but(backend="qemu"))
     if backend in ("gvisor", "container") and "cgroup" in missing:
-        pytest.skip("this host grants us no cgroups, without which that backend has no limits")
+        pytest.skip(NO_CGROUPS)
     needs_rig = "kvm" in missing or request.module.__name__ == "test_kvm"
     if user and needs_rig:
         rig = request.getfixturevalue("rig")

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -24,6 +26,7 @@ class Cloche:
     binary: Path = BUILD / "cloche"
     prefix: tuple = ()
     env: dict = field(default_factory=dict)
+    backend: str | None = None
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -32,6 +35,7 @@ class Cloche:
         env = {k: v for k, v in os.environ.items() if not k.startswith("CLOCHE_")}
         env |= {"XDG_CONFIG_HOME": self.cwd / "config", "XDG_STATE_HOME": self.cwd / "state"}
         env |= {"XDG_DATA_HOME": self.cwd / "data"}
+        env |= {"CLOCHE_BACKEND": self.backend} if self.backend else {}
         return {k: str(v) for k, v in (env | {"CLOCHE_CACHE_DIR": self.cache} | self.env).items()}
 
     def start(self, *args, **options):
@@ -84,17 +88,21 @@ def usual_cache():
     return Path(os.environ.get("CLOCHE_CACHE_DIR") or home_cache)
 
 
-def share_image(source, cache):
-    """Gives a cache the default image that another used last, as hard links. Never write to it."""
-
+def link_tree(source, target):
     def link(old, new):
         try:
             os.link(old, new)
         except OSError:
             shutil.copy2(old, new)
 
+    shutil.copytree(source, target, copy_function=link)
+
+
+def share_image(source, cache):
+    """Gives a cache the default image that another used last, as hard links. Never write to it."""
     for image in [path for path in source.entries("image") if (path / "python.tar").exists()][:1]:
-        shutil.copytree(image, cache / "v1/image" / image.name, copy_function=link)
+        if not (cache / "v1/image" / image.name).exists():
+            link_tree(image, cache / "v1/image" / image.name)
 
 
 def in_own_mounts(script):
@@ -102,6 +110,24 @@ def in_own_mounts(script):
     if os.geteuid() != 0 or subprocess.call(["unshare", "--mount", "true"]) != 0:
         pytest.skip("this test mounts things, which takes a root that may make namespaces")
     return ("unshare", "--mount", "bash", "-ec", f'{script}; "$@"', "-")
+
+
+@contextmanager
+def delegated_cgroups(user):
+    """Gives that user cgroups beneath our own. Yields a prefix that starts a command there."""
+    own = dict(line.split(":", 2)[1:] for line in proc("self", "cgroup").splitlines())
+    wanted = [name for name in own if {"memory", "cpu", "pids"} & set(name.split(","))]
+    if os.geteuid() != 0 or not wanted:
+        pytest.skip("this test hands cgroups over, which takes root and cgroup v1")
+    name = f"delegated-{os.getpid()}"
+    folders = [Path("/sys/fs/cgroup", each, own[each].lstrip("/"), name) for each in wanted]
+    with ExitStack() as stack:
+        for folder in folders:
+            folder.mkdir()
+            stack.callback(folder.rmdir)
+            shutil.chown(folder, user)
+        joins = "".join(f"echo 0 > '{folder}/cgroup.procs'; " for folder in folders)
+        yield "sh", "-ec", f'{joins} exec "$@"', "-"
 
 
 def eventually(condition, pause=0.005):
@@ -134,8 +160,24 @@ def descendant_named(process, prefix):
     )
 
 
+def is_vmm(pid):
+    """QEMU, gVisor's kernel, or a container's agent. Their new children look the same at first."""
+
+    def looks_like_one(pid):
+        return proc(pid, "comm").startswith("qemu") or re.match(
+            "runsc-sandbox\0|init\0$", proc(pid, "cmdline")
+        )
+
+    parent = proc(pid, "stat").rpartition(") ")[2].split()[1:2]
+    return bool(looks_like_one(pid)) and not any(map(looks_like_one, parent))
+
+
 def vmms_of(pid):
-    return [child for child in descendants(pid) if proc(child, "comm").startswith("qemu")]
+    return list(filter(is_vmm, descendants(pid)))
+
+
+def first_vmm_of(process):
+    return eventually(lambda: vmms_of(process.pid))[0]
 
 
 def only_vmm_of(pid):
@@ -152,8 +194,8 @@ def cgroups_of(pid):
     folders = set()
     for line in proc(pid, "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if "cloche-vm-" in path:
-            folders.add(Path("/sys/fs/cgroup", controllers, path.lstrip("/")))
+        if found := re.match(r"/(.*cloche-vm-[^/]*)", path):
+            folders.add(Path("/sys/fs/cgroup", controllers, found[1]))
     return folders
 
 

@@ -23,6 +23,7 @@ ip address add {OWN} dev lo
 ip route add local 11.22.33.0/24 dev lo
 ip route add local 10.9.0.0/16 dev lo
 ip route add local 169.254.9.0/24 dev lo
+ip route add local fd00::/64 dev lo
 touch seen hosts
 echo nameserver 127.0.0.1 > resolv.conf
 mount --bind resolv.conf /etc/resolv.conf
@@ -134,6 +135,14 @@ class Server(ThreadingHTTPServer):
             super().handle_error(*_)
 
 
+class Ipv6Server(Server):
+    address_family = socket.AF_INET6
+
+    def server_bind(self):
+        self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        super().server_bind()
+
+
 assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
 subprocess.run(["bash", "-ec", SET_UP], check=True)
 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -141,6 +150,7 @@ tls.load_cert_chain(f"{sys.argv[1]}/server.pem", f"{sys.argv[1]}/server.key")
 tls.sni_callback = lambda _socket, name, _context: note("tls", name)
 ports = {80: Web, 443: SecureWeb, 7: Echo, 3128: Proxy}
 servers = [Server(("", port), handler) for port, handler in ports.items()]
+servers.append(Ipv6Server(("::", 7), Echo))
 for server in (*servers, socketserver.UDPServer(("127.0.0.1", 53), Dns)):
     threading.Thread(target=server.serve_forever, daemon=True).start()
 print("ready", flush=True)

@@ -11,6 +11,7 @@ import pytest
 from harness import assert_refused, eventually
 from service import KEY, Server, curl
 
+pytestmark = pytest.mark.on("quick")
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 
 

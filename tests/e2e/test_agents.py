@@ -19,6 +19,8 @@ from cloche.integrations.llama_index import CodeExecutor
 from harness import PATIENCE, ROOT, assert_refused, eventually
 from service import KEY
 
+pytestmark = pytest.mark.on("quick")
+
 
 class Scripted(CustomLLM):
     replies: list[str]
@@ -133,8 +135,8 @@ def test_the_mcp_client_gets_a_plot_and_works_with_files(launch, folder):
             assert base64.b64decode(plot.data).startswith(b"\x89PNG")
             assert (await call("read_file", path="p.png"))[0].mime_type == "image/png"
 
-            [text] = await call("run_command", argv=["sh", "-c", "echo $K; ls /sys/class/net"])
-            assert text.text == "exit code 0\n[stdout]\nv\nlo"
+            [text] = await call("run_command", argv=["sh", "-c", "echo $K; echo $USER"])
+            assert text.text == "exit code 0\n[stdout]\nv\nuser"
             assert (await call("list_files", path="d"))[0].text == "n.txt (5 bytes)"
             [text] = await call("read_file", path="given.txt")
             assert text.text == "é" * 10_000 + "\n[more follows at offset 20000]"

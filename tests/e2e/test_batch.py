@@ -13,8 +13,9 @@ import pytest
 from harness import PATIENCE, assert_refused, eventually, fits, vmms_of, wait_with_peak_mb
 from service import KEY, Server
 
+pytestmark = pytest.mark.on("quick")
 BATCH = "batch", "jobs.jsonl", "-l", "sh", "-t", "200"
-UNIQUE = "cat /proc/sys/kernel/random/uuid"
+UNIQUE = "head -c 12 /dev/urandom | base64"
 
 
 def save(cloche, *lines):
@@ -159,7 +160,7 @@ def test_a_line_past_the_limit_stops_nothing(cloche):
 
 def test_a_broken_host_stops_the_batch_and_spoils_no_line(fresh):
     save(fresh, {"code": "true"}, {"code": "true"})
-    run = fresh.but(env={"CLOCHE_QEMU": "/no/qemu"})(*BATCH, "-o", "out")
+    run = fresh.but(env={"CLOCHE_QEMU": "/no/qemu"}, backend="qemu")(*BATCH, "-o", "out")
     assert_refused(run, "/no/qemu", status=125)
     assert saved(fresh) == []
 

@@ -21,6 +21,7 @@ def test_several_processes_share_one_boot(fresh):
     assert (len(fresh.entries("snapshot")), fresh.leftovers()) == (1, [])
 
 
+@pytest.mark.on("qemu")
 def test_limits_within_a_size_class_cost_no_boot(cloche):
     assert cloche.result("", "-m", "300", "--disk", "7", "--cpus", "0.5")["start"] == "snapshot"
 
@@ -30,10 +31,14 @@ def test_a_cold_run_makes_no_snapshot(fresh):
     assert fresh.entries("snapshot") == []
 
 
-@pytest.mark.parametrize("damage", ["cut short", "unreadable by QEMU"])
+@pytest.mark.on("gvisor", "qemu")
+@pytest.mark.parametrize("damage", ["cut short", "unreadable"])
 def test_a_damaged_snapshot_is_made_again_once(primed, damage):
     (snapshot,) = primed.entries("snapshot")
-    file = snapshot / ("memory" if damage == "cut short" else "state")
+    memory, state = (
+        ("memory", "state") if primed.backend == "qemu" else ("pages.img", "checkpoint.img")
+    )
+    file = snapshot / (memory if damage == "cut short" else state)
     before = file.stat()
     file.chmod(0o644)
     os.truncate(file, before.st_size // 2)
@@ -43,6 +48,7 @@ def test_a_damaged_snapshot_is_made_again_once(primed, damage):
     assert starts(primed) == ["boot", "snapshot"]
 
 
+@pytest.mark.on("qemu")
 def test_a_new_vmm_gets_new_snapshots(fresh):
     usual = shutil.which(f"qemu-system-{os.uname().machine}")
     prefix = os.path.dirname(os.path.dirname(os.path.realpath(usual)))

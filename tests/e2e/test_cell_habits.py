@@ -82,6 +82,7 @@ def test_a_summary_does_not_disturb_a_busy_interpreter(session):
     assert session.exec("typeof fs", language="js").value == "'object'"
 
 
+@pytest.mark.on("qemu")
 @pytest.mark.parametrize("is_cell", [True, False])
 def test_a_timeout_reaches_code_that_waits_for_a_throttled_disk(remote, is_cell):
     write = "dd if=/dev/zero of=f bs=1M count=80 conv=fsync"

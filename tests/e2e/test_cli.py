@@ -12,6 +12,8 @@ import pytest
 
 from harness import assert_refused, eventually
 
+pytestmark = pytest.mark.on("quick")
+
 
 def test_the_readmes_first_example(cloche):
     run = cloche("run", "print(6 * 7)")
@@ -137,7 +139,7 @@ def test_variables_come_before_the_config_file(cloche):
 
 def test_a_low_ceiling_lowers_the_default(cloche):
     low = cloche.but(env={"CLOCHE_MAX_MEMORY_MB": "128"})
-    assert low.sh("cat /sys/fs/cgroup/code/memory.max") == f"{128 << 20}\n"
+    assert "128 MB" in low.result("tail /dev/zero", language="shell")["reason"]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
-"""VMs from one snapshot differ where they must."""
+"""Sandboxes from one snapshot differ where they must."""
 
 import subprocess
 import time
 
 import pytest
 
+pytestmark = pytest.mark.on("gvisor", "qemu")
 DRAWS = {
     "python": """
 import numpy, os, random, ssl, tempfile, uuid
@@ -17,7 +18,7 @@ crypto.randomBytes(8, (_, pooled) => console.log(
   Math.random(), require("vm").runInNewContext("Math.random()"), crypto.randomUUID(),
   crypto.randomInt(2 ** 40), crypto.randomBytes(8).toString("hex"), pooled.toString("hex")));
 """,
-    "shell": "echo $RANDOM-$RANDOM-$RANDOM $SRANDOM $(mktemp) $(cat /proc/sys/kernel/random/uuid)",
+    "shell": "echo $RANDOM-$RANDOM-$RANDOM $SRANDOM $(mktemp) $(head -c 12 /dev/urandom | base64)",
 }
 
 

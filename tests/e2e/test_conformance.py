@@ -37,7 +37,7 @@ open("/tmp/x", "w")"""
     exists, drawn, entropy, now = zip(*(out(result).split() for result in results), strict=True)
     assert (set(exists), len(set(drawn)), len(set(entropy))) == ({"False"}, 3, 3)
     assert began - 1 < float(now[0]) < float(now[2]) < time.time() + 1
-    assert {result.start for result in results} == {"snapshot" if box.is_vm else "boot"}
+    assert {result.start for result in results} == {"snapshot" if box.has_snapshots else "boot"}
 
 
 @core
@@ -65,7 +65,7 @@ def test_a_session_keeps_its_state_through_a_timeout(box):
 def test_a_session_goes_back_and_forks_or_says_that_it_cannot(box):
     with box.session() as session:
         session.exec("import os; x = 1")
-        if not box.is_vm:
+        if not box.has_snapshots:
             for attempt in session.checkpoint, session.pause, session.fork:
                 with pytest.raises(sdk.InvalidRequestError, match=f"the {box.backend} backend"):
                     attempt()
@@ -82,23 +82,19 @@ def test_a_session_goes_back_and_forks_or_says_that_it_cannot(box):
 
 
 @core
-def test_the_network_is_off_and_an_allowlist_holds_or_is_refused(box):
+def test_the_network_is_off_and_an_allowlist_holds(box):
     assert out(box.sh("tail -n +3 /proc/net/dev | cut -d: -f1")).split() == ["lo"]
-    if box.is_vm:
-        result = box.sh(": < /dev/tcp/denied.test/80", allowed_domains=["allowed.test"])
-        assert (result.exit_code, result.denied[0].host) == (1, "denied.test")
-    else:
-        with pytest.raises(sdk.InvalidRequestError, match="allowed_domains"):
-            box.sh("", allowed_domains=["allowed.test"])
+    result = box.sh(": < /dev/tcp/denied.test/80", allowed_domains=["allowed.test"])
+    assert (result.exit_code, result.denied[0].host) == (1, "denied.test")
 
 
-def test_what_only_a_vm_can_do_is_done_or_refused_by_name(box):
+def test_what_not_every_backend_can_do_is_done_or_refused_by_name(box):
     attempts = {
-        "disk_write_mb_s": lambda: out(box.sh("", limits={"disk_write_mb_s": 5})),
-        "on_failure": lambda: box.session(on_failure="rollback").close(),
+        "disk_write_mb_s": (box.is_vm, lambda: out(box.sh("", limits={"disk_write_mb_s": 5}))),
+        "on_failure": (box.has_snapshots, lambda: box.session(on_failure="rollback").close()),
     }
-    for name, attempt in attempts.items():
-        if box.is_vm:
+    for name, (is_able, attempt) in attempts.items():
+        if is_able:
             attempt()
         else:
             with pytest.raises(sdk.InvalidRequestError, match=f"{name}.*{box.backend}"):
@@ -153,8 +149,8 @@ def test_the_code_has_no_privilege_and_sees_nothing_of_the_host(box, folder):
     code = f"""
 exec 2> /dev/null
 grep -E 'Cap(Eff|Prm)' /proc/self/status | grep -v '0000000000000000'
-for act in 'touch /usr/x' 'ls {folder.parent}' 'unshare --mount true' '/usr/sbin/chroot / true' \\
-  'dd if=/proc/1/mem count=0'; do $act > /dev/null && echo "$act"; done
+for act in 'touch /usr/x' 'ls {folder.parent}' 'unshare --mount true' 'unshare --user true' \\
+  '/usr/sbin/chroot / true' 'dd if=/proc/1/mem count=0'; do $act > /dev/null && echo "$act"; done
 kill -9 1; kill -STOP 1; kill 1; echo survived"""
     assert box.sh(code).stdout == "survived\n"
 

@@ -21,6 +21,7 @@ from harness import (
     descendant_named,
     descendants,
     eventually,
+    first_vmm_of,
     in_own_mounts,
     is_alive,
     only_vmm_of,
@@ -48,7 +49,7 @@ def reach(stage, cloche):
         "download": (f"truncate -s {LARGE} made", "-t200", "--download", "made"),
     }
     process = cloche.start(*RUN, *flags[stage])
-    vmm = descendant_named(process, "qemu")
+    vmm = first_vmm_of(process)
     if stage.endswith("load"):
         eventually(lambda: has_moved(process, "rchar:" if stage == "upload" else "wchar:"))
     return process, vmm
@@ -70,7 +71,7 @@ def frozen(warm, yard):
     with ExitStack() as stack:
         for stage in "boot", "upload", "download":
             (folder := yard / f"frozen in {stage}").mkdir()
-            process, vmm = reach(stage, cloche := warm.but(cwd=folder))
+            process, vmm = reach(stage, cloche := warm.but(cwd=folder, backend="qemu"))
             os.kill(vmm, signal.SIGSTOP)
             stack.callback(process.kill)
             runs[stage] = cloche, process, vmm
@@ -82,6 +83,7 @@ def frozen(warm, yard):
         yield runs
 
 
+@pytest.mark.on("gvisor", "qemu")
 @pytest.mark.parametrize("stage", ["boot", "restore", "upload", "download"])
 def test_a_vmm_that_is_killed(frozen, cloche, primed, stage):
     if stage == "restore":  # The snapshot gets the blame, and is made again.
@@ -147,6 +149,7 @@ def test_a_damaged_image_is_not_used(fresh):
     assert b"`offline` is set" in run.stderr
 
 
+@pytest.mark.on("gvisor", "qemu")
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer needs descriptors of its own")
 def test_a_run_with_too_few_descriptors(cloche):
     for limit in range(4, 100):
@@ -160,6 +163,7 @@ def test_a_run_with_too_few_descriptors(cloche):
     assert result["isolation"] == cloche.result("true", language="shell")["isolation"]
 
 
+@pytest.mark.on("gvisor", "qemu")
 def test_a_server_that_runs_out_of_descriptors(cloche):
     with Server(cloche) as server, server.client() as client:
         session = client.session(language="shell", timeout=200)

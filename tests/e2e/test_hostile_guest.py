@@ -6,6 +6,8 @@ import pytest
 
 from harness import BUILD, fits, wait_with_peak_mb
 
+pytestmark = pytest.mark.on("qemu")
+
 
 @pytest.fixture
 def hostile(cloche):

@@ -10,6 +10,8 @@ import pytest
 from harness import assert_refused, cgroups_of, descendant_named
 from service import Server
 
+pytestmark = pytest.mark.on("qemu")
+
 
 def lacking(cloche, features):
     without = cloche.binary.parent / "without"

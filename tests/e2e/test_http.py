@@ -14,6 +14,8 @@ import pytest
 from harness import ROOT, eventually, fits, vmms_of
 from service import KEY, LINES, OPENAPI, Server, curl, finish, reply_on
 
+pytestmark = pytest.mark.on("quick")
+
 
 def b64(data):
     return {"base64": base64.b64encode(data).decode()}
@@ -49,7 +51,7 @@ def test_every_field_arrives(server):
         id='a "label"',
         memory_mb=300.0,
         cpus=None,
-        require=["vm"],
+        require=["seccomp"],
     )
     assert result["stdout"] == "arg é\n' input 99 hi raw\nempty\n ff 00\n"
     assert (result["id"], result["ok"], result["changed_files"]) == ('a "label"', True, [])
@@ -165,7 +167,9 @@ def test_a_bad_request_is_told_why(server, body, words):
 
 
 def test_other_refusals(server):
-    server.post({"code": "", "require": ["gvisor"]}).assert_refused(422, "isolation_unavailable")
+    server.post({"code": "", "require": ["gvisor", "vm"]}).assert_refused(
+        422, "isolation_unavailable"
+    )
     server.ask("POST", "/execute?stream=1", {}).assert_refused(400, "invalid_request", "stream=1")
     server.ask("GET", "/nowhere").assert_refused(404, "not_found", "/openapi.json")
     wrong = server.ask("GET", "/execute")

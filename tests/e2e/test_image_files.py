@@ -77,6 +77,7 @@ def packages_of(cloche, name):
     return found and [" ".join(package.values()) for package in found]
 
 
+@pytest.mark.on("qemu")
 def test_the_bill_of_materials_agrees_with_the_guest(cloche):
     ask = "dpkg-query -W -f 'deb ${Package} ${Version}\\n'; uv --version; uname -r"
     *debs, uv, kernel = cloche.sh(ask).splitlines()

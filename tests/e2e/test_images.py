@@ -77,9 +77,10 @@ def test_a_full_disk_leaves_nothing(empty):
     assert b"filled up" in run.stderr
 
 
+@pytest.mark.on("qemu", "gvisor")
 def test_a_full_disk_leaves_no_half_of_a_snapshot(fresh):
     script = (
-        "mv cache full; mkdir cache; mount -t tmpfs -o size=20m tmpfs cache;"
+        "mv cache full; mkdir cache; mount -t tmpfs -o size=2m tmpfs cache;"
         "mkdir -p cache/v1/image; mount --bind full/v1/image cache/v1/image;"
         "trap 'ls -A cache/v1/{tmp,snapshot}' EXIT"
     )
@@ -121,6 +122,7 @@ def test_a_bad_recipe(empty, recipe, words):
     assert_refused(empty("run", "print(1)", *TINY), "tiny.toml", *words)
 
 
+@pytest.mark.on("qemu", "gvisor")
 def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(primed):
     primed.sh("true")  # It learns about the host, which it could not note from another disk.
     script = "mount -t tmpfs -o size=20m tmpfs cache/v1/tmp"

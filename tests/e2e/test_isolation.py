@@ -5,7 +5,11 @@ import re
 import subprocess
 from pathlib import Path
 
-from harness import cgroups_of, descendant_named, proc
+import pytest
+
+from harness import cgroups_of, descendant_named, descendants, eventually, first_vmm_of, proc
+
+pytestmark = pytest.mark.on("gvisor", "qemu")
 
 
 def test_code_sees_none_of_the_hosts_files(cloche):
@@ -14,7 +18,7 @@ def test_code_sees_none_of_the_hosts_files(cloche):
     code = 'test -e "$1" || echo absent; ls -A /tmp /var/tmp /dev/shm | grep -v "[:]"; cat /dev/vd?'
     result = cloche.result(code, "--", str(secret), language="shell")
     assert result["stdout"].split() == ["absent"]
-    assert result["stderr"].count("Permission denied") == 2
+    assert result["stderr"].count("Permission denied") == (2 if cloche.backend == "qemu" else 0)
 
 
 def test_code_sees_none_of_the_hosts_environment(cloche):
@@ -27,7 +31,8 @@ def test_code_sees_none_of_the_hosts_processes(cloche):
 
 
 def test_the_only_interface_is_loopback(cloche):
-    assert cloche.sh("ls /sys/class/net; tail -n +2 /proc/net/route") == "lo\n"
+    code = "tail -n +3 /proc/net/dev | cut -d: -f1; tail -n +2 /proc/net/route | grep -v ^lo || :"
+    assert cloche.sh(code).split() == ["lo"]
 
 
 def test_code_can_write_nowhere_but_its_scratch_space(cloche):
@@ -37,16 +42,17 @@ find / \( -path /proc -o -path /usr/share -o -path /usr/lib -o -path /sys/device
 touch /usr/lib/x 2>&1
 """
     assert cloche.result(code, language="shell")["stdout"].splitlines() == [
-        *("/dev/mqueue", "/dev/shm", "/home/user", "/tmp", "/var/tmp"),
+        *["/dev/mqueue"] * (cloche.backend == "qemu"),
+        *("/dev/shm", "/home/user", "/tmp", "/var/tmp"),
         "touch: cannot touch '/usr/lib/x': Read-only file system",
     ]
 
 
 def test_code_cannot_become_root_or_leave_its_limits(cloche):
     code = """
-id; grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status
+id; grep -E '^Cap(Prm|Eff)' /proc/self/status; setpriv --dump 2>&1 | grep no_new_privs
 try() { bash -c "$1" >/dev/null 2>&1 && echo "succeeded: $1"; }
-try 'su -c true'; try 'unshare -r true'; try 'kill -0 1'; try 'cat /proc/1/environ'
+try 'su -c true'; try 'unshare -r true'; try 'kill -0 1'; try ': < /proc/1/mem'
 try 'echo max > /sys/fs/cgroup/code/memory.max'; try 'echo 0 > /sys/fs/cgroup/cgroup.procs'
 try 'echo x > /dev/vport*'; try 'ulimit -n 5000'; try true
 """
@@ -54,7 +60,7 @@ try 'echo x > /dev/vport*'; try 'ulimit -n 5000'; try true
         "uid=1000(user) gid=1000(user) groups=1000(user)",
         "CapPrm:\t0000000000000000",
         "CapEff:\t0000000000000000",
-        "NoNewPrivs:\t1",
+        "no_new_privs: 1",
         "succeeded: true",
     ]
 
@@ -65,6 +71,7 @@ def test_nothing_remains_from_the_run_before(cloche):
     assert [cloche.sh(code), cloche.sh(code)] == ["", ""]
 
 
+@pytest.mark.on("qemu")
 def test_the_vmm_is_in_every_layer_that_its_result_lists(cloche):
     layers = cloche.result("")["isolation"]["layers"]
     code = "echo up; cat"
@@ -91,3 +98,34 @@ def test_the_vmm_is_in_every_layer_that_its_result_lists(cloche):
         maps = [line for line in proc(vmm, "maps").splitlines() if cached.search(line)]
         assert maps
         assert all(line.split()[1].endswith("p") for line in maps)
+
+
+@pytest.mark.on("gvisor")
+def test_a_restored_gvisor_is_jailed_and_nothing_holds_its_snapshot(cloche):
+    def files_of(pid):
+        return {fd: os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").glob("*")}
+
+    secretive = cloche.but(env={"SECRET": "x"})
+    with secretive.start("run", "-l", "sh", "echo up; cat", stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"up\n"
+        eventually(lambda: all(proc(pid, "comm") != "runsc\n" for pid in descendants(process.pid)))
+        sentry = first_vmm_of(process)
+        status = dict(re.findall(r"(\w+):\s+(.*)", proc(sentry, "status")))
+        assert "0" not in status["Uid"].split() + status["Gid"].split()
+        assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
+        if "--directfs=false" in proc(sentry, "cmdline"):
+            assert int(status["CapEff"], 16) == 0
+        assert ("SECRET" in proc(sentry, "environ"), bool(cgroups_of(sentry))) == (False, True)
+        for kind in ("user", "pid", "mnt", "ipc", "uts", "net"):
+            assert os.readlink(f"/proc/{sentry}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
+        assert [
+            line.split(":")[0].strip() for line in proc(sentry, "net/dev").splitlines()[2:]
+        ] == ["lo"]
+        assert [path for path in Path(f"/proc/{sentry}/root").rglob("*") if path.is_file()] == []
+
+        held = {fd: path for pid in descendants(process.pid) for fd, path in files_of(pid).items()}
+        assert [path for path in held.values() if "/snapshot/" in path] == []
+        images = [fd for fd, path in held.items() if path.endswith("image.erofs")]
+        assert {os.statvfs(image).f_flag & os.ST_RDONLY for image in images} == {os.ST_RDONLY}
+        # It was pinned only so that runsc would count the CPUs.
+        eventually(lambda: os.sched_getaffinity(sentry) == os.sched_getaffinity(0))

@@ -5,8 +5,17 @@ import signal
 
 import pytest
 
-from harness import cgroups_of, descendant_named, descendants, eventually, is_alive, proc
+from harness import (
+    cgroups_of,
+    descendant_named,
+    descendants,
+    eventually,
+    first_vmm_of,
+    is_alive,
+    proc,
+)
 
+pytestmark = pytest.mark.on("gvisor", "qemu")
 SLEEPER = ("run", "-l", "sh", "-t", "3000", "echo up; sleep 3000")
 
 
@@ -26,7 +35,7 @@ def assert_vanishes(cloche, process, *victims):
 def test_sigkill_at_each_stage(cloche, fresh, stage):
     cloche = fresh if stage == "boot" else cloche
     with cloche.start(*SLEEPER, *(["--cold"] if stage == "cold boot" else [])) as process:
-        descendant_named(process, "" if stage == "guard" else "qemu")
+        descendant_named(process, "") if stage == "guard" else first_vmm_of(process)
         if stage == "code":
             assert process.stdout.readline() == b"up\n"
         assert assert_vanishes(cloche, process, process.pid) == []
@@ -34,7 +43,10 @@ def test_sigkill_at_each_stage(cloche, fresh, stage):
 
 def test_sigkill_while_a_snapshot_is_written(fresh):
     with fresh.start(*SLEEPER) as process:
-        eventually(lambda: int(proc(process.pid, "io").partition("wchar:")[2].split()[0]) > 2**24)
+        if fresh.backend == "qemu":
+            eventually(lambda: int(proc(process.pid, "io").split("wchar:")[1].split()[0]) > 2**24)
+        else:
+            eventually(lambda: any(fresh.cache.glob("v1/tmp/*/pages.img")), pause=0.001)
         process.kill()
     assert fresh.sh("echo well") == "well\n"
     assert (fresh.leftovers(), len(fresh.entries("snapshot"))) == ([], 1)
@@ -46,23 +58,26 @@ def test_the_vmm_dies_even_if_its_guard_is_killed_too(cloche):
         guard = descendant_named(process, "cloche-jail")
         process.send_signal(signal.SIGSTOP)
         for folder in assert_vanishes(cloche, process, guard, process.pid):
-            eventually(lambda f=folder: not (f / "cgroup.procs").read_text())
-            folder.rmdir()  # Cloche itself sweeps these only when they are a minute old.
+            # Cloche itself sweeps these only when they are a minute old.
+            for members in *folder.glob("*/cgroup.procs"), folder / "cgroup.procs":
+                eventually(lambda file=members: not file.read_text())
+                members.parent.rmdir()
 
 
 def test_a_vmm_that_dies_is_an_error_and_the_code_is_not_run_again(cloche):
     with cloche.start(*SLEEPER) as process:
         assert process.stdout.readline() == b"up\n"
-        os.kill(descendant_named(process, "qemu"), signal.SIGKILL)
+        os.kill(first_vmm_of(process), signal.SIGKILL)
         out, err = process.communicate()
     assert (process.returncode, out) == (125, b"")
-    assert b"the sandbox stopped unexpectedly (QEMU got signal 9)" in err
+    name = "QEMU" if cloche.backend == "qemu" else "gVisor"
+    assert f"the sandbox stopped unexpectedly ({name} got signal 9)" in err.decode()
 
 
 def test_a_frozen_vmm_times_out(cloche):
     with cloche.start(*SLEEPER, "-t", "3") as process:
         assert process.stdout.readline() == b"up\n"
-        vmm = descendant_named(process, "qemu")
+        vmm = first_vmm_of(process)
         os.kill(vmm, signal.SIGSTOP)
         assert process.wait() == 124
     assert not is_alive(vmm)

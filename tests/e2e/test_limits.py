@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.on("gvisor", "qemu")
+
 
 @pytest.mark.parametrize(
     ("language", "code"),
@@ -21,6 +23,7 @@ def test_a_timeout_keeps_the_output(cloche, language, code):
     assert result["warnings"] == []  # The agent ended it; the host did not have to.
 
 
+@pytest.mark.on("quick")
 def test_waiting_for_a_turn_is_not_the_codes_time(cloche):
     results = cloche.json("-l", "sh", "-j", "2", "-t", "2", *["sleep 0.3; echo ok"] * 20)
     assert [result["stdout"] for result in results] == ["ok\n"] * 20
@@ -110,8 +113,28 @@ def test_a_fraction_of_a_cpu(cloche):
     assert 0 < result["usage"]["cpu_ms"] < 0.4 * result["timing"]["execute_ms"]
 
 
-def test_several_cpus(cloche):
-    assert cloche.sh("nproc", "--cpus", "2") == "2\n"
+def test_waiting_for_a_cpu_is_not_cpu_time(cloche):
+    code = "for n in 1 2 3 4; do timeout 3 sh -c 'while :; do :; done' & done; wait"
+    result = cloche.result(code, "--cpus", "0.5", "--limit", "cpu_seconds=2.9", language="shell")
+    assert result["usage"]["cpu_ms"] < 0.75 * result["timing"]["execute_ms"]
+    assert result["status"] == "exited" or result["timing"]["execute_ms"] > 4000
+
+
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_runtimes_see_the_sandboxs_own_size(cloche, cpus):
+    size = "--cpus", str(cpus), "-m", "512"
+    code = """
+import os
+print(os.cpu_count(), len(os.sched_getaffinity(0)), os.popen("nproc").read())
+print(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") >> 20)"""
+    *counts, megabytes = map(int, cloche.out(code, *size).split())
+    assert (counts, 512 <= megabytes < 700) == ([cpus] * 3, True)
+
+
+def test_memory_that_is_taken_in_one_call_is_named_too(cloche):
+    code = "import mmap; mmap.mmap(-1, 2**31, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)[::4096]"
+    result = cloche.result(code, "-m", "64")
+    assert (result["status"], result["exit_code"]) == ("out_of_memory", 137)
 
 
 @pytest.mark.parametrize(
@@ -126,6 +149,7 @@ def test_limits_on_files(cloche, limit, code, error):
     assert error in cloche.result(code, "--limit", limit)["exception"]["message"]
 
 
+@pytest.mark.on("qemu")
 @pytest.mark.parametrize(
     ("limit", "code"),
     [
@@ -142,6 +166,7 @@ def test_disk_rates(cloche, limit, code):
     assert result["timing"]["execute_ms"] > 3000  # A slow host can only make this truer.
 
 
+@pytest.mark.on("qemu")
 def test_a_throttle_does_not_delay_the_deadline(cloche):
     code = "dd if=/dev/zero of=f bs=1M count=30 conv=fsync"
     result = cloche.result(code, "-t", "2", "--limit", "disk_write_mb_s=1", language="shell")

@@ -1,4 +1,4 @@
-"""Connections out of a VM, to the servers on an island."""
+"""Connections out of a sandbox, to the servers on an island."""
 
 import subprocess
 
@@ -8,6 +8,7 @@ import cloche as sdk
 from harness import assert_refused
 from service import KEY, Server
 
+pytestmark = pytest.mark.on("gvisor", "qemu", "container")
 ALLOWED = ("--allow-domain", "allowed.test")
 # Each client fetches a page, and then follows a redirect to a denied name.
 CLIENTS = r"""
@@ -83,7 +84,11 @@ def test_every_client_reaches_an_allowed_name_and_no_other(island, islander, sta
         client.wait_ready()
         options = {"language": "sh", "timeout": 250, "cold": start == "boot"}
         result = client.exec(CLIENTS, allowed_domains=["Allowed.Test."], **options)
-    assert (result.start, result.stderr) == (start, "")
+    has_snapshots = islander.backend != "container"
+    assert (result.start, result.stderr) == (
+        start if has_snapshots or start == "pool" else "boot",
+        "",
+    )
     assert result.stdout.splitlines() == [
         *("a page", "True", "a page", "True", "a page", "ECONNREFUSED"),
         *("a page", "7", "cloned", "1", "0"),
@@ -117,12 +122,14 @@ def test_special_ranges_are_refused_on_the_address_that_is_dialled(island, islan
     assert island.seen("tcp") == ["11.22.33.44", "11.22.33.5"]
 
 
+@pytest.mark.on("gvisor")
 def test_the_operator_can_open_a_range(island, cloche):
     opened = island.host(cloche, CLOCHE_ALLOWED_RANGES="10.9.0.0/24")
     answers, _ = dial(opened, ["--network"], "private.test:7", "10.9.1.1:7")
     assert answers == ["hello", REFUSED]
 
 
+@pytest.mark.on("gvisor")
 def test_an_allowlist_has_wildcards_ports_and_no_addresses(islander):
     names = "*.allowed.test", "port.test:7", "other.test:80", "BÜCHER.test", "private.test"
     good = "a.b.ALLOWED.test.:7", "port.test:7", "bücher.test:7"
@@ -131,6 +138,7 @@ def test_an_allowlist_has_wildcards_ports_and_no_addresses(islander):
     assert (answers, list(denied)) == (["hello"] * 3 + [REFUSED] * 4, list(bad))
 
 
+@pytest.mark.on("gvisor")
 def test_an_allowed_address_is_no_way_to_a_denied_site(island, islander):
     script = """
     curl -s --connect-to denied.test:443:allowed.test:443 https://denied.test/page; echo
@@ -182,6 +190,7 @@ print(socket.create_connection(("allowed.test", 7)).recv(5))
     assert "denied is incomplete" in result["warnings"][0]
 
 
+@pytest.mark.on("gvisor")
 def test_the_hosts_proxy_is_used_and_stays_secret(island, cloche):
     island.forget()
     proxied = island.host(cloche, HTTPS_PROXY="http://reader:hunter2@loopback.test:3128")
@@ -204,6 +213,67 @@ def test_a_session_reports_each_steps_denials(client):
         assert (later.value, later.denied) == (r"b'hello\n'", [])
 
 
+def test_udp_is_refused_at_once_and_ipv6_is_carried(islander):
+    code = """
+import socket
+for family, address in (socket.AF_INET, "11.22.33.44"), (socket.AF_INET6, "fd00::9"):
+    with socket.socket(family, socket.SOCK_DGRAM) as line:
+        line.settimeout(60)
+        line.connect((address, 53))
+        line.send(b"?")
+        try: line.recv(1)
+        except OSError as error: print(type(error).__name__)
+print(socket.create_connection(("fd00::9", 7)).recv(5))"""
+    opened = islander.but(env={"CLOCHE_ALLOWED_RANGES": "fd00::/64"})
+    assert opened.out(code, "--network").split() == [REFUSED, REFUSED, "b'hello'"]
+
+
+@pytest.mark.on("gvisor", "qemu")
+def test_a_checkpoint_keeps_connections_and_a_copy_loses_them_but_can_dial(client):
+    set_up = """
+import socket
+def dial(host):
+    line = socket.create_connection((host, 7), timeout=100)
+    assert line.recv(6) == b"hello\\n"
+    return line
+def echoes(line):
+    try: return line.send(b"x") and line.recv(1) == b"x"
+    except ConnectionError: return False
+lines = [dial("allowed.test"), dial("11.22.33.44")]
+route = socket.socket(type=socket.SOCK_DGRAM); route.connect(("11.22.33.44", 53))"""
+    check = "[echoes(line) for line in [*lines, dial('allowed.test'), dial('11.22.33.5')]]"
+    with client.session(allow_network=True, timeout=200) as session:
+        assert session.exec(set_up).ok
+        mark = session.checkpoint()
+        assert session.exec(check).value == "[True, True, True, True]"
+        [fork] = session.fork()
+        assert fork.exec(check).value == "[False, False, True, True]"
+        session.rollback(mark)
+        assert session.exec(check).value == "[False, False, True, True]"
+        session.exec("lines = [dial('allowed.test')]")
+        session.pause()
+        assert session.exec(check).value == "[False, True, True]"
+
+
+@pytest.mark.on("gvisor")
+def test_a_session_that_is_always_dialling_can_be_saved_and_restored(client):
+    code = """
+import socket, threading
+answers = []
+def dial_for_ever():
+    while True:
+        try:
+            with socket.create_connection(("allowed.test", 7)) as line: answers.append(line.recv(5))
+        except OSError: pass
+for _ in range(4): threading.Thread(target=dial_for_ever, daemon=True).start()"""
+    with client.session(allow_network=True, timeout=60) as session:
+        session.exec(code)
+        for _ in range(6):
+            session.pause()
+            assert session.exec("answers.clear()\nwhile b'hello' not in answers: pass").ok
+
+
+@pytest.mark.on("gvisor")
 def test_a_key_can_be_kept_off_the_network(islander):
     config = '[keys.closed]\nsecret = "another-secret-for-tests"\nallow_network = false'
     socket = f"unix:{islander.cwd}/socket"

@@ -91,17 +91,17 @@ def test_a_name_is_resolved_again_in_time(registries, user):
     assert "earlier resolution" in result["warnings"][0]
 
 
-def test_a_source_is_built_in_a_vm(registries, user):
+def test_a_source_is_built_in_a_sandbox(registries, user):
     registries.source("handmade")
     code = "import handmade; print(handmade.built)"
     assert user.out(code, "-phandmade", ANY, "--cold") == "('cloche', '2.0')\n"
     registries.source("broken", "raise RuntimeError('no Fortran here')")
     run = user("run", "-q", "1", "-pbroken", ANY)
-    assert_refused(run, "building broken 1.0 failed in a VM", "no Fortran here", status=125)
+    assert_refused(run, "building broken 1.0 failed in a sandbox", "no Fortran here", status=125)
     assert user.leftovers() == []
 
 
-def test_an_install_script_runs_in_a_vm(registries, user):
+def test_an_install_script_runs_in_a_sandbox(registries, user):
     script = {"postinstall": "echo \"module.exports = '$(uname -n)'\" > lib/entry.js"}
     registries.module("scripted", scripts=script)
     code = "console.log(require('scripted'), (await import('@scope/thing')).default)"
@@ -166,6 +166,7 @@ def test_a_name_is_refused_before_any_registry_is_asked(island, user, settings, 
     assert island.seen("dns") == []
 
 
+@pytest.mark.on("gvisor", "qemu", "container")
 def test_a_live_session_gets_packages(user):
     socket = f"unix:{user.cwd}/socket"
     lists = {"allowed_pypi": "helper,tool", "allowed_npm": "part,late,@scope/*"}

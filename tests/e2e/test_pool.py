@@ -21,8 +21,8 @@ VIEW = {
 
 
 @pytest.fixture(scope="module")
-def pooled(warm):
-    with Server(warm, pool=1, capacity=2) as server:
+def pooled(warm, backend_name):
+    with Server(warm.but(backend=backend_name), pool=1, capacity=2) as server:
         yield server
 
 
@@ -33,6 +33,7 @@ def from_pool(server, code, **fields):
     return result
 
 
+@pytest.mark.on("gvisor", "qemu")
 @pytest.mark.parametrize("language", VIEW)
 def test_a_pooled_vm_looks_like_any_other(pooled, server, language):
     pooled.run("", language=language)
@@ -46,6 +47,7 @@ def test_a_pooled_vm_looks_like_any_other(pooled, server, language):
     )
 
 
+@pytest.mark.on("gvisor", "qemu")
 def test_pooled_vms_are_used_once_and_differ(pooled):
     code = "import os, random\nprint(os.path.exists('/tmp/x'), random.random(), os.urandom(9))\n"
     runs = [from_pool(pooled, code + "open('/tmp/x', 'w')")["stdout"].split() for _ in range(3)]
@@ -53,7 +55,9 @@ def test_pooled_vms_are_used_once_and_differ(pooled):
     assert runs[0][0] == "False"
 
 
+@pytest.mark.on("gvisor", "qemu")
 def test_a_requests_own_limits_and_start_up_apply_to_a_pooled_vm(pooled):
+    pooled.run("", memory_mb=99)  # Outside a VM, each size has a pool of its own.
     assert from_pool(pooled, "b'x' * (200 << 20)", memory_mb=99)["status"] == "out_of_memory"
     seeded = from_pool(
         pooled,
@@ -66,6 +70,7 @@ def test_a_requests_own_limits_and_start_up_apply_to_a_pooled_vm(pooled):
     assert pooled.run("1", cold=True)["start"] == "boot"
 
 
+@pytest.mark.on("gvisor", "qemu")
 def test_the_clock_is_right_after_a_wait_in_the_pool(pooled):
     pooled.wait_for_pool()
     time.sleep(7)  # Past the first check on the waiting VMs.
@@ -74,6 +79,7 @@ def test_the_clock_is_right_after_a_wait_in_the_pool(pooled):
     assert before - 1 < guest < time.time() + 1
 
 
+@pytest.mark.on("gvisor", "qemu")
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_pooled_vm_that_dies_or_hangs_is_replaced(cloche, harm):
     with Server(cloche, pool=1) as server:
@@ -85,6 +91,7 @@ def test_a_pooled_vm_that_dies_or_hangs_is_replaced(cloche, harm):
         assert from_pool(server, "print(2)")["stdout"] == "2\n"
 
 
+@pytest.mark.on("qemu")
 def test_a_refill_stands_still_while_runs_need_the_cpu(cloche):
     with Server(cloche, pool=50, capacity=1, pool_languages="js") as server:
         eventually(lambda: server.status()["pools"][0]["ready"])
@@ -113,7 +120,7 @@ def test_the_pool_grows_for_bursts_within_its_bound_and_shrinks_again(cloche):
         [shelf] = server.status()["pools"]
         return shelf["ready"], shelf["size"]
 
-    settings = {"pool": 1, "pool_extra": 2, "pool_extra_seconds": 25, "pool_languages": "sh"}
+    settings = {"pool": 1, "pool_extra": 2, "pool_extra_seconds": 12, "pool_languages": "sh"}
     with Server(cloche, capacity=3, **settings) as server:
         server.wait_for_pool()
         eventually(lambda: burst() and level()[1] == 3)
@@ -125,6 +132,7 @@ def test_the_pool_grows_for_bursts_within_its_bound_and_shrinks_again(cloche):
         only_vmm_of(server.pid)
 
 
+@pytest.mark.on("quick")
 def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
     def ask(n):
         # Most wait for far longer than their timeout.
@@ -158,6 +166,7 @@ def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
         assert len(vmms_of(server.pid)) == 2
 
 
+@pytest.mark.on("quick")
 def test_a_full_queue_gets_429_but_no_key_can_fill_it_for_all(cloche):
     with Server(cloche, capacity=1, max_queue=3, config=TWO_KEYS.format("")) as server:
         running = server.occupy("a")
@@ -173,6 +182,7 @@ def test_a_full_queue_gets_429_but_no_key_can_fill_it_for_all(cloche):
         assert [line["id"] for line in server.audit(4)] == [None, "b", "a0", "a1"]
 
 
+@pytest.mark.on("quick")
 def test_quotas_hold_one_key_back_and_no_other(cloche):
     quota = "max_running = 1\nmax_waiting = 1\nruns_per_minute = 2"
     with Server(cloche, capacity=4, config=TWO_KEYS.format(quota)) as server:
@@ -184,6 +194,7 @@ def test_quotas_hold_one_key_back_and_no_other(cloche):
             connection.close()
 
 
+@pytest.mark.on("quick")
 def test_memory_is_never_promised_twice(cloche):
     with Server(cloche, capacity=4, capacity_memory_mb=1000, max_queue_seconds=1) as server:
         huge = server.post({"code": "", "memory_mb": 900})
@@ -194,6 +205,7 @@ def test_memory_is_never_promised_twice(cloche):
         running.close()
 
 
+@pytest.mark.on("gvisor", "qemu")
 def test_sigkill_leaves_no_vm(cloche):
     server = Server(cloche, pool=1)
     server.wait_for_pool()

@@ -15,6 +15,7 @@ from cloche.compat import exec_sandbox
 from harness import PATIENCE, assert_refused, eventually, is_alive, only_vmm_of
 from service import KEY, LINES, Server
 
+pytestmark = pytest.mark.on("gvisor", "qemu")
 # Answers once on each of three sockets.
 SERVERS = """
 import socket

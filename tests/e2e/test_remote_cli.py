@@ -9,6 +9,8 @@ import pytest
 from harness import assert_refused, eventually
 from service import KEY, Server
 
+pytestmark = pytest.mark.on("quick")
+
 
 @pytest.fixture
 def remote(cloche, server):

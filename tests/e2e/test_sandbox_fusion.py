@@ -10,6 +10,7 @@ import sandbox_fusion as fusion
 from harness import PATIENCE, eventually
 from service import KEY, Server, finish
 
+pytestmark = pytest.mark.on("quick")
 ONCE = {"max_attempts": 1, "client_timeout": PATIENCE}
 
 

@@ -17,6 +17,7 @@ import cloche as sdk
 from harness import eventually
 from service import KEY, OPENAPI, Server
 
+pytestmark = pytest.mark.on("quick")
 FOREVER = {"code": "echo up; sleep 999", "language": "shell", "timeout": 999}
 
 
@@ -68,7 +69,7 @@ def test_a_result_is_typed_and_whole(client):
         {"o": "é".encode()},
     )
     assert result.timing.total_ms == result.duration_ms > result.timing.execute_ms
-    assert "vm" in result.isolation.layers
+    assert "seccomp" in result.isolation.layers
     assert pickle.loads(pickle.dumps(result)) == result
 
 
@@ -133,7 +134,7 @@ def test_a_callback_that_raises_stops_the_code(client, server):
         ({"files": ["absent"]}, sdk.InvalidRequestError, "absent.*check the path"),
         ({"files": {"big": bytes(40 << 20)}}, sdk.InvalidRequestError, "max_request_mb"),
         ({"on_stdout": []}, sdk.InvalidRequestError, "on_stdout"),
-        ({"require": "gvisor"}, sdk.IsolationUnavailableError, "gvisor"),
+        ({"require": ["gvisor", "vm"]}, sdk.IsolationUnavailableError, "is required"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -9,6 +9,8 @@ from smolagents.local_python_executor import InterpreterError
 import cloche as sdk
 from cloche.integrations.smolagents import SandboxExecutor
 
+pytestmark = pytest.mark.on("quick")
+
 
 class Scripted(Model):
     def __init__(self, *steps):

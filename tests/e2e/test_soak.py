@@ -156,7 +156,7 @@ def test_soak(cloche, pytestconfig):
     count = pytestconfig.option.operations
     plan = [*MIX, *random.Random(1).choices(list(MIX), MIX.values(), k=count - len(MIX))]
     with Server(cloche, pool=1) as server:
-        work(server, ["run"] * 4 + ["timeout", "fork_loop", "fork"])  # It makes the snapshots.
+        work(server, ["run"] * 4 + list(MIX))  # It makes the snapshots, and the pools.
         before, memory_before = at_rest(server, cloche.cache)
         strays = empty_cgroups(server)
         spent = work(server, plan)

@@ -13,6 +13,8 @@ import cloche as sdk
 from harness import PATIENCE, eventually, vmms_of
 from service import KEY, Server
 
+pytestmark = pytest.mark.on("gvisor", "qemu")
+
 
 def value(session, code, **options):
     result = session.exec(code, **options)
@@ -128,6 +130,15 @@ def test_pauses_lose_nothing(remote, server):
         assert (echo.wait().stdout, session.info().paused) == ("0\n1\n2\n", False)
 
 
+def test_a_commands_timeout_stands_still_in_a_pause(remote):
+    with remote.session(language="shell") as session:
+        echo = session.command(["cat"], background=True, timeout=4)
+        session.pause()
+        time.sleep(4)
+        echo.close_stdin()
+        assert echo.wait().status == "exited"
+
+
 def test_a_failed_cell_is_undone(remote):
     with remote.session(on_failure="rollback", memory_mb=128, timeout=200) as session:
         session.exec("import os, ctypes; x = [1]")
@@ -234,9 +245,10 @@ def test_checkpoints_are_private_counted_and_go_with_their_session(cloche):
         targets = [os.path.realpath(link) for link in links]
         return [t for t in targets if t.startswith(str(cloche.cache)) and "(deleted)" in t]
 
+    most_mb = 400 if cloche.backend == "qemu" else 60
     config = '[keys.bob]\nsecret = "bobs-longer-secret"'
     with (
-        Server(cloche, config=config, max_checkpoint_mb=400, max_sessions=3) as server,
+        Server(cloche, config=config, max_checkpoint_mb=most_mb, max_sessions=3) as server,
         server.client() as client,
         sdk.Client(server.url, api_key="bobs-longer-secret") as bob,
     ):
@@ -244,9 +256,11 @@ def test_checkpoints_are_private_counted_and_go_with_their_session(cloche):
         session.exec("x = 1")
         snapshots = set(cloche.cache.glob("*/snapshot/*"))
         marks = []
-        with pytest.raises(sdk.QuotaExceededError, match=r"of its 400 MB .max_checkpoint_mb"):
+        with pytest.raises(
+            sdk.QuotaExceededError, match=rf"of its {most_mb} MB .max_checkpoint_mb"
+        ):
             marks.extend(session.checkpoint() for _ in range(20))
-        assert 0 < sum(mark.size for mark in marks) <= 400 * 2**20
+        assert 0 < sum(mark.size for mark in marks) <= most_mb * 2**20
         assert value(session, "x") == "1"
         with pytest.raises(sdk.QuotaExceededError):
             session.pause()

@@ -1,7 +1,7 @@
 // Bytes that the code, or a guest that it has taken over, can choose.
 #include "base/codec.h"
 #include "guest/net/dns.h"
-#include "guest/net/syn.h"
+#include "guest/net/packet.h"
 #include "net/client_hello.h"
 #include "net/inspector.h"
 #include "peers.h"
@@ -79,11 +79,14 @@ void check_packets(std::string_view input) {
       ensure(!guest::Query::parse(reply), "a reply is never answered");
     }
   }
-  if (const auto syn = guest::Syn::parse(std::string(input))) {
-    const auto again = guest::Syn::parse(syn->repetition());
-    ensure(again && again->flow() == syn->flow(), "a repetition opens the same connection");
-    ensure(syn->refusal().size() <= input.size(), "a refusal is no longer than its cause");
-  }
+  const auto packet = guest::Packet::parse(input.substr(0, UINT16_MAX));
+  if (!packet) return;
+  const auto again = guest::Packet::parse(packet->bytes());
+  ensure(again && again->destination == packet->destination &&
+             again->payload.size() == packet->payload.size(),
+         "a packet that is sent on has the same destination and size");
+  const auto refusal = guest::Packet::parse(packet->refusal().bytes());
+  ensure(refusal && refusal->destination == packet->source, "a refusal goes back to the sender");
 }
 
 void check_server_name(std::string_view input) {

@@ -23,7 +23,7 @@ MOST_LISTED = 500
 IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 INSTRUCTIONS = """\
-A private Linux VM with {network}. Files and variables last from one call to the next.
+A private Linux sandbox with {network}. Files and variables last from one call to the next.
 Paths start from /home/user. The default image has numpy, pandas, matplotlib, gcc and git."""
 
 
@@ -83,7 +83,7 @@ class Tools:
     async def install_packages(self, packages: list[str], language: str = "python") -> str:
         """Install packages such as ["polars", "rich>=13"]: from PyPI, or for javascript from npm.
 
-        It needs no network in the VM, and keeps the variables. Only popular packages are allowed.
+        It needs no network, and keeps the variables. Only popular packages are allowed.
         """
         async with self._workspace.use() as session:
             await session.install(packages, language=language)

@@ -65,8 +65,13 @@ class FirecrackerBackend final : public Backend {
   FirecrackerBackend(const Host& host, Installed program, Kvm::Options kvm)
       : host_(host), program_(std::move(program)), kvm_(host, kvm, program_.identity) {}
 
-  [[nodiscard]] std::optional<Gap> obstacle() const override {
-    return kvm_.gap() ? kvm_.gap() : host_.jail.isolation().gap_in(Layer::Namespaces);
+  [[nodiscard]] Capabilities capabilities() const override {
+    Capabilities can = kVmCapabilities;
+    can.most_cpus = 32;
+    return can;
+  }
+  [[nodiscard]] std::optional<std::string> obstacle() const override {
+    return lack_of(kvm_.gap() ? Layer::Kvm : Layer::Namespaces, isolation());
   }
   Task<> settle(const image::Entry& image) override {
     if (!obstacle()) co_await kvm_.settle(*this, image);

@@ -5,8 +5,6 @@
 
 namespace cloche::backend::firecracker {
 
-inline constexpr int kMostCpus = 32;
-
 // `program` is empty for the usual one.
 Task<std::unique_ptr<Backend>> open(const Host& host, std::string program, Kvm::Options kvm);
 

@@ -20,6 +20,7 @@ class QemuBackend final : public Backend {
         kvm_(host, kvm, qemu_.identity),
         shim_(sealed_file("shim", host.assets.at("qemu-shim"))) {}
 
+  [[nodiscard]] Capabilities capabilities() const override { return kVmCapabilities; }
   Task<> settle(const image::Entry& image) override { return kvm_.settle(*this, image); }
   [[nodiscard]] Isolation isolation() const override { return kvm_.isolation("qemu"); }
   [[nodiscard]] std::string description() const override {

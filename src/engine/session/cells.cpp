@@ -4,6 +4,7 @@
 #include "engine/execution.h"
 #include "engine/session/session.h"
 #include "engine/transfer.h"
+#include "image/tree.h"
 
 namespace cloche {
 namespace {
@@ -89,7 +90,6 @@ Task<> Session::reset_step(std::optional<Language> language) {
 }
 
 Task<> Session::install(Request request, const Ceilings& ceilings, Progress progress) {
-  require_vm(*loan_.sandbox->hardware()->backend, "installing into a session that is open");
   co_await in_turn(install_step(request, ceilings, progress));
 }
 
@@ -108,10 +108,16 @@ Task<> Session::install_step(Request& request, const Ceilings& ceilings, const P
   Turn turn;
   co_await take_turn(request, turn);
   std::vector<std::string> warnings;
-  const image::Entry layer =
-      co_await layers.obtain(request, *loan_.sandbox->hardware(), progress, warnings);
+  const Hardware& hardware = *loan_.sandbox->hardware();
+  const image::Entry layer = co_await layers.obtain(request, hardware, progress, warnings);
   for (const auto& warning : warnings) progress("warning: " + warning);
-  co_await send_layer(link(), request, layer.file("layer"));
+  if (hardware.backend->capabilities().mounts_layers) {
+    co_await send_layer(link(), request, layer.file("layer"));
+  } else {
+    image::Store& cache = dispatcher_.engine().library().cache();
+    const image::Entry files = co_await image::unpack(cache, layer, "layer", progress);
+    co_await send_layer(link(), request, files.tree());
+  }
   record_.packages[registry] = request.packages;
 }
 

@@ -1,6 +1,7 @@
 #include "engine/session/registry.h"
 
 #include "base/scope_exit.h"
+#include "engine/capability_check.h"
 #include "engine/execution.h"
 
 namespace cloche {
@@ -39,7 +40,7 @@ Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant ten
   Seed seed{.request = std::move(request)};
   const Request& machine = seed.request.request;
   if (seed.request.rolls_back)
-    require_vm(dispatcher_.engine().backend_for(machine), "on_failure=rollback");
+    require_snapshots(dispatcher_.engine().backend_for(machine), "on_failure=rollback");
   seed.loan = co_await dispatcher_.lend(machine, tenant, seed.blank, progress);
   co_await seed.loan.sandbox->open_session(machine, seed.loan.gateway.get(),
                                            opening_order(seed.request));

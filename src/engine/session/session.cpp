@@ -161,7 +161,10 @@ Task<> Session::oversee(wire::Job& job, const Request& request, Streams& streams
                         Latch& started, Result& result) const {
   const Duration cpu_before = loan_.sandbox->usage().cpu;
   Latch exited;
-  const Oversight oversight{.overtime = kStepOvertime, .started = &started, .exited = &exited};
+  const Oversight oversight{.host_cpu = [this] { return loan_.sandbox->usage().cpu; },
+                            .overtime = kStepOvertime,
+                            .started = &started,
+                            .exited = &exited};
   bool in_time = false;
   co_await either(assign(in_time, attend(job, request, streams, result, oversight)),
                   pass_on_stop(job, stop, exited));

@@ -2,6 +2,7 @@
 //
 // The link outlives each machine. A checkpoint holds the link's state at rest, so a copy of the
 // machine takes the conversation up in mid-sentence, and its background commands go on.
+#include "engine/capability_check.h"
 #include "engine/session/session.h"
 
 namespace cloche {
@@ -34,7 +35,7 @@ Task<> Session::move(Task<> change) {
 }
 
 Task<SharedCheckpoint> Session::checkpoint(bool is_listed) {
-  require_vm(*loan_.sandbox->hardware()->backend, is_listed ? "a checkpoint" : "a fork");
+  require_snapshots(*loan_.sandbox->hardware()->backend, is_listed ? "a checkpoint" : "a fork");
   if (is_listed && checkpoints_.size() >= kMostCheckpoints) {
     fail(Fault::QuotaExceeded, "the session has ", kMostCheckpoints, " checkpoints; discard some");
   }
@@ -96,7 +97,7 @@ Task<> Session::save(SharedCheckpoint& checkpoint, bool then_pause) {
 }
 
 Task<> Session::pause() {
-  require_vm(*loan_.sandbox->hardware()->backend, "a pause");
+  require_snapshots(*loan_.sandbox->hardware()->backend, "a pause");
   return in_turn(pause_step());
 }
 

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "guest/mount.h"
-#include "guest/privileges.h"
+#include "guest/platform/platform.h"
 
 namespace cloche::guest {
 namespace {
@@ -24,12 +24,13 @@ void trust(const std::string& extra_ca) {
 }  // namespace
 
 Network::Network(const wire::Connect& order)
-    : dns_(check(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket")),
+    : trap_(platform().make_trap()),
+      dns_(check(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket")),
       has_extra_ca_(!order.extra_ca.empty()) {
   const sockaddr_in address{AF_INET, htons(53), {htonl(INADDR_LOOPBACK)}, {}};
   check(bind(dns_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)), "bind");
   if (has_extra_ca_) trust(order.extra_ca);
-  allow_many_descriptors();
+  platform().allow_many_descriptors();
 }
 
 void Network::add_variables(std::vector<std::string>& env) const {
@@ -41,9 +42,9 @@ void Network::add_variables(std::vector<std::string>& env) const {
 
 void Network::advance(Poller& poller) {
   poller.watch(dns_.get(), POLLIN, [this] { read_query(); });
-  for (const int tap : trap_.taps()) poller.watch(tap, POLLIN, [this, tap] { read_syn(tap); });
-  poller.watch(trap_.listener(), POLLIN, [this] {
-    while (auto accepted = trap_.accept()) {
+  for (const int tap : trap_->taps()) poller.watch(tap, POLLIN, [this, tap] { read_syns(tap); });
+  poller.watch(trap_->listener(), POLLIN, [this] {
+    while (auto accepted = trap_->accept()) {
       const auto found = flows_.find(accepted->first);
       if (found != flows_.end()) found->second = std::move(accepted->second);
     }
@@ -64,10 +65,10 @@ void Network::read_query() {
   if (wishes_.size() < kMostWishes) wishes_.emplace_back(lookup);
 }
 
-void Network::read_syn(int tap) {
-  const auto syn = Syn::parse(read_some(tap).value_or(""));
-  if (syn && wishes_.size() < kMostWishes && flows_.try_emplace(syn->flow()).second) {
-    wishes_.emplace_back(*syn);
+void Network::read_syns(int tap) {
+  for (Syn& syn : trap_->read(tap)) {
+    if (wishes_.size() < kMostWishes && flows_.try_emplace(syn.flow()).second)
+      wishes_.emplace_back(std::move(syn));
   }
 }
 
@@ -96,10 +97,10 @@ void Network::settle(const Wish& wish, bool is_granted) {
     const auto address = is_granted ? address_for(lookup->query.name) : std::nullopt;
     send(*lookup, address ? lookup->query.answer(address) : lookup->query.no_such_name());
   } else if (const Syn& syn = std::get<Syn>(wish); is_granted) {
-    trap_.admit(syn);
+    trap_->admit(syn);
   } else {
     forget(syn.flow());
-    trap_.refuse(syn);
+    trap_->refuse(syn);
   }
 }
 

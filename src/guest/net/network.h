@@ -31,6 +31,9 @@ class Network {
   // Puts in front of `env` what leads programs to the extra CA, if there is one.
   void add_variables(std::vector<std::string>& env) const;
 
+  void prepare_to_save() { trap_->prepare_to_save(); }
+  void resume() { trap_->resume(); }
+
   std::optional<Wish> next();
   [[nodiscard]] wire::Wanted describe(const Wish& wish) const;
   void settle(const Wish& wish, bool is_granted);
@@ -40,11 +43,11 @@ class Network {
 
  private:
   void read_query();
-  void read_syn(int tap);
+  void read_syns(int tap);
   void send(const Lookup& lookup, std::string_view reply) const;
   std::optional<uint32_t> address_for(const std::string& name);
 
-  Trap trap_;
+  std::unique_ptr<Trap> trap_;
   Fd dns_;
   bool has_extra_ca_;
   std::deque<Wish> wishes_;

@@ -1,11 +1,11 @@
 // Catches the code's outgoing TCP connections, in a guest that has no network card.
 //
-// Every address is routed to loopback, and a BPF program gives all that is not for 127.0.0.0/8 or
-// ::1 to one listener. That listener ignores a SYN until the agent sends it again with a mark. So
-// `connect` waits while the host dials, and succeeds or fails as it would on a real network.
+// A trap shows the agent each connection's SYN, and holds it until the agent has the host's
+// verdict. So `connect` waits while the host dials, and succeeds or fails as on a real network.
 #pragma once
 
 #include <array>
+#include <memory>
 
 #include "base/fd.h"
 #include "guest/net/syn.h"
@@ -14,22 +14,32 @@ namespace cloche::guest {
 
 class Trap {
  public:
-  Trap();
+  virtual ~Trap() = default;
 
-  // Each gives one SYN to a read.
-  [[nodiscard]] std::array<int, 2> taps() const { return {taps_[0].get(), taps_[1].get()}; }
-  void admit(const Syn& syn) const { inject(syn.repetition()); }
-  void refuse(const Syn& syn) const { inject(syn.refusal()); }
+  // When one of these is readable, `read` takes what it has and returns any SYNs.
+  [[nodiscard]] virtual std::array<int, 2> taps() const = 0;
+  virtual std::vector<Syn> read(int tap) = 0;
+  virtual void admit(const Syn& syn) = 0;
+  virtual void refuse(const Syn& syn) = 0;
 
-  [[nodiscard]] int listener() const { return listener_.get(); }
+  [[nodiscard]] virtual int listener() const = 0;
   // Nothing if no admitted connection is waiting.
-  [[nodiscard]] std::optional<std::pair<Flow, Fd>> accept() const;
+  virtual std::optional<std::pair<Flow, Fd>> accept() = 0;
 
- private:
-  void inject(std::string_view packet) const;
-
-  std::array<Fd, 2> taps_, injectors_;  // For IPv4, and for IPv6.
-  Fd listener_, steering_;
+  // The sandbox may be saved between these two calls, and the second may come in a copy.
+  virtual void prepare_to_save() {}
+  virtual void resume() {}
 };
+
+// For a VM, where the agent may load BPF programs.
+std::unique_ptr<Trap> make_bpf_trap();
+
+struct NatLayout {
+  uint32_t exit;         // The interface to which outgoing packets are routed, and lost.
+  uint32_t tap;          // The one on which they can be seen.
+  const char* listener;  // An IPv4 address of the sandbox's own.
+};
+// For a sandbox in which it may not.
+std::unique_ptr<Trap> make_nat_trap(NatLayout layout);
 
 }  // namespace cloche::guest

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include "guest/boot.h"
-
 namespace cloche::guest {
 namespace {
 

@@ -2,14 +2,14 @@
 
 #include <csignal>
 
-#include "guest/privileges.h"
+#include "guest/platform/platform.h"
 #include "guest/session/tool_call.h"
 
 namespace cloche::guest {
 
 Session::Session(const wire::Open& order, std::optional<Interpreter> prepared, const Cage& cage)
     : cage_(cage), env_(order.env) {
-  allow_many_descriptors();
+  platform().allow_many_descriptors();
   const fs::path folder = kSessionFolder;
   fs::create_directory(folder);
   write_file(folder / "tools", order.tools);

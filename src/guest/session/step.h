@@ -8,6 +8,11 @@ namespace cloche::guest {
 class Step : public Job {
  public:
   void stop(int signal) override;
+  void limit_cpu(uint64_t limit_us) override {
+    cpu_limit_us_ = limit_us;
+    next_sample_ = Clock::now();
+  }
+  void postpone(Duration by) override { began_ += by; }
   [[nodiscard]] bool is_over() const override { return is_concluded_ && Job::is_over(); }
 
  protected:
@@ -15,8 +20,7 @@ class Step : public Job {
   Step(wire::Mux& mux, const Order& order, Session& session)
       : Job(mux, order.job),
         session_(session),
-        timeout_(std::chrono::microseconds(order.timeout_us)),
-        cpu_limit_us_(order.cpu_limit_us) {}
+        timeout_(std::chrono::microseconds(order.timeout_us)) {}
 
   // `group` is what the step's CPU time is read from, and must outlive it.
   void start_clock(const Group& group);
@@ -38,7 +42,7 @@ class Step : public Job {
 
   Session& session_;
   Duration timeout_;
-  uint64_t cpu_limit_us_;
+  uint64_t cpu_limit_us_ = 0;
   const Group* group_ = nullptr;
   std::optional<Watcher::Log> changes_;
   Clock::time_point began_, next_sample_;

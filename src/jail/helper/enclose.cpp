@@ -11,6 +11,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/netlink.h"
 #include "base/process.h"
 #include "jail/helper/stages.h"
 
@@ -21,14 +22,19 @@ namespace {
 // root and used by vmm_user, who may not enter the cache.
 using Views = std::map<std::string, Fd>;
 
+Fd open_view(const std::string& path, uint64_t attributes) {
+  constexpr unsigned kHow = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE;
+  Fd view(check(open_tree(AT_FDCWD, path.c_str(), kHow), "mount ", path));
+  mount_attr change{.attr_set = attributes, .propagation = MS_PRIVATE};
+  check(mount_setattr(view.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof(change)),
+        "protect ", path);
+  return view;
+}
+
 Views open_views(const EnclosePlan& plan) {
   Views views;
   const auto add = [&](const std::string& path) {
-    constexpr unsigned kHow = OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE;
-    Fd& view = views[path] = Fd(check(open_tree(AT_FDCWD, path.c_str(), kHow), "mount ", path));
-    mount_attr change{.attr_set = MOUNT_ATTR_RDONLY, .propagation = MS_PRIVATE};
-    check(mount_setattr(view.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof(change)),
-          "protect ", path);
+    views[path] = open_view(path, MOUNT_ATTR_RDONLY);
   };
   if (!plan.root.empty()) add(plan.root);
   for (const Mount& mount : plan.mounts) {
@@ -81,6 +87,11 @@ void change_root(const EnclosePlan& plan, const Views& views) {
 }
 
 void furnish(const EnclosePlan& plan, const Views& views) {
+  // A program can mount a /proc of its own only while one is in sight of which nothing is hidden.
+  if (plan.daemon.is_daemon) {
+    fs::create_directories("/hiding/whole");
+    mount_new("/hiding/whole", "proc", "", MS_NODEV | MS_NOEXEC);
+  }
   for (const auto& [target, type, source] : plan.mounts) {
     if (type.empty() && !S_ISDIR(status_of(views.at(source).get()).st_mode)) {
       fs::create_directories(fs::path(target).parent_path());
@@ -92,8 +103,23 @@ void furnish(const EnclosePlan& plan, const Views& views) {
                  : mount_new(target.c_str(), type.c_str(), source.c_str());
   }
   for (const auto& [path, content] : plan.files) {
+    const bool hides = path.starts_with("/proc/");
+    const fs::path place = hides ? "/hiding" + path : path;
+    fs::create_directories(place.parent_path());
+    write_file(place, content);
+    if (hides) attach(open_view(place, MOUNT_ATTR_RDONLY), path.c_str());
+  }
+  for (const auto& [path, target] : plan.links) {
     fs::create_directories(fs::path(path).parent_path());
-    write_all(open_file(path, O_WRONLY | O_CREAT, 0755).get(), content, path);
+    fs::create_symlink(target, path);
+  }
+  if (plan.root.empty())
+    check(mount("", "/", "", MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID, ""), "protect the root");
+  if (!plan.loopback_addresses.empty()) {
+    const Netlink kernel;
+    kernel.set_up(kLoopbackInterface);
+    for (const auto& [text, prefix] : plan.loopback_addresses)
+      kernel.add_address(kLoopbackInterface, {text.c_str(), prefix});
   }
   constexpr std::string_view kName = "cloche";
   check(sethostname(kName.data(), kName.size()), "name the sandbox");
@@ -109,21 +135,46 @@ void pass_capabilities_on() {
   for (int each = 0; prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, each, 0, 0) == 0;) ++each;
 }
 
-[[noreturn]] void become_init(const EnclosePlan& plan, const Views& views) {
+[[noreturn]] void execute(const std::string& path, const std::vector<std::string>& argv,
+                          const std::vector<std::string>& env) {
+  const rlimit none{};
+  check(setrlimit(RLIMIT_CORE, &none), "set a limit");
+  if (geteuid() != 0) pass_capabilities_on();
+  check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
+  close_range(kPlanFd, kFirstGranted - 1, CLOSE_RANGE_CLOEXEC);
+  execve(path.c_str(), c_strings(argv).data(), c_strings(env).data());
+  fail_system(errno, "start " + argv.at(0));
+}
+
+[[noreturn]] void become_init(const EnclosePlan& plan, Views views) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   umask(022);
   change_root(plan, views);
   furnish(plan, views);
-  const rlimit none{};
-  check(setrlimit(RLIMIT_CORE, &none), "set a limit");
-  if (plan.uid != 0) pass_capabilities_on();
-  check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
+  views.clear();
   check(dup2(plan.input, STDIN_FILENO), "pass the channel on");
+  close(plan.input);
   write_all(kReadyFd, "!", "to cloche");
-  close_range(kPlanFd, ~0U, CLOSE_RANGE_CLOEXEC);
   const std::string path = plan.program >= 0 ? path_of(plan.program) : plan.argv.at(0);
-  execve(path.c_str(), c_strings(plan.argv).data(), c_strings(plan.env).data());
-  fail_system(errno, "start " + plan.argv.at(0));
+  if (plan.daemon.is_daemon) supervise(plan.daemon, [&] { execute(path, plan.argv, plan.env); });
+  execute(path, plan.argv, plan.env);
+}
+
+void assume_for_good(std::span<const uint32_t> identity) {
+  assume(identity);
+  // A change of uid has cleared both.
+  prctl(PR_SET_DUMPABLE, 1);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+// Only a child is in the pid namespace that this process has made or joined.
+[[noreturn]] void exit_with_child(const std::function<void()>& body) {
+  const pid_t child = check(fork(), "start a process");
+  if (child == 0) body();
+  closefrom(kPlanFd);
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+  _exit(exit_code_of(status));
 }
 
 }  // namespace
@@ -133,19 +184,35 @@ int enclose(const EnclosePlan& plan) {
   Views views;
   if (is_root) {
     views = open_views(plan);
-    assume(plan.identity);
-    // A change of uid has cleared both.
-    prctl(PR_SET_DUMPABLE, 1);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    assume_for_good(plan.identity);
   }
   enter_namespaces(plan.uid);
   if (!is_root) views = open_views(plan);
-  const pid_t init = check(fork(), "start a process");
-  if (init == 0) become_init(plan, views);
-  closefrom(kPlanFd);
-  int status = 0;
-  TEMP_FAILURE_RETRY(waitpid(init, &status, 0));
-  _exit(exit_code_of(status));
+  exit_with_child([&] { become_init(plan, std::move(views)); });
+}
+
+// The folder is mounted in a copy of the enclosure's mounts, so nothing that runs there sees it.
+int visit(const VisitPlan& plan) {
+  constexpr uint64_t kAttributes = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC;
+  const bool is_root = !plan.identity.empty();
+  Fd view;
+  if (is_root) {
+    check(chown(plan.folder.c_str(), plan.identity[0], plan.identity[1]), "lend ", plan.folder);
+    view = open_view(plan.folder, kAttributes);
+    assume_for_good(plan.identity);
+  }
+  check(setns(plan.host, CLONE_NEWUSER), "enter the jail");
+  if (!is_root) {
+    check(unshare(CLONE_NEWNS), "make a namespace");
+    view = open_view(plan.folder, kAttributes);
+  }
+  check(setns(plan.host, CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
+        "enter the jail");
+  close(plan.host);
+  check(unshare(CLONE_NEWNS), "make a namespace");
+  fs::create_directories(plan.target);
+  attach(view, plan.target.c_str());
+  exit_with_child([&] { execute(plan.argv.at(0), plan.argv, {}); });
 }
 
 }  // namespace cloche::jail

@@ -9,12 +9,13 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "jail/helper/memory_alarm.h"
 #include "jail/helper/stages.h"
 
 namespace cloche::jail {
 namespace {
 
-void enter_cgroup(const CgroupPlan& cgroup) {
+void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
   const fs::path folder = cgroup.folder;
   fs::create_directory(folder);  // Two controllers may share a hierarchy, and so a folder.
   for (const auto& [file, value, required] : cgroup.settings) {
@@ -24,14 +25,37 @@ void enter_cgroup(const CgroupPlan& cgroup) {
       if (required) throw;
     }
   }
-  write_file(folder / cgroup.join_file, "0");
+  if (cgroup.join_file.empty()) return;
+  for (const pid_t pid : joiners) write_file(folder / cgroup.join_file, cat(pid));
+}
+
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  const std::string words = read_file_if_any(cat("/proc/", parent, "/task/", parent, "/children"));
+  for (const auto word : split(words, ' ')) {
+    if (const auto pid = parse_number<pid_t>(word)) children.push_back(*pid);
+  }
+  return children;
+}
+
+// False if the limits could not be set. One that has already ended cannot join, and need not.
+bool settle_daemons(const std::vector<CgroupPlan>& cgroups, pid_t child) {
+  try {
+    for (const pid_t init : children_of(child)) {
+      for (const auto& cgroup : cgroups) enter_cgroup(cgroup, children_of(init));
+    }
+  } catch (const std::exception& failure) {
+    if (as_error(failure).system_error() != ESRCH) return false;
+  }
+  return true;
 }
 
 // Runs in the child. An exception ends it by way of main.
-[[noreturn]] void become(const GuardPlan& plan, pid_t guard) {
+[[noreturn]] void become(const GuardPlan& plan, pid_t guard, int starting, int alarm) {
   setpgid(0, 0);
-  close(kLifelineFd);
-  for (const auto& cgroup : plan.cgroups) enter_cgroup(cgroup);
+  plan.daemon_cgroups.empty() ? close(kLifelineFd) : dup2(starting, kStartingFd);
+  if (plan.memory_alarm.is_wanted) dup2(alarm, STDOUT_FILENO);
+  for (const auto& cgroup : plan.cgroups) enter_cgroup(cgroup, {0});
   if (!plan.identity.empty()) assume(plan.identity);
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // Only now: a change of uid clears it.
   if (getppid() != guard) _exit(1);
@@ -72,24 +96,41 @@ int guard(const Plan& plan) {
   sigprocmask(SIG_SETMASK, &all, nullptr);
 
   const pid_t self = getpid();
+  Pipe starting = make_pipe();
+  Pipe alarm_pipe = make_pipe();
   const pid_t child = check(fork(), "start a process");
-  if (child == 0) become(plan.guard, self);
+  if (child == 0) become(plan.guard, self, starting.write.get(), alarm_pipe.read.get());
   setpgid(child, child);
-  closefrom(kLifelineFd + 1);  // The owner must see its channels close when the program ends.
+  starting.write.close();
+  // The owner must see its channels close when the program ends.
+  close_range(kLifelineFd + 1, plan.fd_count - 1, 0);
 
   const Fd ended = open_pidfd(child);
-  std::array<pollfd, 2> either = {{{kLifelineFd, POLLIN, 0}, {ended.get(), POLLIN, 0}}};
-  TEMP_FAILURE_RETRY(poll(either.data(), either.size(), -1));
+  std::array<pollfd, 3> events = {
+      {{kLifelineFd, POLLIN, 0}, {ended.get(), POLLIN, 0}, {starting.read.get(), POLLIN, 0}}};
+  MemoryAlarm alarm(plan.guard.memory_alarm, std::move(alarm_pipe.write));
+  while (true) {
+    TEMP_FAILURE_RETRY(poll(events.data(), events.size(), alarm.look()));
+    if (events[0].revents != 0 || events[1].revents != 0) break;
+    if (events[2].revents == 0) continue;
+    events[2].fd = -1;
+    if (!settle_daemons(plan.guard.daemon_cgroups, child)) break;
+  }
   kill(-child, SIGKILL);
   int status = 0;
   waitpid(child, &status, 0);
   end_orphans();
 
-  for (const auto& cgroup : plan.guard.cgroups) rmdir(cgroup.folder.c_str());
+  const std::string& kills = plan.guard.oom_events;
+  const bool was_killed = !kills.empty() && numeric_field(read_file_if_any(kills), "oom_kill ") > 0;
+  for (const auto* cgroups : {&plan.guard.daemon_cgroups, &plan.guard.cgroups}) {
+    for (auto each = cgroups->rbegin(); each != cgroups->rend(); ++each)
+      rmdir(each->folder.c_str());
+  }
   if (!plan.guard.epilogue.empty()) {
     Child({.argv = plan.guard.epilogue, .env = own_environment()}).wait();
   }
-  return exit_code_of(status);
+  return was_killed ? kOutOfMemoryExit : exit_code_of(status);
 }
 
 }  // namespace cloche::jail

@@ -46,6 +46,7 @@ int main(int argc, char** argv) {
     closefrom(plan.fd_count);
     const std::string_view job = argc == 2 ? argv[1] : "";
     if (job == "enclose") return jail::enclose(plan.enclose);
+    if (job == "visit") return jail::visit(plan.visit);
     return job == "guard" ? jail::guard(plan) : jail::confine(plan.confine);
   } catch (const std::exception& error) {
     dprintf(STDERR_FILENO, "%s\n", error.what());

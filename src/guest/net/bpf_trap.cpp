@@ -1,9 +1,9 @@
-#include "guest/net/trap.h"
-
+// A trap in the guest's kernel.
+//
+// Every address is routed to loopback, and a BPF program gives all that is not for 127.0.0.0/8 or
+// ::1 to one listener. That listener ignores a SYN until the agent sends it again with a mark.
 #include <linux/bpf.h>
 #include <linux/filter.h>
-#include <linux/if_ether.h>
-#include <linux/rtnetlink.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/syscall.h>
@@ -12,25 +12,17 @@
 #include <cstring>
 #include <span>
 
-#include "base/error.h"
+#include "base/netlink.h"
+#include "guest/net/raw_sockets.h"
+#include "guest/net/trap.h"
 
 // NOLINTBEGIN(misc-redundant-expression, *-signed-bitwise): so the kernel's opcodes are written.
 namespace cloche::guest {
 namespace {
 
 constexpr int kMark = 1;
-constexpr uint32_t kLoopbackDevice = 1;
 constexpr uint32_t kMarkField = SKF_AD_OFF + SKF_AD_MARK;
 constexpr uint32_t kWholePacket = UINT32_MAX;
-
-Fd new_socket(int family, int type, int protocol) {
-  return Fd(check(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol), "make a socket"));
-}
-
-template <class T>
-void set_option(const Fd& socket, int option, const T& value) {
-  check(setsockopt(socket.get(), SOL_SOCKET, option, &value, sizeof(value)), "set up a socket");
-}
 
 void attach(const Fd& socket, std::vector<sock_filter> filter) {
   set_option(socket, SO_ATTACH_FILTER,
@@ -38,8 +30,8 @@ void attach(const Fd& socket, std::vector<sock_filter> filter) {
 }
 
 // It passes the unmarked SYNs that are not for loopback.
-Fd open_tap(bool is_ipv4) {
-  Fd tap = new_socket(AF_PACKET, SOCK_DGRAM, htons(is_ipv4 ? ETH_P_IP : ETH_P_IPV6));
+Fd open_syn_tap(bool is_ipv4) {
+  Fd tap = open_tap(is_ipv4 ? AF_INET : AF_INET6, kLoopbackInterface);
   const sock_filter start_of_address = is_ipv4 ? sock_filter BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 16)
                                                : sock_filter BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 24);
   const sock_filter start_of_tcp = is_ipv4 ? sock_filter BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, 0)
@@ -55,14 +47,7 @@ Fd open_tap(bool is_ipv4) {
           BPF_JUMP(BPF_JMP | BPF_JEQ, kMark, 1, 0),  //
           BPF_STMT(BPF_RET, kWholePacket),           //
           BPF_STMT(BPF_RET, 0)});
-  set_option(tap, SO_RCVBUFFORCE, int{4 * kMiB});
   return tap;
-}
-
-Fd open_injector(int family) {
-  Fd injector = new_socket(family, SOCK_RAW, IPPROTO_RAW);
-  set_option(injector, SO_MARK, kMark);
-  return injector;
 }
 
 // Its own address is one that no program would dial, and serves both families.
@@ -167,61 +152,35 @@ Fd steer_to(const Fd& listener) {
   }));
 }
 
-// As `ip route add local default dev lo src 127.0.0.1`. IPv6 has only ::1 to choose from.
-void route_to_loopback(uint8_t family) {
-  struct Attribute {
-    rtattr header;
-    uint32_t value;
-  };
-  struct {
-    nlmsghdr header;
-    rtmsg route;
-    Attribute device, source;
-  } request{.header = {.nlmsg_type = RTM_NEWROUTE,
-                       .nlmsg_flags = NLM_F_REQUEST | NLM_F_CREATE | NLM_F_ACK},
-            .route = {.rtm_family = family,
-                      .rtm_table = RT_TABLE_LOCAL,
-                      .rtm_protocol = RTPROT_BOOT,
-                      .rtm_scope = RT_SCOPE_HOST,
-                      .rtm_type = RTN_LOCAL},
-            .device = {{sizeof(Attribute), RTA_OIF}, kLoopbackDevice},
-            .source = {{sizeof(Attribute), RTA_PREFSRC}, htonl(INADDR_LOOPBACK)}};
-  request.header.nlmsg_len = sizeof(request) - (family == AF_INET ? 0 : sizeof(Attribute));
-  const Fd kernel = new_socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
-  check(write(kernel.get(), &request, request.header.nlmsg_len), "add a route");
-  struct {
-    nlmsghdr header;
-    int error;
-  } reply{};
-  check(read(kernel.get(), &reply, sizeof(reply)), "add a route");
-  if (reply.error != 0) fail_system(-reply.error, "add a route");
-}
-
-}  // namespace
-
-Trap::Trap()
-    : taps_{open_tap(true), open_tap(false)},
-      injectors_{open_injector(AF_INET), open_injector(AF_INET6)},
-      listener_(open_listener()),
-      steering_(steer_to(listener_)) {
-  route_to_loopback(AF_INET);
-  route_to_loopback(AF_INET6);
-}
-
-// The address only picks the route. If this fails, the code's kernel sends its SYN again.
-void Trap::inject(std::string_view packet) const {
-  const auto send_to = [&](const Fd& injector, auto address) {
-    sendto(injector.get(), packet.data(), packet.size(), 0, reinterpret_cast<sockaddr*>(&address),
-           sizeof(address));
-  };
-  if (packet[0] >> 4U == 4) {
-    send_to(injectors_[0], sockaddr_in{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}});
-  } else {
-    send_to(injectors_[1], sockaddr_in6{AF_INET6, 0, 0, in6addr_loopback, 0});
+class BpfTrap final : public Trap {
+ public:
+  BpfTrap() {
+    injector_.set_mark(kMark);
+    for (const uint8_t family : {AF_INET, AF_INET6}) Netlink().add_local_default_route(family);
   }
-}
 
-std::optional<std::pair<Flow, Fd>> Trap::accept() const {
+  [[nodiscard]] std::array<int, 2> taps() const override {
+    return {taps_[0].get(), taps_[1].get()};
+  }
+  std::vector<Syn> read(int tap) override {
+    auto packet = Packet::parse(read_some(tap).value_or(""));
+    if (!packet || packet->protocol != IPPROTO_TCP) return {};
+    return {Syn{std::move(*packet)}};
+  }
+  void admit(const Syn& syn) override { injector_.send(syn.packet); }
+  void refuse(const Syn& syn) override { injector_.send(syn.packet.refusal()); }
+
+  [[nodiscard]] int listener() const override { return listener_.get(); }
+  std::optional<std::pair<Flow, Fd>> accept() override;
+
+ private:
+  std::array<Fd, 2> taps_{open_syn_tap(true), open_syn_tap(false)};
+  Injector injector_;
+  Fd listener_ = open_listener();
+  Fd steering_ = steer_to(listener_);
+};
+
+std::optional<std::pair<Flow, Fd>> BpfTrap::accept() {
   sockaddr_in6 source{};
   sockaddr_in6 dialled{};
   socklen_t size = sizeof(source);
@@ -235,6 +194,10 @@ std::optional<std::pair<Flow, Fd>> Trap::accept() const {
       Flow{{bytes.begin(), bytes.end()}, ntohs(dialled.sin6_port), ntohs(source.sin6_port)},
       std::move(socket));
 }
+
+}  // namespace
+
+std::unique_ptr<Trap> make_bpf_trap() { return std::make_unique<BpfTrap>(); }
 
 }  // namespace cloche::guest
 // NOLINTEND(misc-redundant-expression, *-signed-bitwise)

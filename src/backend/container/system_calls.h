@@ -3,9 +3,9 @@
 
 #include <string>
 
-namespace cloche::backend::hosted {
+namespace cloche::backend::container {
 
 // A seccomp program. A call that it does not list fails with ENOSYS.
 std::string compile_system_call_filter();
 
-}  // namespace cloche::backend::hosted
+}  // namespace cloche::backend::container

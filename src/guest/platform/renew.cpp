@@ -1,4 +1,4 @@
-#include "guest/renew.h"
+#include "guest/platform/renew.h"
 
 #include <linux/random.h>
 #include <sys/ioctl.h>

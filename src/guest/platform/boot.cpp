@@ -1,9 +1,6 @@
-#include "guest/boot.h"
+#include "guest/platform/boot.h"
 
-#include <net/if.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,10 +10,10 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "guest/habitat.h"
+#include "base/netlink.h"
 #include "guest/mount.h"
-#include "guest/privileges.h"
 #include "guest/scratch.h"
+#include "wire/messages.h"
 
 namespace cloche::guest {
 namespace {
@@ -37,7 +34,7 @@ fs::path await_device(const fs::path& folder, Find matches) {
 void load_modules() {
   const std::set<fs::path> in_order(fs::directory_iterator("/modules"), {});
   for (const auto& module : in_order) {
-    if (module.native().find("vsock") != std::string::npos && told("cloche_vsock").empty())
+    if (module.native().find("vsock") != std::string::npos && boot_option("cloche_vsock").empty())
       continue;
     const Fd file = open_file(module, O_RDONLY);
     const char* options = module.native().ends_with("-loop.ko") ? "max_loop=0" : "";
@@ -62,25 +59,11 @@ void switch_root(const fs::path& disk) {
   fs::current_path("/");
 }
 
-void link_descriptors() {
-  fs::create_symlink("/proc/self/fd", "/dev/fd");
-  int fd = 0;
-  for (const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
-    fs::create_symlink(path_of(fd++), name);
-  }
-}
-
 void furnish_devices() {
   mount_at("/dev/shm", "tmpfs", MS_NODEV, "mode=1777,size=100%");
   mount_at("/dev/pts", "devpts", MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
   mount_at("/dev/mqueue", "mqueue", MS_NODEV | MS_NOEXEC);
   link_descriptors();
-}
-
-void raise_loopback() {
-  const Fd any(check(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
-  ifreq request{.ifr_ifrn = {"lo"}, .ifr_ifru = {.ifru_flags = IFF_UP}};
-  check(ioctl(any.get(), SIOCSIFFLAGS, &request), "bring loopback up");
 }
 
 void tune_kernel() {
@@ -111,10 +94,23 @@ void tune_kernel() {
 
 }  // namespace
 
+std::string_view boot_option(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+void link_descriptors() {
+  fs::create_symlink("/proc/self/fd", "/dev/fd");
+  int fd = 0;
+  for (const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
+    fs::create_symlink(path_of(fd++), name);
+  }
+}
+
 // QEMU's order of disks differs between machines, so each carries its role as a serial number.
 // Firecracker picks the serial numbers itself, but keeps the order.
 fs::path await_disk(std::string_view role) {
-  const auto roles = split(told("cloche_disks"), ',');
+  const auto roles = split(boot_option("cloche_disks"), ',');
   const auto place = std::ranges::find(roles, role);
   return await_device("/sys/block", [&](const fs::path& disk) {
     if (place == roles.end()) return read_file_if_any(disk / "serial") == role;
@@ -134,20 +130,8 @@ void boot() {
   mount_at(wire::kScratch, "ext4", MS_NODEV, "noinit_itable,nobarrier,no_prefetch_block_bitmaps",
            await_disk("scratch"));
   share_out_scratch();
-  raise_loopback();
+  Netlink().set_up(kLoopbackInterface);
   tune_kernel();
-}
-
-void move_in() {
-  umask(022);
-  fs::copy(wire::kRunners, "/run/cloche", fs::copy_options::recursive);
-  share_out_scratch();
-  if (habitat() == Habitat::Gvisor) return;
-  link_descriptors();
-  fs::create_symlink("pts/ptmx", "/dev/ptmx");
-  raise_loopback();
-  write_file("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-  confine_container();
 }
 
 Fd open_virtio_port() {

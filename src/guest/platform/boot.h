@@ -2,16 +2,16 @@
 #pragma once
 
 #include "base/fd.h"
-#include "wire/messages.h"
 
 namespace cloche::guest {
 
-using wire::kUser;
+// The host passes these as variables, which a kernel takes from its options. "" if it has not.
+std::string_view boot_option(const char* name);
 
 // Loads drivers, and mounts the image as the root with the scratch disk on it.
 void boot();
-// In its place, where the host has mounted the image already.
-void move_in();
+// Makes /dev/fd, /dev/stdin and the like.
+void link_descriptors();
 
 fs::path await_disk(std::string_view role);
 

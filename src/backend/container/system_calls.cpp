@@ -1,16 +1,12 @@
-#include "backend/hosted/system_calls.h"
+#include "backend/container/system_calls.h"
 
 #include <linux/netlink.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <sys/socket.h>
 
-#include <memory>
+#include "backend/seccomp_filter.h"
 
-#include "base/error.h"
-#include "base/fd.h"
-
-namespace cloche::backend::hosted {
+namespace cloche::backend::container {
 namespace {
 
 // What ordinary programs use. Left out are mounts, namespaces, keys, BPF, io_uring, perf,
@@ -63,30 +59,20 @@ constexpr uint64_t kNewNamespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID |
 }  // namespace
 
 std::string compile_system_call_filter() {
-  const std::unique_ptr<void, decltype(&seccomp_release)> filter(
-      seccomp_init(SCMP_ACT_ERRNO(ENOSYS)), seccomp_release);
-  const auto add = [&](int call, std::vector<scmp_arg_cmp> conditions,
-                       uint32_t action = SCMP_ACT_ALLOW) {
-    const int result =
-        seccomp_rule_add_array(filter.get(), action, call, conditions.size(), conditions.data());
-    if (result < 0) fail_system(-result, "compile a seccomp filter");
-  };
+  SeccompFilter filter(SCMP_ACT_ERRNO(ENOSYS));
   for (const auto name : split(kOrdinary, ' ')) {
     if (const int call = seccomp_syscall_resolve_name(std::string(name).c_str()); call >= 0)
-      add(call, {});
+      filter.add(SCMP_ACT_ALLOW, call);
   }
   // Without clone3, whose flags a filter cannot see, libraries fall back to this.
-  add(SCMP_SYS(clone), {{0, SCMP_CMP_MASKED_EQ, kNewNamespaces, 0}});
+  filter.add(SCMP_ACT_ALLOW, SCMP_SYS(clone), {{0, SCMP_CMP_MASKED_EQ, kNewNamespaces, 0}});
   for (const scmp_datum_t family : {AF_UNIX, AF_INET, AF_INET6})
-    add(SCMP_SYS(socket), {{0, SCMP_CMP_EQ, family}});
-  add(SCMP_SYS(socket), {{0, SCMP_CMP_EQ, AF_NETLINK}, {2, SCMP_CMP_EQ, NETLINK_ROUTE}});
+    filter.add(SCMP_ACT_ALLOW, SCMP_SYS(socket), {{0, SCMP_CMP_EQ, family}});
+  filter.add(SCMP_ACT_ALLOW, SCMP_SYS(socket),
+             {{0, SCMP_CMP_EQ, AF_NETLINK}, {2, SCMP_CMP_EQ, NETLINK_ROUTE}});
   // They would flush the host's disks. The sandbox's own files are in memory, so success is true.
-  for (const int call : {SCMP_SYS(sync), SCMP_SYS(syncfs)}) add(call, {}, SCMP_ACT_ERRNO(0));
-
-  const Fd program = memory_file("filter");
-  const int result = seccomp_export_bpf(filter.get(), program.get());
-  if (result < 0) fail_system(-result, "compile a seccomp filter");
-  return read_at(program.get(), 0, status_of(program.get()).st_size);
+  for (const int call : {SCMP_SYS(sync), SCMP_SYS(syncfs)}) filter.add(SCMP_ACT_ERRNO(0), call);
+  return filter.compile();
 }
 
-}  // namespace cloche::backend::hosted
+}  // namespace cloche::backend::container

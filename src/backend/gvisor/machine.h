@@ -1,0 +1,30 @@
+// A running gVisor sandbox.
+#pragma once
+
+#include "backend/jailed_machine.h"
+
+namespace cloche::backend::gvisor {
+
+class GvisorMachine final : public JailedMachine {
+ public:
+  struct Parts {
+    Fd channel;
+    Fd scratch;
+    std::vector<image::Entry> trees;  // They are safe from eviction while it lives.
+    bool has_gofer = false;
+    Shape shape;
+  };
+  GvisorMachine(const Host& host, jail::Inmate inmate, Parts parts);
+
+  Task<image::Files> save() override;
+  Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
+  Task<> end() override;
+
+ private:
+  Task<> checkpoint_into(const fs::path& folder);
+
+  const Host& host_;
+  Parts parts_;
+};
+
+}  // namespace cloche::backend::gvisor

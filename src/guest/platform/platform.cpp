@@ -1,0 +1,24 @@
+#include "guest/platform/platform.h"
+
+#include <grp.h>
+
+#include "guest/platform/boot.h"
+
+namespace cloche::guest {
+
+Platform& platform() {
+  static const auto chosen = [] {
+    const std::string_view name = boot_option("cloche_platform");
+    if (name.empty()) return make_vm_platform();
+    return name == "gvisor" ? make_gvisor_platform() : make_container_platform();
+  }();
+  return *chosen;
+}
+
+void change_to_user_ids() {
+  check(setgroups(1, &wire::kUser), "drop groups");
+  check(setresgid(wire::kUser, wire::kUser, wire::kUser), "change group");
+  check(setresuid(wire::kUser, wire::kUser, wire::kUser), "change user");
+}
+
+}  // namespace cloche::guest

@@ -1,0 +1,44 @@
+"""The snapshots and the unpacked image that the tests start with, kept from one run to the next."""
+
+import fcntl
+import shutil
+import time
+from contextlib import contextmanager
+
+from boxes import missing_layers
+from harness import Cloche, link_tree, share_image, usual_cache
+
+
+def prefetch(cloche, *args):
+    assert cloche.start("prefetch", *args, stderr=None).wait() == 0
+
+
+@contextmanager
+def prepared(cwd):
+    """Yields a cache with what this build's tests use and no more, and keeps it locked."""
+    kept = Cloche(usual_cache().with_name(f"{usual_cache().name}-tests"), cwd)
+    kept.cache.mkdir(parents=True, exist_ok=True)
+    with (kept.cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        began = time.time() - 1
+        usual = Cloche(usual_cache(), cwd)  # So that the image is built only once.
+        prefetch(usual, "-l", "shell")
+        share_image(usual, kept.cache)
+        for backend in None, "qemu":
+            prefetch(kept.but(backend=backend))
+        if "cgroup" not in missing_layers(kept):
+            prefetch(kept.but(backend="container"), "-l", "shell")
+        for entry in kept.cache.glob("v1/[ist]*/*"):
+            if entry.stat().st_mtime < began:  # That is the time of its last use.
+                shutil.rmtree(entry)
+        yield kept
+
+
+def fill(cloche):
+    """Tests may add to their cache and remove from it, but must change none of its files."""
+    with prepared(cloche.cwd) as kept:
+        for kind in "image", "snapshot":
+            link_tree(kept.cache / "v1" / kind, cloche.cache / "v1" / kind)
+        cloche("cache", "list")  # It makes the cache's other folders.
+        for tree in kept.entries("tree"):
+            (cloche.cache / "v1/tree" / tree.name).symlink_to(tree)
