@@ -10,10 +10,11 @@ OURS = ("boot", "snapshot", "pool")
 
 
 def draw(report: dict[str, Any], path: Path) -> None:
-    figure = Figure(figsize=(10, 5), layout="constrained")
+    figure = Figure(figsize=(14, 3.5), layout="constrained")
     figure.suptitle(f"From the call to the result: median and p99, in ms\n{report['host']}")
-    panels = figure.subplots(2, 3, sharex=True, sharey=True).flat
-    for panel, (workload, found) in zip(panels, report["latency"].items(), strict=True):
+    shown = report["latency"]
+    panels = figure.subplots(1, len(shown), sharex=True, sharey=True)
+    for panel, (workload, found) in zip(panels, shown.items(), strict=True):
         medians = [times["median_ms"] for times in found.values()]
         tails = [times["p99_ms"] - times["median_ms"] for times in found.values()]
         bars = panel.barh(

@@ -15,41 +15,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import chart
 import cloche
 import humaneval
 import undo
-from contenders import Contender, in_cloche, on_the_host
+from contenders import Contender, client_of, in_cloche, on_the_host
 from host import DEFAULT_BINARY, describe_host, held_by_children, timed
-from hosted import not_vms
+from programs import HEAVY, SHORT, Workload
 
-
-class Workload(NamedTuple):
-    language: str
-    code: str
-    prints: str
-
-
-WORKLOADS = {
-    "print(1)": Workload("python", "print(1)", "1"),
-    "pandas": Workload(
-        "python", "import pandas as pd\nprint(pd.Series(range(99)).describe()['mean'])", "49.0"
-    ),
-    "plot": Workload(
-        "python",
-        "import io\nimport matplotlib.pyplot as plt\nplt.plot([1, 3, 2])\n"
-        "plt.savefig(png := io.BytesIO())\nprint(png.getvalue()[1:4].decode())",
-        "PNG",
-    ),
-    "JavaScript": Workload("javascript", "console.log(1)", "1"),
-    "shell": Workload("shell", "echo 1", "1"),
-    "CPU loop": Workload("python", "print(sum(n * n % 7 for n in range(3_000_000)))", "5999999"),
-}
-LEAST_ROUNDS = 3
+LEAST_ROUNDS = 5
 ROUNDS_PER_BOOT = 10
 BATCH = 20
+RUNS_FOR_A_RATE = 200
 
 
 def summary_of(times: list[float]) -> dict[str, float]:
@@ -71,7 +50,7 @@ def latency(
 ) -> dict[str, Any]:
     for name in contenders.keys() - {"boot", "snapshot", "pool"}:
         settle()
-        time_of(contenders[name], workload)  # It fills the host's caches.
+        time_of(contenders[name], workload)  # It fills the host's caches, and makes snapshots.
     times: dict[str, list[float]] = {name: [] for name in contenders}
     deadline, rounds = time.monotonic() + seconds, 0
     while rounds < LEAST_ROUNDS or time.monotonic() < deadline:
@@ -112,44 +91,95 @@ def while_idle(counts: list[int]) -> dict[str, Any]:
             opened = count
             time.sleep(2)
             held = held_by_children() if count else 0
-            times = [time_of(run, WORKLOADS["print(1)"]) for _ in range(30)]
+            times = [time_of(run, SHORT["print(1)"]) for _ in range(30)]
             report[str(count)] = {"mb_each": held / max(count, 1), **summary_of(times)}
     return report
+
+
+def show(label: str, found: dict[str, Any]) -> None:
+    print(f"{label:16}", *(f"{who} {it['median_ms']:.1f} ms;" for who, it in found.items()))
+
+
+def after(*pooled: cloche.Client) -> Callable[[], None]:
+    """Returns what waits until those clients' pools are full, and the last sandbox has ended."""
+
+    def settle() -> None:
+        for client in pooled:
+            client.wait_ready()
+        time.sleep(0.05)
+
+    return settle
+
+
+def short_programs(args: argparse.Namespace, others: dict[str, Contender]) -> dict[str, Any]:
+    report: dict[str, Any] = {"latency": {}, "runs_a_second": {}}
+    with cloche.Client(pool=2) as pooled, cloche.Client(pool=0) as plain:
+        contenders = others | {start: in_cloche(plain, start) for start in ("boot", "snapshot")}
+        contenders["pool"] = in_cloche(pooled, "pool")
+        for name, workload in SHORT.items():
+            # It makes the snapshots, and a pool.
+            pooled.exec(workload.code, language=workload.language, timeout=600)
+            report["latency"][name] = latency(contenders, workload, args.seconds, after(pooled))
+            show(name, report["latency"][name])
+        batches = {"print(1)": ["print(1)"] * RUNS_FOR_A_RATE}
+        if args.humaneval:
+            batches["HumanEval"] = list(map(humaneval.program_of, humaneval.read(args.humaneval)))
+        ways = others | {"snapshot": contenders["snapshot"], "pool": in_cloche(pooled)}
+        for name, programs in batches.items():
+            rates = runs_a_second(ways, programs, after(pooled))
+            report["runs_a_second"][name] = rates
+            print(f"{name} a second:", *(f"{who} {rate:.1f};" for who, rate in rates.items()))
+    return report
+
+
+def heavy_programs(seconds: float) -> dict[str, Any]:
+    """Without a pool. A container has the same image, so it stands for the host's own speed."""
+    report = {}
+    with cloche.Client(pool=0) as usual, client_of("container", pool=0) as container:
+        contenders = {"container": in_cloche(container, "boot"), "default": in_cloche(usual)}
+        for name, workload in HEAVY.items():
+            report[name] = latency(contenders, workload, seconds, after())
+            show(name, report[name])
+    return report
+
+
+def other_backends(seconds: float, bare: dict[str, Contender]) -> dict[str, Any]:
+    contenders, pooled = dict(bare), []
+    with ExitStack() as stack:
+        for backend in "qemu", "container":
+            contenders[backend] = in_cloche(stack.enter_context(client_of(backend, pool=0)))
+            pooled.append(stack.enter_context(client_of(backend, pool=2)))
+            contenders[f"{backend} pool"] = in_cloche(pooled[-1], "pool")
+        found = latency(contenders, SHORT["print(1)"], seconds, after(*pooled))
+    show("other backends", found)
+    return found
+
+
+def ratios_in(report: dict[str, Any]) -> dict[str, float]:
+    def ratio(times: dict[str, Any], ours: str, theirs: str) -> float:
+        return float(times[ours]["median_ms"] / times[theirs]["median_ms"])
+
+    short, rates = report["latency"], report["runs_a_second"]["print(1)"]
+    heavy = [ratio(times, "default", "container") for times in report["heavy"].values()]
+    return {
+        "heavy programs, of a container": statistics.geometric_mean(heavy),
+        "print(1) from the pool, of bare": ratio(short["print(1)"], "pool", "bare"),
+        "pandas from the pool, of bare": ratio(short["pandas"], "pool", "bare"),
+        "pandas from a snapshot, of bare": ratio(short["pandas"], "snapshot", "bare"),
+        "runs a second with a pool, of runsc": rates["pool"] / rates["runsc"],
+        "runs a second without, of runsc": rates["snapshot"] / rates["runsc"],
+    }
 
 
 def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     host = describe_host(Path(os.environ.get("CLOCHE_BINARY", DEFAULT_BINARY)))
     print(host)
-    report: dict[str, Any] = {"version": 1, "host": host, "latency": {}}
-    with cloche.Client(pool=2) as pooled, cloche.Client(pool=0) as plain:
-
-        def settle() -> None:
-            pooled.wait_ready()
-            time.sleep(0.05)  # A VM is ended after its reply.
-
-        others = on_the_host(scratch)
-        contenders = others | {start: in_cloche(plain, start) for start in ("boot", "snapshot")}
-        contenders["pool"] = in_cloche(pooled, "pool")
-        for name, workload in WORKLOADS.items():
-            # It makes the snapshots, and a pool.
-            pooled.exec(workload.code, language=workload.language, timeout=600)
-            found = report["latency"][name] = latency(contenders, workload, args.seconds, settle)
-            print(f"{name:11}", *(f"{who} {it['median_ms']:.0f} ms;" for who, it in found.items()))
-        if args.humaneval:
-            programs = list(map(humaneval.program_of, humaneval.read(args.humaneval)))
-            ways = others | {"snapshot": contenders["snapshot"], "pool": in_cloche(pooled)}
-            rates = report["runs_a_second"] = runs_a_second(ways, programs, settle)
-            print("runs a second:", *(f"{who} {rate:.1f};" for who, rate in rates.items()))
-    with not_vms() as (contenders, clients):
-
-        def settle_all() -> None:
-            for client in clients:
-                client.wait_ready()
-            time.sleep(0.05)
-
-        workload = WORKLOADS["print(1)"]
-        found = report["not_vms"] = latency(others | contenders, workload, args.seconds, settle_all)
-        print("not VMs    ", *(f"{who} {it['median_ms']:.1f} ms;" for who, it in found.items()))
+    others = on_the_host(scratch)
+    report: dict[str, Any] = {"version": 2, "host": host, **short_programs(args, others)}
+    report["heavy"] = heavy_programs(args.seconds)
+    report["ratios"] = ratios_in(report)
+    print(*(f"{name}: {value:.2f}" for name, value in report["ratios"].items()), sep="\n")
+    report["other_backends"] = other_backends(args.seconds, others)
     report["idle_sessions"] = while_idle(args.idle)
     for count, it in report["idle_sessions"].items():
         print(f"{count:>3} idle: {it['mb_each']:.0f} MB each; a run takes {it['median_ms']:.0f} ms")
@@ -162,8 +192,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--out", type=Path, default=DEFAULT_BINARY.parent / "bench", help="a folder")
-    add("--seconds", type=float, default=60, help="for each program, past three rounds")
-    add("--humaneval", type=Path, help="HumanEval.jsonl.gz, to measure runs a second")
+    add("--seconds", type=float, default=20, help="for each program, past five rounds")
+    add("--humaneval", type=Path, help="HumanEval.jsonl.gz, to measure its runs a second too")
     add("--idle", type=int, nargs="+", default=[10, 100], help="how many idle sessions")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,13 @@
 """The ways to run a program that are compared. Each takes a language and code, and gives stdout."""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import cloche
 
@@ -38,6 +40,14 @@ def on_the_host(scratch: Path) -> dict[str, Contender]:
         )
 
     return {name: functools.partial(run, prefix) for name, prefix in prefixes.items()}
+
+
+def client_of(backend: str, pool: int) -> cloche.Client:
+    """One whose server has that backend as its default, and so its pool."""
+    with mock.patch.dict(os.environ, CLOCHE_BACKEND=backend):
+        client = cloche.Client(pool=pool)
+        client.wait_ready()
+    return client
 
 
 def in_cloche(client: cloche.Client, start: str | None = None) -> Contender:

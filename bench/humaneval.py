@@ -1,4 +1,4 @@
-"""Grade HumanEval's reference solutions, each in its own VM, and then broken copies of them.
+"""Grade HumanEval's reference solutions, each in its own sandbox, and then broken copies of them.
 
 HumanEval is by OpenAI, under the MIT licence: https://github.com/openai/human-eval
 The exit status is 0 only if every solution passes, and every broken copy fails for its own reason.
@@ -43,7 +43,7 @@ def grade(args: argparse.Namespace, problems: list[Record], body: str | None) ->
     results: list[Record] = json.loads(run.stdout)
     median = statistics.median(r["timing"]["execute_ms"] for r in results if "timing" in r)
     print(
-        f"  {seconds:.1f} s, {len(results) / seconds:.1f} VMs/s, median code time {median:.0f} ms"
+        f"  {seconds:.1f} s, {len(results) / seconds:.1f} runs/s, median code time {median:.0f} ms"
     )
     return results
 
