@@ -29,7 +29,8 @@ cloche_carried_program(cloche-gvisor-loader guest/platform/gvisor_loader.cpp)
 target_compile_options(cloche-gvisor-loader PRIVATE -fno-stack-protector)
 target_link_options(cloche-gvisor-loader PRIVATE -nostartfiles LINKER:--entry=load_agent)
 cloche_carried_program(cloche-jail
-  jail/helper/enclose.cpp jail/helper/guard.cpp jail/helper/init.cpp jail/helper/landlock.cpp
+  jail/helper/enclose.cpp jail/helper/guard.cpp jail/helper/idle_suspender.cpp
+  jail/helper/init.cpp jail/helper/landlock.cpp
   jail/helper/main.cpp jail/helper/seccomp.cpp)
 target_link_libraries(cloche-jail PRIVATE ${SECCOMP_ARCHIVE})
 cloche_carried_library(cloche_qemu_shim backend/qemu/shim.cpp)

@@ -10,9 +10,7 @@
 namespace cloche {
 
 std::optional<ProcessStatus> ProcessStatus::of(pid_t pid) {
-  const Fd file(open(cat("/proc/", pid, "/stat").c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text(kKiB, '\0');
-  text.resize(std::max<ssize_t>(read(file.get(), text.data(), text.size()), 0));
+  const std::string text = read_if_present(cat("/proc/", pid, "/stat"), kKiB);
   // The second field is a name, which may hold anything.
   const auto fields = split(std::string_view(text).substr(text.rfind(')') + 1), ' ');
   if (fields.size() < 32) return std::nullopt;
@@ -31,6 +29,26 @@ std::optional<ProcessStatus> ProcessStatus::of(pid_t pid) {
 }
 
 Duration ProcessStatus::cpu() const { return cpu_time_of(pid) + cpu_of_children; }
+
+std::vector<pid_t> children_of(pid_t pid) {
+  std::vector<pid_t> children;
+  std::error_code gone;
+  for (fs::directory_iterator task(cat("/proc/", pid, "/task"), gone); task != end(task);
+       task.increment(gone)) {
+    const std::string words = read_if_present(task->path() / "children", 16 * kKiB);
+    for (const auto word : split(words, ' ')) {
+      if (const auto child = parse_number<pid_t>(word)) children.push_back(*child);
+    }
+  }
+  return children;
+}
+
+std::string read_if_present(const fs::path& path, size_t most) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text(most, '\0');
+  text.resize(std::max<ssize_t>(read(file.get(), text.data(), text.size()), 0));
+  return text;
+}
 
 Duration cpu_time_of(pid_t pid) {
   clockid_t clock = 0;

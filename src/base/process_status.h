@@ -4,8 +4,10 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <vector>
 
 #include "base/clock.h"
+#include "base/fd.h"
 
 namespace cloche {
 
@@ -25,5 +27,11 @@ struct ProcessStatus {
 
 // Its own. Zero if it has gone.
 Duration cpu_time_of(pid_t pid);
+// Those of all its threads. None if it has gone.
+std::vector<pid_t> children_of(pid_t pid);
+
+// For a file of a process or a cgroup that may have gone. It never fails, not even for lack of a
+// descriptor, and then returns "".
+std::string read_if_present(const fs::path& path, size_t most = 16 * kKiB);
 
 }  // namespace cloche

@@ -25,11 +25,20 @@ Mark mark_of(pid_t pid) {
   return limit.rlim_cur;
 }
 
-std::vector<ProcessStatus> census(Mark mark = kAnyMark) {
-  std::vector<ProcessStatus> found;
+// All but the agent's.
+std::vector<pid_t> all_pids() {
+  std::vector<pid_t> pids;
   for (const fs::path& entry : fs::directory_iterator("/proc")) {
     const pid_t pid = parse_number<pid_t>(entry.filename().native()).value_or(1);
-    if (pid == 1 || (mark != kAnyMark && mark_of(pid) != mark)) continue;
+    if (pid != 1) pids.push_back(pid);
+  }
+  return pids;
+}
+
+std::vector<ProcessStatus> census(Mark mark = kAnyMark) {
+  std::vector<ProcessStatus> found;
+  for (const pid_t pid : all_pids()) {
+    if (mark != kAnyMark && mark_of(pid) != mark) continue;
     if (const auto status = ProcessStatus::of(pid)) found.push_back(*status);
   }
   return found;
@@ -110,11 +119,11 @@ class HostedCage : public Cage {
     // Pids wrap around, so the newest is the stranger that is furthest ahead of the last.
     const std::set<pid_t> known = std::exchange(known_pids_, {});
     const auto lead = [from = last_pid_](pid_t pid) { return static_cast<uint32_t>(pid - from); };
-    for (const auto& process : census()) {
-      known_pids_.insert(process.pid);
+    for (const pid_t pid : all_pids()) {
+      known_pids_.insert(pid);
       // One that is only just behind was being forked during the last census.
-      const bool is_new = !known.contains(process.pid) && lead(process.pid + 100) > 100;
-      if (is_new && lead(process.pid) > lead(last_pid_)) last_pid_ = process.pid;
+      const bool is_new = !known.contains(pid) && lead(pid + 100) > 100;
+      if (is_new && lead(pid) > lead(last_pid_)) last_pid_ = pid;
     }
     return last_pid_;
   }

@@ -1,5 +1,7 @@
 #include "jail/guarded.h"
 
+#include <sys/socket.h>
+
 #include "base/codec.h"
 
 namespace cloche::jail {
@@ -7,14 +9,19 @@ namespace cloche::jail {
 Guarded::Guarded(int helper, Plan plan, const Descriptors& fds, std::vector<std::string> env) {
   plan.fd_count = kFirstGranted + static_cast<int>(fds.granted.size());
   const Fd plan_file = sealed_file("plan", encode(plan));
-  Pipe lifeline = make_pipe();
-  Command command{
-      .argv = {"cloche-jail", "guard"},
-      .env = std::move(env),
-      .fds = {-1, fds.output, fds.output, plan_file.get(), lifeline.read.get(), helper, fds.ready}};
+  SocketPair lifeline = make_socket_pair();
+  Command command{.argv = {"cloche-jail", "guard"},
+                  .env = std::move(env),
+                  .fds = {-1, fds.output, fds.output, plan_file.get(), lifeline.theirs.get(),
+                          helper, fds.ready}};
   command.fds.insert(command.fds.end(), fds.granted.begin(), fds.granted.end());
   guard_ = std::make_unique<Child>(command, helper);
-  lifeline_ = std::move(lifeline.write);
+  lifeline_ = std::move(lifeline.ours);
+}
+
+// If it fails, the guard has gone.
+void Guarded::keep_awake(bool is_on) const {
+  send(lifeline_.get(), is_on ? &kStayAwake : &kMaySleep, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 int Guarded::stop() {

@@ -22,6 +22,8 @@ class Guarded {
 
   // Becomes readable when the tree has ended and the guard has cleaned up.
   [[nodiscard]] int pidfd() const { return guard_->pidfd(); }
+  // While it is on, the guard suspends nothing.
+  void keep_awake(bool is_on) const;
   // Starts to kill what is left, and returns at once.
   void release() { lifeline_.close(); }
   // Kills what is left, waits for the clean-up, and returns the program's exit code.

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/process_status.h"
+#include "base/scope_exit.h"
 
 namespace cloche::jail {
 namespace {
@@ -51,37 +52,24 @@ pid_t writer_of_byte(int socket) {
   return sender.pid;
 }
 
-// For a mere look at a program, which may have gone, and must not fail for lack of a descriptor.
-std::string glance_at(const fs::path& path, size_t most = 16 * kKiB) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text(most, '\0');
-  text.resize(std::max<ssize_t>(read(file.get(), text.data(), text.size()), 0));
-  return text;
-}
-
 // It visits at most `left` processes, however fast they come.
 Duration cpu_of_family(pid_t head, int& left) {  // NOLINT(misc-no-recursion)
   const auto status = --left >= 0 ? ProcessStatus::of(head) : std::nullopt;
   if (!status) return {};
   Duration sum = status->cpu();
-  std::error_code gone;
-  for (fs::directory_iterator task(cat("/proc/", head, "/task"), gone); task != end(task);
-       task.increment(gone)) {
-    const std::string children = glance_at(task->path() / "children", 4 * kKiB);
-    for (const auto child : split(children, ' ')) {
-      if (const auto pid = parse_number<pid_t>(child)) sum += cpu_of_family(*pid, left);
-    }
-  }
+  for (const pid_t child : children_of(head)) sum += cpu_of_family(child, left);
   return sum;
 }
 
-bool is_killed_or_stopped(pid_t pid) {
-  const std::string status = glance_at(cat("/proc/", pid, "/status"));
-  // On a busy host, the SIGCONT of a thaw may not have been delivered yet.
+// On a busy host, the SIGCONT of a thaw may not have been delivered yet.
+bool is_killed_or_stopped(pid_t pid, bool may_be_stopped) {
+  const std::string status = read_if_present(cat("/proc/", pid, "/status"));
   const uint64_t pending =
       std::strtoull(std::string(field(status, "ShdPnd:")).c_str(), nullptr, 16);
-  const uint64_t harmless = (uint64_t{1} << (SIGCONT - 1)) | (uint64_t{1} << (SIGCHLD - 1));
-  return field(status, "State:").substr(0, 1).find_first_of("TZX") != std::string_view::npos ||
+  const auto bit = [](int signal) { return uint64_t{1} << static_cast<unsigned>(signal - 1); };
+  const uint64_t harmless = bit(SIGCONT) | bit(SIGCHLD) | (may_be_stopped ? bit(SIGSTOP) : 0);
+  const std::string_view state = field(status, "State:").substr(0, 1);
+  return state.find_first_of(may_be_stopped ? "ZX" : "TZX") != std::string_view::npos ||
          (pending & ~harmless) != 0;
 }
 
@@ -103,14 +91,14 @@ std::string Cell::pass_writable(int fd) {
 HostUsage Inmate::usage() const {
   HostUsage usage;
   if (!cpu_usage_.empty()) {
-    usage.cpu = Cgroups::cpu_time_in(glance_at(cpu_usage_, kKiB));
+    usage.cpu = Cgroups::cpu_time_in(read_if_present(cpu_usage_, kKiB));
   } else {
     int most_processes = 512;
     usage.cpu = is_family_ ? cpu_of_family(pid_, most_processes) : cpu_time_of(pid_);
   }
-  usage.memory_peak_kb = is_family_
-                             ? numeric_field(glance_at(memory_peak_), "") / kKiB
-                             : numeric_field(glance_at(cat("/proc/", pid_, "/status")), "VmHWM:");
+  usage.memory_peak_kb =
+      is_family_ ? numeric_field(read_if_present(memory_peak_), "") / kKiB
+                 : numeric_field(read_if_present(cat("/proc/", pid_, "/status")), "VmHWM:");
   return usage;
 }
 
@@ -129,11 +117,11 @@ void Inmate::set_frozen(bool frozen) const {
 
 // The children of a daemon's PID 1 are the daemons.
 bool Inmate::is_stricken() const {
-  if (is_killed_or_stopped(pid_)) return true;
+  if (is_killed_or_stopped(pid_, false)) return true;
   if (!has_daemon_) return false;
-  const std::string daemons = glance_at(cat("/proc/", pid_, "/task/", pid_, "/children"), kKiB);
-  return daemons.empty() || std::ranges::any_of(split(trim(daemons), ' '), [](auto pid) {
-           return is_killed_or_stopped(parse_number<pid_t>(pid).value_or(0));
+  const auto daemons = children_of(pid_);
+  return daemons.empty() || std::ranges::any_of(daemons, [this](pid_t daemon) {
+           return is_killed_or_stopped(daemon, is_suspended_when_idle_);
          });
 }
 
@@ -219,6 +207,7 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
   plan.enclose = std::move(enclosure.plan);
   plan.enclose.identity = identity_;
   plan.enclose.input = enclosure.pass(enclosure.channel);
+  if (enclosure.is_suspended_when_idle) plan.guard.wakening_input = plan.enclose.input;
   plan.guard.memory_alarm = enclosure.memory_alarm;
   fs::path memory_peak;
   fs::path cpu_usage;
@@ -239,9 +228,10 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
       plan.enclose.mounts.push_back({enclosure.oom_path, "", cgroups_->oom_events_of(made)});
     }
   }
-  const bool has_daemon = plan.enclose.daemon.is_daemon;
+  const bool has_daemon = plan.guard.has_daemon = plan.enclose.daemon.is_daemon;
   Inmate inmate = co_await launch(std::move(plan), std::move(enclosure.fds));
   inmate.has_daemon_ = has_daemon;
+  inmate.is_suspended_when_idle_ = enclosure.is_suspended_when_idle;
   inmate.is_family_ = true;
   inmate.memory_peak_ = memory_peak;
   inmate.cpu_usage_ = cpu_usage;
@@ -249,6 +239,8 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
 }
 
 Task<std::optional<std::string>> Jail::visit(const Inmate& family, Visit visit) const {
+  family.process_->keep_awake(true);
+  const ScopeExit leave([&] { family.process_->keep_awake(false); });
   Plan plan;
   plan.guard.argv = {path_of(kHelperFd), "visit"};
   plan.visit = {identity_, kFirstGranted, visit.folder, visit.target, std::move(visit.argv)};

@@ -45,7 +45,8 @@ struct Enclosure {
   // If set, where the cgroup's count of OOM kills is to be seen. If not, such a kill makes the
   // exit code kOutOfMemoryExit.
   std::string oom_path;
-  MemoryAlarmPlan memory_alarm;  // The jail fills in the cgroup's file.
+  bool is_suspended_when_idle = false;  // See helper/idle_suspender.h.
+  MemoryAlarmPlan memory_alarm;         // The jail fills in the cgroup's file.
 };
 
 // A program to run in a live enclosure, with one of the host's folders to write to at `target`.
@@ -82,7 +83,7 @@ class Inmate {
   std::unique_ptr<Guarded> process_;
   pid_t pid_ = 0;
   Fd pidfd_;
-  bool is_family_ = false, has_daemon_ = false;
+  bool is_family_ = false, has_daemon_ = false, is_suspended_when_idle_ = false;
   fs::path memory_peak_, cpu_usage_;  // For a family that has a cgroup.
 };
 

@@ -9,7 +9,7 @@
 // PID 1 of the new namespaces. In a container, that becomes the agent. For gVisor it stays, runs
 // `runsc`, and is the parent of gVisor's kernel once that command has ended.
 //
-// The lifeline is a pipe that only `cloche` can write to. However `cloche` ends, the pipe closes,
+// The lifeline is a socket whose other end only `cloche` has. However `cloche` ends, that closes,
 // and the guard kills its child's whole process group and cleans up. If the guard is killed too,
 // the parent-death signal takes the rest of the tree with it.
 #pragma once
@@ -28,6 +28,10 @@ inline constexpr int kStartingFd = kLifelineFd;
 inline constexpr int kHelperFd = 5;
 inline constexpr int kReadyFd = 6;  // Gets one byte when the confinement is complete.
 inline constexpr int kFirstGranted = 7;
+
+// What the owner may write to the lifeline.
+inline constexpr char kStayAwake = '+';
+inline constexpr char kMaySleep = '-';
 
 // The guard's exit code if the kernel has killed a part of the tree for want of memory.
 inline constexpr int kOutOfMemoryExit = 250;
@@ -57,10 +61,12 @@ struct GuardPlan {
   // If not empty: the uid, the gid, and any supplementary groups to change to.
   std::vector<uint32_t> identity;
   std::vector<CgroupPlan> cgroups;
-  // For an enclosure with a daemon: once that has started, it joins these, without its children.
+  bool has_daemon = false;  // As the enclosure's plan says.
+  // Once that has started, it joins these, without its children.
   std::vector<CgroupPlan> daemon_cgroups;
   MemoryAlarmPlan memory_alarm;
-  std::string oom_events;  // If set, that file of the cgroup decides on kOutOfMemoryExit.
+  int wakening_input = -1;  // If set, idle daemons are suspended until this can be read.
+  std::string oom_events;   // If set, that file of the cgroup decides on kOutOfMemoryExit.
   std::vector<std::string> epilogue;  // A command to run once everything has ended.
 };
 

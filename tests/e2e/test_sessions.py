@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -244,6 +245,25 @@ def test_the_async_session_mirrors_the_blocking_one(server, folder):
             assert [info.id for info in await client.sessions()] == [session.id]
 
     asyncio.run(main())
+
+
+@pytest.mark.on("gvisor")
+def test_an_idle_gvisor_rests_and_still_keeps_its_timers(session, server):
+    def wake_ups():
+        threads = Path(f"/proc/{sentry}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[2]) for thread in threads)
+
+    sentry = only_vmm_of(server.pid)
+    began = session.exec(
+        "import threading, time\n"
+        "threading.Timer(3, lambda: open('woke', 'w').write(str(time.time()))).start()"
+    )
+    time.sleep(4)
+    before = wake_ups()
+    time.sleep(2)
+    assert wake_ups() - before < 2000  # Left to itself, the runsc of 2024 has 5,000 or more.
+    asked = time.time()
+    assert (began.ok, float(session.read_file("woke")) < asked) == (True, True)
 
 
 def test_ctrl_c_interrupts_the_cell_and_keeps_the_session(session):

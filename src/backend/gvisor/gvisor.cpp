@@ -21,7 +21,8 @@ namespace {
 constexpr int kOldestRelease = 2024'00'00;
 // From then on, runsc opens the scratch file only if it starts a gofer.
 constexpr int kFirstReleaseToNeedGofer = 2024'12'00;
-constexpr Duration kTrialTime = 10min;  // An image of an older Cloche is unpacked first.
+constexpr int kFirstReleaseToIdle = 2026'07'00;  // Without using CPU.
+constexpr Duration kTrialTime = 10min;           // An image of an older Cloche is unpacked first.
 
 // The date in its version. A build from source has none.
 std::optional<int> release_of(std::string_view banner) {
@@ -48,7 +49,9 @@ class GvisorBackend final : public Backend {
         runsc_(std::move(runsc)),
         trial_(host.cache, cat("gvisor ", runsc_.identity, host.assets.digest), kTrialTime) {}
 
-  [[nodiscard]] Capabilities capabilities() const override { return {.snapshots = true}; }
+  [[nodiscard]] Capabilities capabilities() const override {
+    return {.snapshots = true, .gains_by_rehearsal = true};
+  }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
     if (!trial_.failure()) return lack_of(Layer::Namespaces, isolation());
     return cat("did not start a sandbox (", *trial_.failure(),
@@ -92,16 +95,19 @@ class GvisorBackend final : public Backend {
       auto tree = co_await image::unpack(host_.cache, *media.layer, "layer", host_.progress);
       launch.add_layer(media.layer_name, parts.trees.emplace_back(std::move(tree)).tree());
     }
-    if (release_of(runsc_.banner).value_or(kFirstReleaseToNeedGofer) >= kFirstReleaseToNeedGofer &&
-        !launch.has_gofer())
-      launch.add_gofer();
+    if (is_at_least(kFirstReleaseToNeedGofer) && !launch.has_gofer()) launch.add_gofer();
     launch.add_scratch(parts.scratch.get());
     parts.has_gofer = launch.has_gofer();
     parts.shape = shape;
     jail::Enclosure enclosure = snapshot == nullptr ? std::move(launch).to_boot(loader_.get())
                                                     : std::move(launch).to_restore(*snapshot);
+    enclosure.is_suspended_when_idle = !is_at_least(kFirstReleaseToIdle);
     auto inmate = co_await host_.jail.start(std::move(enclosure));
     co_return std::make_unique<GvisorMachine>(host_, std::move(inmate), std::move(parts));
+  }
+
+  [[nodiscard]] bool is_at_least(int release) const {
+    return release_of(runsc_.banner).value_or(release) >= release;
   }
 
   void make_boot_files() {

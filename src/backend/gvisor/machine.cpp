@@ -61,6 +61,7 @@ Task<> GvisorMachine::checkpoint_into(const fs::path& folder) {
   jail::Visit visit{
       .argv = runsc_command(parts_.has_gofer), .folder = folder, .target = "/tmp/out"};
   visit.argv.insert(visit.argv.end(), {"checkpoint", "--leave-running", "--compression=none",
+                                       "--exclude-committed-zero-pages",
                                        "--image-path=" + visit.target, kSandboxName});
   const uint64_t most = (parts_.shape.memory_mb * kMiB) + bytes_used_by(parts_.scratch.get());
   std::optional<std::string> failure = "it took too long";

@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/process_status.h"
+#include "jail/helper/idle_suspender.h"
 #include "jail/helper/memory_alarm.h"
 #include "jail/helper/stages.h"
 
@@ -29,31 +31,56 @@ void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
   for (const pid_t pid : joiners) write_file(folder / cgroup.join_file, cat(pid));
 }
 
-std::vector<pid_t> children_of(pid_t parent) {
-  std::vector<pid_t> children;
-  const std::string words = read_file_if_any(cat("/proc/", parent, "/task/", parent, "/children"));
-  for (const auto word : split(words, ' ')) {
-    if (const auto pid = parse_number<pid_t>(word)) children.push_back(*pid);
-  }
-  return children;
-}
-
 // False if the limits could not be set. One that has already ended cannot join, and need not.
-bool settle_daemons(const std::vector<CgroupPlan>& cgroups, pid_t child) {
+bool settle_daemons(const std::vector<CgroupPlan>& cgroups, const std::vector<pid_t>& daemons) {
   try {
-    for (const pid_t init : children_of(child)) {
-      for (const auto& cgroup : cgroups) enter_cgroup(cgroup, children_of(init));
-    }
+    for (const auto& cgroup : cgroups) enter_cgroup(cgroup, daemons);
   } catch (const std::exception& failure) {
-    if (as_error(failure).system_error() != ESRCH) return false;
+    return as_error(failure).system_error() == ESRCH;
   }
   return true;
+}
+
+int milliseconds_until(Clock::time_point time) {
+  if (time == Clock::time_point::max()) return -1;
+  return static_cast<int>(std::max<Duration>(time - Clock::now() + 999us, 0s) / 1ms);
+}
+
+// Returns when the child has ended, or must be ended.
+void watch(const GuardPlan& plan, pid_t child, Fd starting, Fd alarm_pipe) {
+  const Fd ended = open_pidfd(child);
+  MemoryAlarm alarm(plan.memory_alarm, std::move(alarm_pipe));
+  IdleSuspender suspender;
+  while (true) {
+    const auto due = std::min(alarm.advance(), suspender.advance());
+    const int input = suspender.has_stopped_them() ? plan.wakening_input : -1;
+    std::array<pollfd, 4> events{};
+    size_t next = 0;
+    for (const int fd : {ended.get(), kLifelineFd, starting.get(), input})
+      events.at(next++) = {fd, POLLIN, 0};
+    TEMP_FAILURE_RETRY(poll(events.data(), events.size(), milliseconds_until(due)));
+    if (events[0].revents != 0) return;
+    if (events[1].revents != 0) {
+      char order = 0;
+      if (read(kLifelineFd, &order, 1) != 1) return;
+      suspender.set_allowed(order == kMaySleep);
+    }
+    if (events[2].revents != 0) {
+      starting.close();
+      const auto inits = plan.has_daemon ? children_of(child) : std::vector<pid_t>();
+      if (inits.empty()) continue;
+      const auto daemons = children_of(inits[0]);
+      if (!settle_daemons(plan.daemon_cgroups, daemons)) return;
+      if (plan.wakening_input >= 0) suspender.start(daemons);
+    }
+    if (events[3].revents != 0) suspender.wake();
+  }
 }
 
 // Runs in the child. An exception ends it by way of main.
 [[noreturn]] void become(const GuardPlan& plan, pid_t guard, int starting, int alarm) {
   setpgid(0, 0);
-  plan.daemon_cgroups.empty() ? close(kLifelineFd) : dup2(starting, kStartingFd);
+  plan.has_daemon ? dup2(starting, kStartingFd) : close(kLifelineFd);
   if (plan.memory_alarm.is_wanted) dup2(alarm, STDOUT_FILENO);
   for (const auto& cgroup : plan.cgroups) enter_cgroup(cgroup, {0});
   if (!plan.identity.empty()) assume(plan.identity);
@@ -103,19 +130,11 @@ int guard(const Plan& plan) {
   setpgid(child, child);
   starting.write.close();
   // The owner must see its channels close when the program ends.
-  close_range(kLifelineFd + 1, plan.fd_count - 1, 0);
-
-  const Fd ended = open_pidfd(child);
-  std::array<pollfd, 3> events = {
-      {{kLifelineFd, POLLIN, 0}, {ended.get(), POLLIN, 0}, {starting.read.get(), POLLIN, 0}}};
-  MemoryAlarm alarm(plan.guard.memory_alarm, std::move(alarm_pipe.write));
-  while (true) {
-    TEMP_FAILURE_RETRY(poll(events.data(), events.size(), alarm.look()));
-    if (events[0].revents != 0 || events[1].revents != 0) break;
-    if (events[2].revents == 0) continue;
-    events[2].fd = -1;
-    if (!settle_daemons(plan.guard.daemon_cgroups, child)) break;
+  for (int fd = kLifelineFd + 1; fd < plan.fd_count; ++fd) {
+    if (fd != plan.guard.wakening_input) close(fd);
   }
+
+  watch(plan.guard, child, std::move(starting.read), std::move(alarm_pipe.write));
   kill(-child, SIGKILL);
   int status = 0;
   waitpid(child, &status, 0);

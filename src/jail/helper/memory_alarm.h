@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "base/fd.h"
+#include "base/process_status.h"
 #include "base/text.h"
 #include "jail/plan.h"
 
@@ -14,13 +14,19 @@ class MemoryAlarm {
     set_nonblocking(pipe_.get());
   }
 
-  // Returns how many milliseconds may pass until the next call, or -1 if none is needed.
-  int look() {
-    if (plan_.statistics.empty()) return -1;
-    const uint64_t used = numeric_field(read_file_if_any(plan_.statistics), "shmem ");
+  // Does what is due, and returns when it must be called again.
+  Clock::time_point advance() {
+    if (plan_.statistics.empty()) return Clock::time_point::max();
+    if (Clock::now() >= due_) due_ = Clock::now() + look();
+    return due_;
+  }
+
+ private:
+  Duration look() {
+    const uint64_t used = numeric_field(read_if_present(plan_.statistics), "shmem ");
     if (used <= plan_.bytes) {
-      const uint64_t time_to_fill = (plan_.bytes - used) / (kFastestGrowth * plan_.cpus);
-      return static_cast<int>(std::max(time_to_fill, kShortestWaitMs));
+      const Duration time_to_fill = (plan_.bytes - used) / (kFastestGrowth * plan_.cpus) * 1ms;
+      return std::max(time_to_fill, kShortestWait);
     }
     // Code may stay just within its limit for long, and each alarm costs it time.
     if (used > used_at_last_alarm_ || Clock::now() > last_alarm_ + kRepeatTime) {
@@ -28,18 +34,17 @@ class MemoryAlarm {
       used_at_last_alarm_ = used;
       last_alarm_ = Clock::now();
     }
-    return kShortestWaitMs;
+    return kShortestWait;
   }
 
- private:
   static constexpr uint64_t kFastestGrowth = 4 * kMiB;  // For each CPU, in a millisecond.
-  static constexpr uint64_t kShortestWaitMs = 5;
+  static constexpr Duration kShortestWait = 5ms;
   static constexpr Duration kRepeatTime = 250ms;
 
   const MemoryAlarmPlan& plan_;
   Fd pipe_;
   uint64_t used_at_last_alarm_ = 0;
-  Clock::time_point last_alarm_;
+  Clock::time_point last_alarm_, due_;
 };
 
 }  // namespace cloche::jail
