@@ -56,8 +56,9 @@ Kvm::Kvm(const Host& host, Options options, const std::string& vmm_identity)
 Task<> Kvm::settle(Backend& backend, const image::Entry& image) {
   if (gap_) co_return;
   co_await trial_.run(backend, image);
-  if (!trial_.failure()) co_return;
-  gap_ = Gap{Layer::Kvm, cat("a guest did not boot with KVM (", *trial_.failure(), ')'),
+  const auto& failure = trial_.failure();
+  if (!failure) co_return;
+  gap_ = Gap{Layer::Kvm, cat("a guest did not boot with KVM (", *failure, ')'),
              "repair KVM, then run `cloche cache prune` to try it again"};
 }
 

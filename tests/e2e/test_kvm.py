@@ -1,8 +1,13 @@
-"""What takes KVM and cgroup v2 together. `./dev test kvm` runs these."""
+"""What takes KVM or cgroup v2. `./dev test kvm` runs these."""
 
 import json
+from pathlib import Path
+from shlex import quote
+from unittest.mock import ANY
 
 import pytest
+
+from rig import NOBODY
 
 pytestmark = pytest.mark.rig
 
@@ -35,3 +40,28 @@ def test_auto_prefers_firecracker(rig, firecracker):
     report = json.loads(rig.run(rig.cloche("root", "doctor", "--json")))
     assert report["isolation"]["backend"] == ("firecracker" if firecracker else "qemu")
     assert report["isolation"]["missing"] == []
+
+
+def test_an_ordinary_user_gets_gvisor_in_a_scope_of_their_own_systemd(rig):
+    """The command shares its cgroup with a shell, as in a terminal, so it has to ask for one."""
+    if not Path("/usr/lib/systemd/user/dbus.socket").exists():
+        pytest.skip("this host lacks systemd or dbus-user-session, and the rig runs its programs")
+    home, manager = f"/run/user/{NOBODY}", f"/sys/fs/cgroup/user@{NOBODY}.service"
+    user = f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups"
+    user += f" env HOME=/work/user XDG_RUNTIME_DIR={home}"
+    rig.run(f"mkdir -p /run/systemd/system {home} {manager}; chown -R {NOBODY} {home} {manager}")
+    rig.run(
+        f"(echo 0 > {manager}/cgroup.procs; exec {user} /lib/systemd/systemd --user) >&- 2>&- &"
+    )
+    rig.run(f"for n in $(seq 300); do [ -S {home}/bus ] && exit; sleep 1; done; false")
+
+    command = "CLOCHE_CACHE_DIR=/work/user CLOCHE_KVM=0 /given/cloche run -q --json -t 600"
+    command += " -m 64 --cpus 0.5 -l sh 'nproc; tail /dev/zero'; true"
+    output = rig.run(
+        f"{user} systemd-run --user -q --pipe --unit app-terminal sh -c {quote(command)}"
+    )
+    result = json.loads(output.splitlines()[0])
+    assert result["isolation"] == {"backend": "gvisor", "layers": ANY, "missing": []}
+    assert (result["status"], result["stdout"]) == ("out_of_memory", "1\n")
+    assert not result["warnings"]
+    assert rig.run("find /sys/fs/cgroup -name 'cloche-vm-*'") == ""

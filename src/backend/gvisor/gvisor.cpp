@@ -53,8 +53,9 @@ class GvisorBackend final : public Backend {
     return {.snapshots = true, .gains_by_rehearsal = true};
   }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
-    if (!trial_.failure()) return lack_of(Layer::Namespaces, isolation());
-    return cat("did not start a sandbox (", *trial_.failure(),
+    const auto& failure = trial_.failure();
+    if (!failure) return lack_of(Layer::Namespaces, isolation());
+    return cat("did not start a sandbox (", *failure,
                "); repair runsc, then run `cloche cache prune` to try it again");
   }
   Task<> settle(const image::Entry& image) override {

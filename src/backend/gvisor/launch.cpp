@@ -62,7 +62,7 @@ Launch::Launch(jail::Enclosure enclosure, const fs::path& runsc, Shape shape)
       mounts_{mount_of("/run", "tmpfs", "tmpfs", {"mode=755"}),
               // Code that fills it meets its limit on memory first.
               mount_of("/dev/shm", "tmpfs", "tmpfs",
-                       {"mode=1777", cat("size=", 2 * shape.memory_mb * kMiB).c_str()})} {
+                       {"mode=1777", cat("size=", shape.memory_mb * kMiB * 2).c_str()})} {
   jail::EnclosePlan& plan = enclosure_.plan;
   plan.mounts.insert(plan.mounts.end(), {{"/tmp", "tmpfs", "size=4m"}, {"/runsc", "", runsc}});
   // Since 2026, a release has more programs there.

@@ -88,7 +88,7 @@ class NatTrap final : public Trap {
     held_.erase(syn.flow());
     if (port_for(syn.packet)) return;
     if (mappings_.size() == kMostMappings) return refuse(syn);
-    while (++last_port_ <= kListenerPort || mappings_.contains(last_port_)) continue;
+    while (last_port_ <= kListenerPort || mappings_.contains(last_port_)) ++last_port_;
     mappings_[last_port_] = {syn.flow(), syn.packet.source, sequence_of(syn.packet)};
     ports_[syn.flow()] = last_port_;
     pass_to_listener(syn.packet, last_port_);

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <csignal>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -31,13 +32,18 @@ void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
   for (const pid_t pid : joiners) write_file(folder / cgroup.join_file, cat(pid));
 }
 
-// False if the limits could not be set. One that has already ended cannot join, and need not.
-bool settle_daemons(const std::vector<CgroupPlan>& cgroups, const std::vector<pid_t>& daemons) {
+// For the moment at which a daemon has started. False if its limits could not be set. One that has
+// already ended cannot join its cgroup, and need not.
+bool take_charge_of_daemons(const GuardPlan& plan, pid_t child, IdleSuspender& suspender) {
+  const auto inits = plan.has_daemon ? children_of(child) : std::vector<pid_t>();
+  if (inits.empty()) return true;
+  const auto daemons = children_of(inits[0]);
   try {
-    for (const auto& cgroup : cgroups) enter_cgroup(cgroup, daemons);
+    for (const auto& cgroup : plan.daemon_cgroups) enter_cgroup(cgroup, daemons);
   } catch (const std::exception& failure) {
     return as_error(failure).system_error() == ESRCH;
   }
+  if (plan.wakening_input >= 0) suspender.start(daemons);
   return true;
 }
 
@@ -67,11 +73,7 @@ void watch(const GuardPlan& plan, pid_t child, Fd starting, Fd alarm_pipe) {
     }
     if (events[2].revents != 0) {
       starting.close();
-      const auto inits = plan.has_daemon ? children_of(child) : std::vector<pid_t>();
-      if (inits.empty()) continue;
-      const auto daemons = children_of(inits[0]);
-      if (!settle_daemons(plan.daemon_cgroups, daemons)) return;
-      if (plan.wakening_input >= 0) suspender.start(daemons);
+      if (!take_charge_of_daemons(plan, child, suspender)) return;
     }
     if (events[3].revents != 0) suspender.wake();
   }
@@ -143,8 +145,7 @@ int guard(const Plan& plan) {
   const std::string& kills = plan.guard.oom_events;
   const bool was_killed = !kills.empty() && numeric_field(read_file_if_any(kills), "oom_kill ") > 0;
   for (const auto* cgroups : {&plan.guard.daemon_cgroups, &plan.guard.cgroups}) {
-    for (auto each = cgroups->rbegin(); each != cgroups->rend(); ++each)
-      rmdir(each->folder.c_str());
+    for (const auto& each : std::views::reverse(*cgroups)) rmdir(each.folder.c_str());
   }
   if (!plan.guard.epilogue.empty()) {
     Child({.argv = plan.guard.epilogue, .env = own_environment()}).wait();
