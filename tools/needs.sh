@@ -78,10 +78,10 @@ unpack_packages() {
 
 debian_release() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
 
-# One of 2024 or later. A build from source names no year.
+# One of July 2024 or later. A build from source names no year.
 has_runsc() {
   local banner
-  banner=$("${CLOCHE_RUNSC:-runsc}" --version 2> /dev/null) && [[ ! $banner =~ version[^$'\n']*[^0-9]20(1|2[0-3]) ]]
+  banner=$("${CLOCHE_RUNSC:-runsc}" --version 2> /dev/null) && [[ ! $banner =~ version[^$'\n']*[^0-9]20(1|2[0-3]|240[1-6]) ]]
 }
 
 # Debian 12's own is too old, so there it comes from backports.
@@ -93,7 +93,7 @@ need_runsc() {
   else
     install_packages runsc
   fi
-  has_runsc || { say "there is no runsc of 2024 or later; see docs/isolation.md" && return 1; }
+  has_runsc || { say "there is no runsc of July 2024 or later; see docs/isolation.md" && return 1; }
 }
 
 # Cloche can do without it, and says so itself. So a failure is not repeated at each run.

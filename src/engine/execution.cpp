@@ -51,6 +51,7 @@ class Execution {
   }
 
   [[nodiscard]] Duration host_cpu() const {
+    if (oversight_.is_restored) return Duration::max();
     return std::max<Duration>(oversight_.host_cpu() - cpu_before_, 0s);
   }
 

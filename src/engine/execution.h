@@ -16,6 +16,7 @@ struct Oversight {
   Duration overtime = 2s;  // For the agent to end the code at the deadline.
   Latch* started = nullptr;
   Latch* exited = nullptr;
+  bool is_restored = false;  // It began before the host's count, so only the guest's can be used.
 };
 
 // These two fill in `result` as they go. False if the guest overran its deadline, and so is of no

@@ -25,6 +25,19 @@ bool is_in_service(const fs::path& cgroup) {
   return false;
 }
 
+// Those of the user's slice and above hold for the new scope too.
+bool has_own_limits(const fs::path& cgroup) {
+  for (fs::path unit = cgroup;
+       unit.has_relative_path() && !unit.filename().native().starts_with("user");
+       unit = unit.parent_path()) {
+    for (const char* name : {"memory.max", "cpu.max"}) {
+      const std::string limit = read_file_if_any(unit / name);
+      if (!limit.empty() && !limit.starts_with("max")) return true;
+    }
+  }
+  return false;
+}
+
 bool ask_systemd(const fs::path& busctl, const std::string& scope) {
   Command call{.argv = {busctl, "--user", "call", "org.freedesktop.systemd1",
                         "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"},
@@ -47,7 +60,7 @@ bool enter_delegated_scope() {
     return false;
   const fs::path own = own_cgroup("");
   const auto busctl = find_program("busctl");
-  if (!busctl || own.empty() || is_in_service(own)) return false;
+  if (!busctl || own.empty() || is_in_service(own) || has_own_limits(own)) return false;
 
   const std::string scope = cat("cloche-", getpid(), '-', std::random_device()(), ".scope");
   if (!ask_systemd(*busctl, scope)) return false;

@@ -4,7 +4,7 @@
 namespace cloche::jail {
 
 // Has this process moved into a new scope with Delegate=yes. False if that is not possible, or if
-// it belongs to a service, whose limits it must not leave.
+// it belongs to a service or has limits, which it must not leave.
 bool enter_delegated_scope();
 
 }  // namespace cloche::jail

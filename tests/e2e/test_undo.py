@@ -139,6 +139,16 @@ def test_a_commands_timeout_stands_still_in_a_pause(remote):
         assert echo.wait().status == "exited"
 
 
+def test_a_restored_command_keeps_the_cpu_time_that_it_had_used(session):
+    code = "import time\nwhile time.process_time() < 1: pass\nprint(flush=True); input()"
+    busy = session.command(["python3", "-c", code], background=True)
+    assert busy.read(timeout=PATIENCE).stdout == "\n"
+    session.checkpoint()
+    session.rollback()
+    busy.write("\n")
+    assert busy.wait().usage.cpu_ms >= 900
+
+
 def test_a_failed_cell_is_undone(remote):
     with remote.session(on_failure="rollback", memory_mb=128, timeout=200) as session:
         session.exec("import os, ctypes; x = [1]")

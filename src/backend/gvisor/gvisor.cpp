@@ -17,8 +17,8 @@
 namespace cloche::backend::gvisor {
 namespace {
 
-// Older ones reject a flag that today's `ls` passes to `statx`.
-constexpr int kOldestRelease = 2024'00'00;
+// Debian's. Older ones lack options that a checkpoint takes, or cannot run today's `ls`.
+constexpr int kOldestRelease = 2024'07'00;
 // From then on, runsc opens the scratch file only if it starts a gofer.
 constexpr int kFirstReleaseToNeedGofer = 2024'12'00;
 constexpr int kFirstReleaseToIdle = 2026'07'00;  // Without using CPU.
@@ -102,7 +102,8 @@ class GvisorBackend final : public Backend {
     parts.shape = shape;
     jail::Enclosure enclosure = snapshot == nullptr ? std::move(launch).to_boot(loader_.get())
                                                     : std::move(launch).to_restore(*snapshot);
-    enclosure.is_suspended_when_idle = !is_at_least(kFirstReleaseToIdle);
+    // Under a small quota, a busy kernel could not be told from an idle one.
+    enclosure.is_suspended_when_idle = !is_at_least(kFirstReleaseToIdle) && shape.millicpus >= 500;
     auto inmate = co_await host_.jail.start(std::move(enclosure));
     co_return std::make_unique<GvisorMachine>(host_, std::move(inmate), std::move(parts));
   }
@@ -135,7 +136,7 @@ Task<std::unique_ptr<Backend>> open(const Host& host, std::string program) {
   if (!runsc.banner.starts_with("runsc version") ||
       release_of(runsc.banner).value_or(kOldestRelease) < kOldestRelease)
     fail(Fault::MissingDependency, quote(runsc.program.native()),
-         " is not a runsc of 2024 or later", kRemedy);
+         " is not a runsc of July 2024 or later", kRemedy);
   co_return std::make_unique<GvisorBackend>(host, std::move(runsc));
 }
 

@@ -1,5 +1,8 @@
 #include "backend/gvisor/launch.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include <boost/json/serialize.hpp>
 
 #include "backend/hosted.h"
@@ -127,6 +130,9 @@ void Launch::add_scratch(int file) {
   constexpr const char* kFolder = "/scratch";
   enclosure_.plan.links.push_back(
       {cat(kFolder, "/.gvisor.filestore.", kSandboxName), path_of(enclosure_.pass(file))});
+  // In a cache that is in memory, the cgroup is charged for the files, and for a checkpoint of all.
+  if (struct statfs disk{}; fstatfs(file, &disk) == 0 && disk.f_type == TMPFS_MAGIC)
+    enclosure_.budget.memory_bytes += (shape_.disk_mb * kMiB * 2) + (shape_.memory_mb * kMiB);
   const std::string size = scratch_size(shape_.disk_mb);
   mounts_.push_back(mount_of(wire::kScratch, "bind", kFolder, {size.c_str()}));
   for (const auto& [key, value] : {std::pair<const char*, std::string>{"source", kFolder},

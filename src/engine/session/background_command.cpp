@@ -29,6 +29,7 @@ BackgroundCommand::BackgroundCommand(wire::Link& link, CommandRequest command)
 BackgroundCommand::BackgroundCommand(wire::Link& link, const Saved& saved)
     : command_(saved.command),
       job_(std::make_unique<wire::Job>(link, saved.job)),
+      is_restored_(true),
       unread_(no_output()),
       last_read_(Clock::now()) {}
 

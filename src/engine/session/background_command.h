@@ -46,6 +46,7 @@ class BackgroundCommand : public Streams {
   void kill(uint8_t signal);
   Task<> until_ended();
 
+  [[nodiscard]] bool is_restored() const { return is_restored_; }
   [[nodiscard]] const CommandRequest& command() const { return *command_; }
   [[nodiscard]] const std::optional<Result>& result() const { return result_; }
 
@@ -56,6 +57,7 @@ class BackgroundCommand : public Streams {
 
   std::shared_ptr<const CommandRequest> command_;
   std::unique_ptr<wire::Job> job_;
+  bool is_restored_ = false;
   bool has_fed_ = false;
   Output unread_;
   Clock::time_point last_read_;

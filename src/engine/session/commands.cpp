@@ -75,7 +75,8 @@ Task<> Session::background_step(std::shared_ptr<BackgroundCommand> command) {
   });
   Latch never;
   Latch started;
-  co_await oversee(command->job(), request, *command, never, started, result);
+  co_await oversee(command->job(), request, *command, never, started, result,
+                   command->is_restored());
   if (loan_.gateway) note_denials(*loan_.gateway, result);
 }
 

@@ -158,13 +158,14 @@ Result Session::result_for(const Request& request) const {
 }
 
 Task<> Session::oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
-                        Latch& started, Result& result) const {
+                        Latch& started, Result& result, bool is_restored) const {
   const Duration cpu_before = loan_.sandbox->usage().cpu;
   Latch exited;
   const Oversight oversight{.host_cpu = [this] { return loan_.sandbox->usage().cpu; },
                             .overtime = kStepOvertime,
                             .started = &started,
-                            .exited = &exited};
+                            .exited = &exited,
+                            .is_restored = is_restored};
   bool in_time = false;
   co_await either(assign(in_time, attend(job, request, streams, result, oversight)),
                   pass_on_stop(job, stop, exited));

@@ -104,7 +104,7 @@ class Session {
   Task<> beside_cells(Task<> work);
   Task<> take_turn(const Request& request, Turn& turn);
   Task<> oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
-                 Latch& started, Result& result) const;
+                 Latch& started, Result& result, bool is_restored = false) const;
   [[nodiscard]] Result result_for(const Request& request) const;
 
   // cells.cpp

@@ -35,9 +35,9 @@ void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
 // For the moment at which a daemon has started. False if its limits could not be set. One that has
 // already ended cannot join its cgroup, and need not.
 bool take_charge_of_daemons(const GuardPlan& plan, pid_t child, IdleSuspender& suspender) {
-  const auto inits = plan.has_daemon ? children_of(child) : std::vector<pid_t>();
-  if (inits.empty()) return true;
-  const auto daemons = children_of(inits[0]);
+  if (!plan.has_daemon) return true;
+  const auto inits = children_of(child);
+  const auto daemons = inits.empty() ? inits : children_of(inits[0]);
   try {
     for (const auto& cgroup : plan.daemon_cgroups) enter_cgroup(cgroup, daemons);
   } catch (const std::exception& failure) {
