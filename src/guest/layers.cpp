@@ -43,7 +43,7 @@ class DiskInstallation final : public Job {
   Fd file_;
 };
 
-// Each registry has a folder in the scratch space, and each of its layers one in that.
+// The layer is unpacked beside the one in use, and takes its place only when it is whole.
 class ArchiveInstallation final : public Job, wire::Extractor {
  public:
   ArchiveInstallation(wire::Mux& mux, const wire::Install& order, ExposeLayer expose)
@@ -78,11 +78,17 @@ class ArchiveInstallation final : public Job, wire::Extractor {
   void conclude(bool is_whole) {
     is_concluded_ = true;
     std::error_code ignored;
-    if (is_whole) expose_(folder_ / wire::kLayerInArchive, layer_path(order_.registry));
-    for (const fs::path& each : fs::directory_iterator(folder_.parent_path(), ignored)) {
-      const bool is_spent = is_whole ? each != folder_ : each == folder_;
-      if (is_spent) fs::remove_all(each, ignored);
+    if (is_whole) {
+      const fs::path kept = wire::kept_layer_path(name_of(order_.registry));
+      // The last one, if there is one, comes to be in `folder_`.
+      fs::create_directories(kept.parent_path());
+      const fs::path spare = cat(folder_, ".old");
+      fs::rename(kept.parent_path(), spare);
+      fs::rename(folder_, kept.parent_path());
+      fs::rename(spare, folder_);
+      expose_(kept, layer_path(order_.registry));
     }
+    fs::remove_all(folder_, ignored);
     tell(wire::Exited{.code = static_cast<uint8_t>(is_whole ? 0 : ENOSPC)});
   }
 

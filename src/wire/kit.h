@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/netlink.h"
+#include "wire/messages.h"
 
 namespace cloche::wire {
 
@@ -24,10 +25,13 @@ inline constexpr int kAgentFd = 8;  // The agent's own program.
 inline constexpr int kMemoryAlarmFd = 1;
 inline constexpr const char* kOomEvents = "/run/oom";  // Of a container's cgroup.
 
-// A container cannot mount anything once code has run. So its layers of packages are folders in
-// kLayerFolder, to which links lead, and the one that it starts with has this name.
 inline constexpr const char* kLayerFolder = "/opt/packages";
-inline constexpr std::string_view kFirstLayerSuffix = ".0";
+// Where a registry's layer is kept in the scratch space. A container cannot mount anything once
+// code has run, so there a link leads to this from kLayerFolder, even for its first layer. Node.js
+// remembers where links lead, so every later layer takes the same path.
+inline fs::path kept_layer_path(std::string_view registry) {
+  return fs::path(kScratch) / registry / "current" / kLayerInArchive;
+}
 
 // gVisor saves no routes, and crashes if it restores a socket that has none. runsc makes one for
 // each address on the jail's loopback. So the jail has these two, whose subnets hold every address,

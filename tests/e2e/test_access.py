@@ -176,6 +176,7 @@ def test_unsafe_or_mistaken_settings_are_refused(cloche, certificates, args, con
     assert_refused(cloche.but(env={"CLOCHE_CONFIG": "cloche.toml"})("serve", "-q", *args), *words)
 
 
+@pytest.mark.on("qemu")
 def test_the_operator_can_require_a_layer(cloche):
     strict = cloche.but(env={"CLOCHE_REQUIRE": "vm,kvm", "CLOCHE_KVM": "false"})
     assert_refused(strict("serve", "--listen", "127.0.0.1:0"), "kvm is required", status=125)

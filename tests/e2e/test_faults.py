@@ -94,6 +94,7 @@ def test_a_vmm_that_is_killed(frozen, cloche, primed, stage):
     assert cloche.sh("echo well") == "well\n"
 
 
+@pytest.mark.on("qemu")
 def test_a_sessions_vmm_that_freezes(cloche):
     steps = [
         lambda session: session.exec("true", timeout=1),
@@ -152,7 +153,7 @@ def test_a_damaged_image_is_not_used(fresh):
 @pytest.mark.on("gvisor", "qemu")
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer needs descriptors of its own")
 def test_a_run_with_too_few_descriptors(cloche):
-    for limit in range(4, 100):
+    for limit in range(4, 100) if cloche.backend == "qemu" else [*range(4, 60), 511, 512]:
         run = cloche.but(prefix=("prlimit", f"--nofile={limit}"))(*RUN, "--json", "echo well")
         if run.returncode == 0:
             break

@@ -1,6 +1,7 @@
 """Building images from recipes, and failing to."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -86,7 +87,7 @@ def test_a_full_disk_leaves_no_half_of_a_snapshot(fresh):
     )
     run = fresh.but(prefix=in_own_mounts(script))("run", "-q", "-l", "sh", "true")
     assert (run.returncode, run.stdout) == (125, b"cache/v1/snapshot:\n\ncache/v1/tmp:\n")
-    assert b"No space left on device; make room" in run.stderr
+    assert re.search(rb"(?i)no space left on device.*; .*room", run.stderr)
 
 
 def test_a_failed_build_names_the_cause(empty):

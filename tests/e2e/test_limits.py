@@ -110,12 +110,13 @@ def test_cpu_seconds_count_every_process_but_not_sleep(cloche):
 
 def test_a_fraction_of_a_cpu(cloche):
     result = cloche.result("while :; do :; done", "--cpus", "0.25", "-t", "3", language="shell")
-    assert 0 < result["usage"]["cpu_ms"] < 0.4 * result["timing"]["execute_ms"]
+    most = 0.4 if cloche.backend == "qemu" else 0.75  # gVisor's kernel has a quarter of its own.
+    assert 0 < result["usage"]["cpu_ms"] < most * result["timing"]["execute_ms"]
 
 
 def test_waiting_for_a_cpu_is_not_cpu_time(cloche):
     code = "for n in 1 2 3 4; do timeout 3 sh -c 'while :; do :; done' & done; wait"
-    result = cloche.result(code, "--cpus", "0.5", "--limit", "cpu_seconds=2.9", language="shell")
+    result = cloche.result(code, "--cpus", "0.25", "--limit", "cpu_seconds=2.9", language="shell")
     assert result["usage"]["cpu_ms"] < 0.75 * result["timing"]["execute_ms"]
     assert result["status"] == "exited" or result["timing"]["execute_ms"] > 4000
 

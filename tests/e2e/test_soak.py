@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from harness import PATIENCE, cgroups_of, descendants, fits, status_mb
+from harness import PATIENCE, cgroups_of, descendants, fits, is_vmm, proc, status_mb
 from service import Server
 
 CLIENTS = 3
@@ -125,10 +125,19 @@ def work(server, plan):
 def footprint(server, cache):
     """Scratch disks and checkpoints have no names, so they show as descriptors."""
     return {
-        "processes": len(descendants(server.pid)),
+        "processes": sum(not is_a_stub(pid) for pid in descendants(server.pid)),
         "descriptors": len(os.listdir(f"/proc/{server.pid}/fd")),
         "cache files": len(list(cache.glob("v1/[ist]*/*/*"))),
     }
+
+
+def is_in_use(cgroup):
+    return any(members.read_text() for members in cgroup.rglob("cgroup.procs"))
+
+
+def is_a_stub(pid):
+    """gVisor keeps as many of these as the processes in a sandbox have happened to need."""
+    return proc(pid, "comm") == "exe\n" and not is_vmm(pid)
 
 
 def empty_cgroups(server):
@@ -137,7 +146,7 @@ def empty_cgroups(server):
     found = set()
     for members in (file for home in homes for file in home.glob("cloche-vm-*/cgroup.procs")):
         with suppress(OSError):
-            found |= set() if members.read_text() else {members.parent}
+            found |= set() if is_in_use(members.parent) else {members.parent}
     return found
 
 

@@ -57,9 +57,8 @@ class ContainerBackend final : public Backend {
     enclosure.plan.root = trees.emplace_back(std::move(tree)).tree();
     if (media.layer != nullptr) {
       tree = co_await image::unpack(host_.cache, *media.layer, "layer", host_.progress);
-      enclosure.plan.mounts.push_back(
-          {cat(wire::kLayerFolder, '/', media.layer_name, wire::kFirstLayerSuffix), "",
-           trees.emplace_back(std::move(tree)).tree()});
+      enclosure.plan.mounts.push_back({wire::kept_layer_path(media.layer_name), "",
+                                       trees.emplace_back(std::move(tree)).tree()});
     }
     auto inmate = co_await host_.jail.start(std::move(enclosure));
     co_return std::make_unique<ContainerMachine>(std::move(inmate), std::move(channel.ours),

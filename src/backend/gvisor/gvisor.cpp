@@ -1,6 +1,7 @@
 #include "backend/gvisor/gvisor.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "backend/boot_files.h"
 #include "backend/boot_trial.h"
@@ -22,6 +23,7 @@ constexpr int kOldestRelease = 2024'07'00;
 // From then on, runsc opens the scratch file only if it starts a gofer.
 constexpr int kFirstReleaseToNeedGofer = 2024'12'00;
 constexpr int kFirstReleaseToIdle = 2026'07'00;  // Without using CPU.
+constexpr rlim_t kLeastDescriptors = 512;        // runsc moves its own to 256 and up.
 constexpr Duration kTrialTime = 10min;           // An image of an older Cloche is unpacked first.
 
 // The date in its version. A build from source has none.
@@ -53,6 +55,8 @@ class GvisorBackend final : public Backend {
     return {.snapshots = true, .gains_by_rehearsal = true};
   }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
+    if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max < kLeastDescriptors)
+      return cat("needs ", kLeastDescriptors, " descriptors; raise `ulimit -n`");
     const auto& failure = trial_.failure();
     if (!failure) return lack_of(Layer::Namespaces, isolation());
     return cat("did not start a sandbox (", *failure,

@@ -52,8 +52,7 @@ class ContainerPlatform final : public HostedPlatform {
   }
 
   void attach_layer(wire::Registry registry) const override {
-    const fs::path target = layer_path(registry);
-    link_folder_as_layer(cat(target, wire::kFirstLayerSuffix), target);
+    link_folder_as_layer(wire::kept_layer_path(name_of(registry)), layer_path(registry));
   }
   [[nodiscard]] std::unique_ptr<Job> start_installation(wire::Mux& mux,
                                                         const wire::Install& order) const override {
