@@ -124,7 +124,8 @@ class NatTrap final : public Trap {
   void resume() override {
     holds_syns_ = true;
     const Netlink kernel;
-    for (const uint8_t family : {AF_INET, AF_INET6}) kernel.add_default_route(family, exit_);
+    kernel.add_default_route(AF_INET, exit_);
+    if (injector_.can_send_ipv6()) kernel.add_default_route(AF_INET6, exit_);
   }
 
  private:

@@ -25,9 +25,16 @@ Fd open_tap(int family, uint32_t interface) {
 Injector::Injector()
     : ipv4_(new_socket(AF_INET, SOCK_RAW, IPPROTO_RAW)),
       ipv6_(socket(AF_INET6, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_UDP)) {
-  const int on = 1;
-  setsockopt(ipv6_.get(), IPPROTO_IP, IP_HDRINCL, &on, sizeof(on));
-  setsockopt(ipv6_.get(), IPPROTO_IPV6, IPV6_HDRINCL, &on, sizeof(on));
+  for (const auto& [level, option] :
+       {std::pair<int, int>{IPPROTO_IP, IP_HDRINCL}, {IPPROTO_IPV6, IPV6_HDRINCL}}) {
+    int value = 1;
+    setsockopt(ipv6_.get(), level, option, &value, sizeof(value));
+    // gVisor accepts options that it does not know.
+    value = 0;
+    socklen_t size = sizeof(value);
+    getsockopt(ipv6_.get(), level, option, &value, &size);
+    can_send_ipv6_ = can_send_ipv6_ || value == 1;
+  }
 }
 
 void Injector::set_mark(int mark) const {

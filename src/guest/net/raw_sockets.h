@@ -27,12 +27,15 @@ Fd open_tap(int family, uint32_t interface);
 class Injector {
  public:
   Injector();
+  // Newer releases of gVisor have no way to.
+  [[nodiscard]] bool can_send_ipv6() const { return can_send_ipv6_; }
   void set_mark(int mark) const;
   // If this fails, the code's kernel sends its packet again.
   void send(const Packet& packet) const;
 
  private:
   Fd ipv4_, ipv6_;
+  bool can_send_ipv6_ = false;
 };
 
 }  // namespace cloche::guest
