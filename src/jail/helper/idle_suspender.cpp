@@ -72,7 +72,10 @@ Clock::time_point IdleSuspender::advance() {
   } else {
     const bool is_idle =
         state_ == State::Glancing ? total_cpu_of(workers_) == workers_cpu_ : has_been_idle();
-    is_idle&& is_allowed_ ? stop() : wake();
+    if (is_idle && is_allowed_)
+      stop();
+    else
+      wake();
   }
   return due_;
 }

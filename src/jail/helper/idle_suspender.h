@@ -1,6 +1,6 @@
 // Keeps an idle gVisor from using CPU.
 //
-// In some releases its kernel wakes 2,500 times a second, which costs a twentieth of a core for
+// In some releases its kernel wakes 2,500 times a second, which costs about 7% of a core for
 // each sandbox. So once the code has been idle for a while, the guard keeps that kernel stopped.
 // Input on the channel wakes it at once. The guard cannot know of the code's timers, so it also
 // lets the kernel run for a moment now and then. A run, a cell or a command is never idle, since
