@@ -13,6 +13,8 @@ using wire::Stdio;
 constexpr Duration kStartTime = std::chrono::seconds(wire::kStartAllowanceSeconds) + 15s;
 constexpr Duration kCpuCheckInterval = 100ms;
 constexpr Duration kWindUpTime = 15s;
+constexpr Duration kGraceStep = 500ms;
+constexpr Duration kMostGrace = 10s;
 
 class Execution {
  public:
@@ -135,8 +137,13 @@ class Execution {
     const Stopwatch running(result_.timing.execute);
     const Duration limit = from_seconds(request_.timeout);
     auto exited = co_await job_.expect_within<wire::Exited>(limit + oversight_.overtime);
-    // If it was this process that stood still, as after Ctrl-Z, the answer is about to be read.
-    if (!exited) exited = co_await job_.expect_within<wire::Exited>(100ms);
+    // If it was this process that stood still, as after Ctrl-Z, the answer is about to be read. A
+    // guest that is still at work may be short of CPU, or have hundreds of processes to end.
+    for (Duration left = kMostGrace; !exited && left > 0s; left -= kGraceStep) {
+      const Duration cpu_before = oversight_.host_cpu();
+      exited = co_await job_.expect_within<wire::Exited>(kGraceStep);
+      if (oversight_.host_cpu() - cpu_before < kGraceStep / 50) break;
+    }
     co_return exited;
   }
 

@@ -70,7 +70,9 @@ void Agent::turn() {
   if (congested || !mux_.output().empty()) poller.watch(channel_.fd(), POLLOUT, [] {});
   poller.watch(child_signals_.get(), POLLIN, [this] { reap_children(); });
   poller.watch(channel_.fd(), POLLIN, [this] { read_orders(); });
+  if (may_have_deaths_) poller.wake_at(Clock::now());
   poller.turn();
+  if (may_have_deaths_) reap_children();
 }
 
 void Agent::read_orders() {
@@ -93,9 +95,15 @@ void Agent::flush() {
   }
 }
 
+// A fork bomb makes orphans as fast as they are reaped, so this stops after a few, and the jobs get
+// to check their deadlines.
 void Agent::reap_children() {
+  constexpr int kMostInATurn = 4;
   read_some(child_signals_.get());
-  while (const auto death = cage_->next_death()) {
+  for (int count = 0; count < kMostInATurn; ++count) {
+    const auto death = cage_->next_death();
+    may_have_deaths_ = death.has_value();
+    if (!death) return;
     const bool has_stopped = WIFSTOPPED(death->status);
     if (prepared_ && prepared_->process.pid == death->pid && !has_stopped) prepared_.reset();
     if (session_ && !has_stopped) session_->ended(*death);
@@ -110,6 +118,11 @@ void Agent::acknowledge() { mux_.send_message(encode(wire::Reply(wire::Done{})))
 Session& Agent::session() {
   if (!session_) fail(Fault::GuestFailure, "this is not a session");
   return *session_;
+}
+
+Job* Agent::find_job(wire::JobId id) const {
+  const auto found = std::ranges::find(jobs_, id, &Job::id);
+  return found == jobs_.end() ? nullptr : found->get();
 }
 
 void Agent::obey(const wire::Hello& order) {
@@ -133,7 +146,7 @@ void Agent::obey(const wire::Limits& order) {
 void Agent::obey(const wire::Prepare& order) {
   for (const auto& name : std::exchange(own_files_, {})) fs::remove(fs::path(wire::kHome) / name);
   for (; !cage_->all().is_empty(); std::this_thread::sleep_for(1ms)) cage_->kill_all();
-  reap_children();
+  for (may_have_deaths_ = true; may_have_deaths_;) reap_children();
   prepared_ = prepare_interpreter(order, *cage_);
   acknowledge();
 }
@@ -216,24 +229,18 @@ void Agent::obey(const wire::Catch& order) {
 }
 
 void Agent::obey(const wire::Verdict& order) {
-  for (const auto& job : jobs_) {
-    if (job->id() == order.job) job->judge(order.is_granted);
-  }
+  if (Job* job = find_job(order.job)) job->judge(order.is_granted);
 }
 
 void Agent::obey(const wire::Dial& order) { jobs_.push_back(start_inbound(mux_, order)); }
 
 void Agent::obey(const wire::Stop& order) {
-  for (const auto& job : jobs_) {
-    if (job->id() == order.job) job->stop(order.signal);
-  }
+  if (Job* job = find_job(order.job)) job->stop(order.signal);
   if (session_ && order.signal == SIGKILL) session_->kill_group(order.job);
 }
 
 void Agent::obey(const wire::LimitCpu& order) {
-  for (const auto& job : jobs_) {
-    if (job->id() == order.job) job->limit_cpu(order.limit_us);
-  }
+  if (Job* job = find_job(order.job)) job->limit_cpu(order.limit_us);
 }
 
 void Agent::obey(const wire::Reset& order) { session().reset(order.language); }

@@ -26,6 +26,8 @@ class Agent {
   void reap_children();
   void acknowledge();
   Session& session();
+  // Null if it is over.
+  [[nodiscard]] Job* find_job(wire::JobId id) const;
 
   void obey(const wire::Hello& order);
   void obey(const wire::Limits& order);
@@ -55,6 +57,7 @@ class Agent {
   Fd child_signals_;
   wire::Mux mux_{wire::kLargestOrder};
   bool greeted_ = false;
+  bool may_have_deaths_ = false;                    // That have not been reaped yet.
   std::optional<Clock::time_point> resting_since_;  // From Rest until the next Hello.
   std::unique_ptr<Cage> cage_;
   std::optional<Interpreter> prepared_;
