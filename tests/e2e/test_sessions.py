@@ -6,13 +6,12 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox
-from harness import eventually, is_alive, only_vmm_of, vmms_of
+from harness import descendants, eventually, is_alive, only_vmm_of, proc, status_mb, vmms_of
 from service import KEY, LINES, OPENAPI, Server
 
 TWO_KEYS = """
@@ -248,22 +247,26 @@ def test_the_async_session_mirrors_the_blocking_one(server, folder):
 
 
 @pytest.mark.on("gvisor")
-def test_an_idle_gvisor_rests_and_still_keeps_its_timers(session, server):
-    def wake_ups():
-        threads = Path(f"/proc/{sentry}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[2]) for thread in threads)
+def test_an_idle_gvisor_is_suspended_and_still_keeps_its_timers(session, server):
+    def held_mb():
+        return status_mb(kernel, "RssShmem") + sum(
+            status_mb(pid, "RssShmem") for pid in descendants(kernel)
+        )
 
-    sentry = only_vmm_of(server.pid)
-    began = session.exec(
-        "import threading, time\n"
-        "threading.Timer(3, lambda: open('woke', 'w').write(str(time.time()))).start()"
-    )
-    time.sleep(4)
-    before = wake_ups()
-    time.sleep(2)
-    assert wake_ups() - before < 2000  # Left to itself, the runsc of 2024 has 5,000 or more.
-    asked = time.time()
-    assert (began.ok, float(session.read_file("woke")) < asked) == (True, True)
+    kernel = only_vmm_of(server.pid)
+    if b"version 0.0~2024" not in subprocess.check_output(["runsc", "--version"]):
+        pytest.skip("only an old runsc is suspended, and this is not Debian's of 2024")
+    session.exec("""
+import threading, time
+def grow():
+    for _ in range(100):
+        time.sleep(3)
+        held.append(b"x" * (4 << 20))
+held = []
+threading.Thread(target=grow).start()""")
+    eventually(lambda: proc(kernel, "stat").split()[2] == "T")
+    before = held_mb()
+    eventually(lambda: held_mb() > before + 3)  # With no call to wake it.
 
 
 def test_ctrl_c_interrupts_the_cell_and_keeps_the_session(session):
