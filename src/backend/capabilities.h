@@ -5,6 +5,14 @@
 
 namespace cloche::backend {
 
+// Whether a pool has its sandboxes rehearse a run, as a guest is slow the first time that it takes
+// any path.
+enum class Rehearsal : uint8_t {
+  Never,
+  WhenQuiet,  // It costs far more CPU time than it saves, so a pool that runs empty goes without.
+  Always,
+};
+
 struct Capabilities {
   // It can save and restore a sandbox: snapshots, imports done ahead, checkpoints, forks, pauses.
   bool snapshots = false;
@@ -14,8 +22,7 @@ struct Capabilities {
   bool disk_rates = false;
   // The guest can mount a layer of packages from a file. If not, it gets the layer's files.
   bool mounts_layers = false;
-  // A guest is slow the first time that it takes any path, so a pool has it rehearse a run.
-  bool gains_by_rehearsal = false;
+  Rehearsal rehearsal = Rehearsal::Never;
   uint64_t most_cpus = UINT64_MAX;
   uint64_t most_open_files = UINT64_MAX;
 };
@@ -24,6 +31,6 @@ inline constexpr Capabilities kVmCapabilities{.snapshots = true,
                                               .guest_limits = true,
                                               .disk_rates = true,
                                               .mounts_layers = true,
-                                              .gains_by_rehearsal = true};
+                                              .rehearsal = Rehearsal::Always};
 
 }  // namespace cloche::backend

@@ -205,7 +205,7 @@ Task<> Pool::refill(std::shared_ptr<Shelf> shelf, std::list<Refill>::iterator se
     sandbox = co_await engine_.start(shelf->sample, shelf->imports);
     self->sandbox = sandbox.get();
     pace_refills();
-    co_await sandbox->rehearse(shelf->sample.language);
+    co_await sandbox->rehearse(shelf->sample.language, shelf->extra == 0);
     sandbox->set_frozen(false);
     shelf->ready.push_back(std::move(sandbox));
     shelf->problem.reset();

@@ -70,11 +70,13 @@ Task<std::string> Sandbox::preload(wire::Preload order) {
   co_return objection;
 }
 
-Task<> Sandbox::rehearse(Language language) {
+Task<> Sandbox::rehearse(Language language, bool is_quiet) {
+  using backend::Rehearsal;
+  const Rehearsal wanted = hardware_->backend->capabilities().rehearsal;
   if (imports) {
     const std::string objection = co_await preload(imports.order());
     if (!objection.empty()) fail(Fault::BootFailed, printable(objection));
-  } else if (hardware_->backend->capabilities().gains_by_rehearsal) {
+  } else if (wanted == Rehearsal::Always || (wanted == Rehearsal::WhenQuiet && is_quiet)) {
     co_await start_up(run_rehearsal(link_, language));
     const wire::Prepare interpreter{.language = language};
     co_await start_up(link_.command(interpreter));

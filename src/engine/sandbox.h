@@ -33,7 +33,7 @@ class Sandbox {
   // Returns the guest's objection, if it has one. The sandbox is then of no more use.
   Task<std::string> preload(wire::Preload order);
   // Takes a program of our own through every step of a run, and leaves an interpreter waiting.
-  Task<> rehearse(Language language);
+  Task<> rehearse(Language language, bool is_quiet);
   Task<> open_session(const Request& request, const net::Gateway* gateway, wire::Open order);
   // Each returns a snapshot, and leaves the sandbox of no more use. The first is for one that was
   // booted as savable.

@@ -52,7 +52,7 @@ class GvisorBackend final : public Backend {
         trial_(host.cache, cat("gvisor ", runsc_.identity, host.assets.digest), kTrialTime) {}
 
   [[nodiscard]] Capabilities capabilities() const override {
-    return {.snapshots = true, .gains_by_rehearsal = true};
+    return {.snapshots = true, .rehearsal = Rehearsal::WhenQuiet};
   }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
     if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max < kLeastDescriptors)
