@@ -35,8 +35,9 @@ lint() {
   shellcheck -x "${shell[@]}"
   "$build/venv/bin/ruff" format --check
   "$build/venv/bin/ruff" check
-  "$build/venv/bin/mypy"
-  "$build/venv/bin/mypy" --python-version 3.13 installer
+  # Nearly all of its cache is about the environment's packages.
+  "$build/venv/bin/mypy" --cache-dir "$build/venv/mypy"
+  "$build/venv/bin/mypy" --cache-dir "$build/venv/mypy" --python-version 3.13 installer
   "$build/node/node_modules/.bin/biome" check runners/node installer
   "$build/node/node_modules/.bin/tsc" -p runners/node/jsconfig.json
   # src/base/async.h gives the reason.

@@ -107,15 +107,20 @@ need_rig() {
   [[ -e $build/rig/bin ]] || ln -s usr/bin "$build/rig/bin"
 }
 
-# need_environment NAME REQUIREMENT...: a virtual environment in build/NAME.
+# need_environment NAME REQUIREMENT...: a virtual environment at build/NAME. That is a link to the
+# user's cache, so that a new checkout need not install it again.
 need_environment() {
-  local folder=$build/$1
+  local name=$1 folder
   shift
-  [[ -e $folder/installed && $(< "$folder/installed") == "$*" ]] && return
-  say "installing Python packages in ${folder#"$root/"}"
-  /usr/bin/python3 -m venv --clear "$folder"
-  quietly "$folder/bin/pip" install --no-compile "$@"
-  echo "$*" > "$folder/installed"
+  folder=${XDG_CACHE_HOME:-$HOME/.cache}/cloche-dev/$name-$(echo "$*" | sha256sum | cut -c1-12)
+  if [[ ! -e $folder/installed ]]; then
+    say "installing Python packages in $folder"
+    /usr/bin/python3 -m venv --clear "$folder"
+    quietly "$folder/bin/pip" install --no-compile "$@"
+    touch "$folder/installed"
+  fi
+  [[ $(readlink "$build/$name") == "$folder" ]] && return
+  mkdir -p "$build" && rm -rf "${build:?}/$name" && ln -s "$folder" "$build/$name"
 }
 
 need_python_tools() {

@@ -16,6 +16,8 @@ from rig import Rig  # noqa: E402
 
 WITHOUT_KVM = [(None, backend) for backend in ("qemu", "gvisor", "container")]
 WITH_KVM = [(user, backend) for user in ("root", "user") for backend in ("qemu", "firecracker")]
+# They go first, so that no worker is left with one at the end.
+SLOWEST_FILES = "faults undo packages network limits conformance pool http images ray".split()  # noqa: SIM905
 NO_CGROUPS = "this host grants us no cgroups, without which that backend has no limits"
 
 
@@ -45,7 +47,8 @@ def pytest_collection_modifyitems(config, items):
         return not item.get_closest_marker("rig")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    order = {f"test_{name}": place for place, name in enumerate(SLOWEST_FILES)}
+    items[:] = sorted(filter(is_wanted, items), key=lambda it: order.get(it.path.stem, len(order)))
 
 
 @pytest.fixture(scope="module")

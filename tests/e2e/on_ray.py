@@ -77,7 +77,8 @@ def test_a_run_is_as_it_is_anywhere(nodes):
 
 def test_ray_holds_what_a_session_needs_until_it_ends(nodes):
     with RayClient(pool=0) as client:
-        with client.session(tools={"double": lambda n: n * 2}, cpus=0.5, timeout=200) as session:
+        tools = {"double": lambda n: n * 2}
+        with client.session(tools=tools, cpus=0.5, timeout=200, backend="auto") as session:
             session.write_file("data", b"\xff" * 3_000_000)
             session.exec("x = double(len(open('data', 'rb').read()))")
             assert session.exec("x").value == "6000000"

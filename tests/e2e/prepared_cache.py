@@ -26,6 +26,8 @@ def prepared(cwd):
         share_image(usual, kept.cache)
         for backend in None, "qemu":
             prefetch(kept.but(backend=backend))
+        for size in ("-m", "600"), ("--cpus", "2"):  # Each takes an emulated boot.
+            prefetch(kept.but(backend="qemu"), "-l", "python", *size)
         if "cgroup" not in missing_layers(kept):
             prefetch(kept.but(backend="container"), "-l", "shell")
         for entry in kept.cache.glob("v1/[ist]*/*"):

@@ -74,21 +74,24 @@ def client(islander):
         yield connected
 
 
-@pytest.mark.parametrize("start", ["boot", "snapshot", "pool"])
-def test_every_client_reaches_an_allowed_name_and_no_other(island, islander, start):
+@pytest.mark.parametrize("start", ["boot", "pool"])
+def test_the_network_works_however_the_sandbox_starts(islander, start):
     socket = f"unix:{islander.cwd}/socket"
+    code = "curl -s https://allowed.test/page; curl -s https://denied.test; echo $?"
     with (
         Server(islander, listen=socket, pool=int(start == "pool"), pool_languages="sh"),
         sdk.Client(socket, api_key=KEY) as client,
     ):
         client.wait_ready()
         options = {"language": "sh", "timeout": 250, "cold": start == "boot"}
-        result = client.exec(CLIENTS, allowed_domains=["Allowed.Test."], **options)
-    has_snapshots = islander.backend != "container"
-    assert (result.start, result.stderr) == (
-        start if has_snapshots or start == "pool" else "boot",
-        "",
-    )
+        result = client.exec(code, allowed_domains=["allowed.test"], **options)
+    assert (result.start, result.stdout) == (start, "a page7\n")
+    assert [denial.host for denial in result.denied] == ["denied.test"]
+
+
+def test_every_client_reaches_an_allowed_name_and_no_other(island, client):
+    result = client.exec(CLIENTS, allowed_domains=["Allowed.Test."], language="sh", timeout=250)
+    assert result.stderr == ""
     assert result.stdout.splitlines() == [
         *("a page", "True", "a page", "True", "a page", "ECONNREFUSED"),
         *("a page", "7", "cloned", "1", "0"),

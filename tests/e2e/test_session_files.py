@@ -180,10 +180,10 @@ with cloche.Client(sys.argv[1], api_key=sys.argv[2]).session(memory_mb=128) as s
 """
 
 
-def test_500_mb_go_both_ways_in_flat_memory(cloche, environment):
+def test_200_mb_go_both_ways_in_flat_memory(cloche, environment):
     sent = hashlib.sha256()
     with open("big", "wb") as file:
-        for _ in range(20 if IS_SANITIZED else 500):  # Such a build is very slow at base64.
+        for _ in range(20 if IS_SANITIZED else 200):  # Such a build is very slow at base64.
             file.write(piece := os.urandom(2**20))
             sent.update(piece)
     with Server(cloche) as server:

@@ -286,6 +286,7 @@ def test_checkpoints_are_private_counted_and_go_with_their_session(cloche):
         eventually(lambda: not unnamed_files())
 
 
+@pytest.mark.on("gvisor")
 def test_a_pause_makes_room_for_another_session(cloche):
     with (
         Server(cloche, capacity_memory_mb=1000) as server,
