@@ -6,6 +6,7 @@ those that its mark `on` names, or else the default.
 
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -27,6 +28,21 @@ def pytest_addoption(parser):
     )
     parser.addoption("--operations", type=int, default=40, help="for the soak")
     parser.addoption("--suites-on", metavar="BACKEND", help="for the frameworks' own suites")
+
+
+def pytest_configure():
+    # A script's background job starts with it ignored, and so would all that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    """CI has all that the tests need, so a skip there means that coverage was lost."""
+    report = yield
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"in CI, no test may be skipped: {report.longrepr[2]}"
+    return report
 
 
 def pytest_generate_tests(metafunc):

@@ -50,7 +50,12 @@ class Reply:
         path = re.sub(r"(?<=/checkpoints/)[^/]+", "{checkpoint}", path)
         path = re.sub(r"/\d+\b", "/{number}", re.sub(r"(?<=/sessions/)[^/]+", "{id}", path))
         operation = OPENAPI["paths"].get(path, {}).get(method.lower())
-        if not operation:
+        if not operation:  # Then only a refusal is right, or the head of what GET would give.
+            if method == "HEAD":
+                assert ("get" in OPENAPI["paths"][path], self.body) == (True, b"")
+            else:
+                assert self.status in (403, 404, 405), f"{method} {path} is not in the document"
+                validator("#/components/schemas/Error").validate(self.json)
             return
         place = f"#/paths/{path.replace('/', '~1')}/{method.lower()}/responses/{self.status}"
         responses = operation["responses"]
