@@ -86,13 +86,22 @@ Task<> until_ready(int fd, short events) {
 }
 
 Task<> off_thread(std::function<void()> work) {
-  Pipe done = make_pipe();
+  const auto executor = co_await asio::this_coro::executor;
+  Latch done;
   auto result = std::async(std::launch::async, [&] {
-    const Fd closed_at_the_end = std::move(done.write);
+    const ScopeExit tell([&] { asio::post(executor, [&done] { done.set(); }); });
     work();
   });
-  co_await followed_by(until_ready(done.read.get(), POLLIN), until_ready(done.read.get(), POLLIN));
+  co_await followed_by(done.wait(), done.wait());
   result.get();
+}
+
+Task<> free_off_thread(std::function<void()> free) {
+  try {
+    co_await off_thread(free);
+  } catch (const std::system_error&) {
+    free();
+  }
 }
 
 Task<bool> race(Task<> first, Task<> second) {

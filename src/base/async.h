@@ -41,6 +41,9 @@ bool is_ready(int fd, short events);
 Task<> until_ready(int fd, short events);
 // Does blocking work on another thread. Cancellation waits for that work.
 Task<> off_thread(std::function<void()> work);
+// The same for closing large files, which is slow but must not fail. If the host has no thread to
+// spare, this one does it.
+Task<> free_off_thread(std::function<void()> free);
 
 // The first task to end cancels the other, and its exception is rethrown. True if `first` won.
 Task<bool> race(Task<> first, Task<> second);

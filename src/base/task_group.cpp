@@ -4,19 +4,35 @@
 #include <boost/asio/cancellation_signal.hpp>
 #include <boost/asio/co_spawn.hpp>
 
+#include "base/error.h"
+
 namespace cloche {
 
 namespace asio = boost::asio;
+
+namespace {
+
+Task<> isolated(Task<> task, const Progress& report) {
+  try {
+    co_await std::move(task);
+  } catch (const std::exception& failure) {
+    if (is_cancellation(failure)) throw;
+    report(cat("a task in the background failed: ", as_error(failure).what()));
+  }
+}
+
+}  // namespace
 
 struct TaskGroup::Member {
   asio::cancellation_signal cancel;
 };
 
 TaskGroup::TaskGroup() = default;
+TaskGroup::TaskGroup(Progress report) : report_(std::move(report)) {}
 TaskGroup::~TaskGroup() = default;
 
 void TaskGroup::start(Task<> task) {
-  waiting_.push_back(std::move(task));
+  waiting_.push_back(report_ ? isolated(std::move(task), report_) : std::move(task));
   changed_.notify();
 }
 

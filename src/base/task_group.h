@@ -6,12 +6,16 @@
 #include <memory>
 
 #include "base/async.h"
+#include "base/progress.h"
 
 namespace cloche {
 
 class TaskGroup {
  public:
+  // A task that throws ends the whole group.
   TaskGroup();
+  // A task that throws ends alone, and `report` is told.
+  explicit TaskGroup(Progress report);
   ~TaskGroup();
 
   // The task begins once `run` gets its turn, so never inside this call.
@@ -27,6 +31,7 @@ class TaskGroup {
   struct Member;
   Task<> launch_all();
 
+  Progress report_;
   std::deque<Task<>> waiting_;
   std::list<Member> members_, ended_;
   size_t running_ = 0;

@@ -38,6 +38,7 @@ class Dispatcher {
     return is_ready() ? std::nullopt : obstacle_;
   }
   Engine& engine() { return engine_; }
+  [[nodiscard]] const Progress& progress() const { return progress_; }
   Vault& vault() { return vault_; }
   [[nodiscard]] const Admission& admission() const { return admission_; }
   [[nodiscard]] const Pool& pool() const { return pool_; }
@@ -56,7 +57,7 @@ class Dispatcher {
   Vault vault_;
   Pool pool_;
   Admission admission_;
-  TaskGroup teardowns_;
+  TaskGroup teardowns_{progress_};
 };
 
 }  // namespace cloche

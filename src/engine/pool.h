@@ -84,7 +84,7 @@ class Pool {
   Clock::time_point hushed_until_;
   bool stirred_ = false;
   Condition changed_;
-  TaskGroup work_;
+  TaskGroup work_{progress_};
 };
 
 }  // namespace cloche

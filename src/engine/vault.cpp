@@ -12,11 +12,7 @@ namespace {
 
 // Freeing a large file takes the kernel tens of milliseconds.
 Task<> delete_files(image::Files files) {
-  try {
-    co_await off_thread([&] { files.clear(); });
-  } catch (const Error&) {  // For want of descriptors, which closing these will help.
-    files.clear();
-  }
+  co_await free_off_thread([&] { files.clear(); });
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ class Server {
   bool was_busy_ = false;
   // Connections that are not serving a known caller, the oldest first.
   std::list<Latch*> strangers_;
-  TaskGroup connections_;
+  TaskGroup connections_{progress_};
 };
 
 }  // namespace cloche::server

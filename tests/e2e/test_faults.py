@@ -7,6 +7,7 @@ import json
 import os
 import resource
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -170,6 +171,8 @@ def test_a_server_that_runs_out_of_descriptors(cloche):
         session = client.session(language="shell", timeout=200)
         session.exec("kept=yes")
         only_vmm_of(server.pid)
+        doomed = client.session(language="shell", idle_timeout=3, detached=True)
+        doomed.exec("head -c 3M /dev/urandom > large; sync", timeout=200)
         usual = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
         held = len(os.listdir(f"/proc/{server.pid}/fd"))
         resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (held + 12, usual[1]))
@@ -178,6 +181,8 @@ def test_a_server_that_runs_out_of_descriptors(cloche):
             for _ in range(40):
                 stack.enter_context(server.connect())
             eventually(lambda: len(os.listdir(f"/proc/{server.pid}/fd")) >= held + 10)
+            only_vmm_of(server.pid)  # The other session has ended meanwhile.
+            time.sleep(0.5)
         resource.prlimit(server.pid, resource.RLIMIT_NOFILE, usual)
         assert server.run("echo well", language="sh")["start"] == "snapshot"
         assert session.exec("echo $kept").stdout == "yes\n"

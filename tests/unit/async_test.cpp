@@ -104,5 +104,27 @@ TEST(Async, WorkOnAnotherThreadPassesItsErrorBack) {
             "there");
 }
 
+TEST(Async, WorkOnAnotherThreadNeedsNoSpareDescriptor) {
+  bool is_done = false;
+  const auto starve = [&]() -> Task<> {
+    co_await sleep_for(1ms);
+    const NoSpareDescriptors meanwhile;
+    co_await off_thread([&] { is_done = true; });
+  };
+  run_to_end(starve());
+  EXPECT_TRUE(is_done);
+}
+
+TEST(Async, AGroupThatReportsFailuresOutlivesThem) {
+  std::string reported;
+  TaskGroup group([&](std::string_view line) { return reported = line, true; });
+  Latch sibling_ended;
+  group.start(fail_soon());
+  group.start(set_soon(sibling_ended));
+  run_to_end(either(group.run(), group.until_fewer_than(1)));
+  EXPECT_TRUE(sibling_ended.is_set());
+  EXPECT_THAT(reported, HasSubstr("the first cause"));
+}
+
 }  // namespace
 }  // namespace cloche

@@ -80,7 +80,7 @@ Task<> FirecrackerMachine::carry_on() {
 Task<> FirecrackerMachine::end() {
   co_await inmate().end();
   // The host takes its time to free files that were filled.
-  co_await off_thread([this] { parts_ = Parts(); });
+  co_await free_off_thread([this] { parts_ = Parts(); });
 }
 
 }  // namespace cloche::backend::firecracker

@@ -76,7 +76,7 @@ Task<> GvisorMachine::checkpoint_into(const fs::path& folder) {
 Task<> GvisorMachine::end() {
   co_await inmate().end();
   if (parts_.scratch && bytes_used_by(parts_.scratch.get()) > kLargestFreedAtOnce)
-    co_await off_thread([this] { parts_.scratch.close(); });
+    co_await free_off_thread([this] { parts_.scratch.close(); });
 }
 
 }  // namespace cloche::backend::gvisor

@@ -117,7 +117,7 @@ Task<> QemuMachine::resume(int state) {
 Task<> QemuMachine::end() {
   co_await inmate().end();
   // The host takes its time to free a scratch disk that was filled.
-  co_await off_thread([this] { parts_.scratch.close(); });
+  co_await free_off_thread([this] { parts_.scratch.close(); });
 }
 
 }  // namespace cloche::backend::qemu

@@ -111,10 +111,12 @@ Task<> Sessions::end_all(std::string cause) {
 }
 
 Task<> Sessions::keep(std::shared_ptr<Session> session) {
+  const ScopeExit leave([&] {
+    sessions_.erase(session->id());
+    graves_.push_back({session->id(), session->owner().name, session->ending()});
+    if (graves_.size() > kMostGraves) graves_.pop_front();
+  });
   co_await session->live();
-  sessions_.erase(session->id());
-  graves_.push_back({session->id(), session->owner().name, session->ending()});
-  if (graves_.size() > kMostGraves) graves_.pop_front();
 }
 
 std::shared_ptr<Session> Sessions::find(std::string_view id, const Tenant& tenant) const {

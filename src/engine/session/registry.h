@@ -49,7 +49,7 @@ class Sessions {
   std::map<std::string, std::shared_ptr<Session>, std::less<>> sessions_;
   std::map<std::string, int64_t> opening_;  // By tenant.
   std::deque<Grave> graves_;
-  TaskGroup lives_;
+  TaskGroup lives_{dispatcher_.progress()};
 };
 
 }  // namespace cloche

@@ -54,6 +54,7 @@ Session::Session(Tenant owner, SessionRequest request, Dispatcher& dispatcher,
 }
 
 Task<> Session::live() {
+  const ScopeExit leave([this] { gone_.set(); });
   try {
     auto life =
         either(either(ended_.wait(), keep_time()), jobs_.keep_up([this] { return do_chores(); }));
@@ -68,7 +69,6 @@ Task<> Session::live() {
   loan_.ticket.reset();
   checkpoints_.clear();
   paused_.reset();
-  gone_.set();
 }
 
 Task<> Session::do_chores() {
