@@ -18,7 +18,7 @@ add_executable(unit-tests
   unit/cli_test.cpp unit/http_test.cpp unit/jail_test.cpp unit/mux_test.cpp unit/request_test.cpp
   unit/net_test.cpp unit/packages_test.cpp unit/store_test.cpp unit/text_test.cpp
   unit/imports_test.cpp unit/migration_test.cpp unit/fuzz_test.cpp unit/notes_test.cpp
-  unit/qmp_test.cpp)
+  unit/qmp_test.cpp unit/link_test.cpp)
 target_link_libraries(unit-tests PRIVATE fuzz_targets cloche_cli GTest::gmock_main rapidcheck)
 target_compile_options(unit-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(unit-tests PROPERTIES UNITY_BUILD ON)

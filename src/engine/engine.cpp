@@ -79,7 +79,14 @@ std::unique_ptr<net::Gateway> Engine::gateway_for(const Request& request) const 
 Task<Result> Engine::run_for_layers(const Request& request, Streams& streams) {
   Latch never;
   Handover handover;
-  co_return co_await run(request, streams, never, Clock::now(), handover);
+  try {
+    co_return co_await run(request, streams, never, Clock::now(), handover);
+  } catch (const Error& error) {
+    // A session would take that fault for its own sandbox's, and end.
+    if (error.fault() != Fault::GuestFailure) throw;
+    fail(Fault::PackageFailed, "the sandbox that prepares the packages failed (", error.what(),
+         "); try again");
+  }
 }
 
 Task<std::unique_ptr<Sandbox>> Engine::start(const Request& request, const Imports& imports) {

@@ -19,8 +19,8 @@ constexpr uint64_t kNameCost = 4 * kKiB;  // What a name may take on the host's 
 Duration time_allowed(const Request& request) { return 2min + request.disk_mb * 1s; }
 
 template <class T>
-Task<T> without_stalling(Task<T> task) {
-  auto value = co_await within(kLongestStall, std::move(task));
+Task<T> without_stalling(wire::Job& job, Task<T> task) {
+  auto value = co_await job.within(kLongestStall, std::move(task));
   if (!value) fail(Fault::GuestFailure, kStalled);
   co_return std::move(*value);
 }
@@ -29,7 +29,7 @@ Task<T> without_stalling(Task<T> task) {
 Task<std::string> read_whole(wire::Job& job, Stdio stdio, size_t limit) {
   std::string text;
   while (true) {
-    const std::string bytes = co_await without_stalling(job.read(stdio));
+    const std::string bytes = co_await without_stalling(job, job.read(stdio));
     if (bytes.empty()) co_return text;
     if (text.size() > limit) wire::violation("an endless answer");
     text += bytes;
@@ -38,7 +38,7 @@ Task<std::string> read_whole(wire::Job& job, Stdio stdio, size_t limit) {
 
 // Waits for the end of a transfer job, and throws FileError if it failed.
 Task<> check_outcome(wire::Job& job) {
-  const auto exited = co_await without_stalling(job.expect<wire::Exited>());
+  const auto exited = co_await without_stalling(job, job.expect<wire::Exited>());
   const std::string said = co_await read_whole(job, Stdio::Err, kChunk);
   const bool has_exited = exited.ending == wire::Ending::Exited;
   if (has_exited && exited.code == 0) co_return;
@@ -143,10 +143,10 @@ Task<> install(wire::Link& link, const Request& request, uint64_t size,
   for (bool wanted = true; wanted;) {
     const std::string bytes = next_bytes();
     if (bytes.empty()) break;
-    wanted = co_await without_stalling(job.write(bytes));
+    wanted = co_await without_stalling(job, job.write(bytes));
   }
   job.finish_input();
-  const auto exited = co_await without_stalling(job.expect<wire::Exited>());
+  const auto exited = co_await without_stalling(job, job.expect<wire::Exited>());
   if (exited.code == 0) co_return;
   fail(Fault::PackageFailed, "the packages take ", (size / kMiB) + 1, " MB, which the session's ",
        "disk lacks; name them when the session is made, or give it more disk_mb");
@@ -159,7 +159,7 @@ Task<> send_archive(wire::Link& link, ArchiveSource source, bool like_open) {
   while (true) {
     const std::string bytes = co_await source();
     if (bytes.empty()) break;
-    const bool wanted = co_await without_stalling(job.write(bytes));
+    const bool wanted = co_await without_stalling(job, job.write(bytes));
     if (!wanted) break;
   }
   job.finish_input();
@@ -172,7 +172,7 @@ Task<> receive_archive(wire::Link& link, const Request& request, wire::Selection
   Customs customs(request, selection != wire::Selection::Patterns, streams.downloads(), warnings);
   wire::ArchiveReader reader(customs);
   while (true) {
-    const auto bytes = co_await within(kLongestStall, job.read(Stdio::Out));
+    const auto bytes = co_await job.within(kLongestStall, job.read(Stdio::Out));
     if (!bytes && !reader.complete()) fail(Fault::GuestFailure, kStalled);
     if (!bytes) {
       wire::Job nothing(link, wire::Pack{});  // A guest that is only searching can still answer.
@@ -192,7 +192,7 @@ Task<std::vector<wire::Entry>> list_folder(wire::Link& link, std::string path, b
   wire::Job job(link, wire::List{.path = std::move(path), .recursive = recursive});
   // A long walk is silent, and no fault of the sandbox's.
   const auto bytes =
-      co_await within(kLongestStall - 5s, read_whole(job, Stdio::Out, wire::kLargestListing));
+      co_await job.within(kLongestStall - 5s, read_whole(job, Stdio::Out, wire::kLargestListing));
   if (!bytes)
     throw Error(Fault::FileError, "the listing took too long; list a smaller folder", 0, ETIMEDOUT);
   co_await check_outcome(job);

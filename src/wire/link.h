@@ -103,11 +103,16 @@ class Job {
 
   // Sleeps for that much of the link's time, which is what a guest can be held to.
   Task<> elapse(Duration time) { return link_.elapse(time); }
+  // As the function of that name, by the link's time.
+  template <class T>
+  Task<std::optional<T>> within(Duration time, Task<T> task) {
+    std::optional<T> value;
+    co_await either(assign(value, std::move(task)), elapse(time));
+    co_return value;
+  }
   template <class Kind>
   Task<std::optional<Kind>> expect_within(Duration time) {
-    std::optional<Kind> reply;
-    co_await either(assign(reply, expect<Kind>()), elapse(time));
-    co_return reply;
+    return within(time, expect<Kind>());
   }
 
   // True if the next reply is Started, and false if it is Exited.

@@ -3,13 +3,15 @@
 import asyncio
 import json
 import os
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox
-from harness import assert_refused
+from harness import assert_refused, descendants, eventually, only_vmm_of, vmms_of
 from registries import Registries
 from service import KEY, Server
 
@@ -99,6 +101,26 @@ def test_a_source_is_built_in_a_sandbox(registries, user):
     run = user("run", "-q", "1", "-pbroken", ANY)
     assert_refused(run, "building broken 1.0 failed in a sandbox", "no Fortran here", status=125)
     assert user.leftovers() == []
+
+
+def test_a_session_outlives_the_sandbox_that_builds_for_it(registries, user):
+    registries.source("endless", "import time; time.sleep(999)")
+    listen = f"unix:{user.cwd}/s"
+    with (
+        Server(user, listen=listen) as server,
+        server.client() as client,
+        ThreadPoolExecutor() as threads,
+    ):
+        session = client.session(timeout=200)
+        session.exec("kept = 42")
+        session.install("helper", validate_packages=False)  # It asks the image about its Python.
+        own = only_vmm_of(server.pid)
+        installing = threads.submit(session.install, "endless", validate_packages=False)
+        [builder] = eventually(lambda: set(vmms_of(server.pid)) - {own})
+        eventually(lambda: len(descendants(builder)) > 4, pause=0.1)  # Its script has begun.
+        os.kill(builder, signal.SIGKILL)
+        assert "prepares the packages" in str(installing.exception())
+        assert session.exec("kept").value == "42"
 
 
 def test_an_install_script_runs_in_a_sandbox(registries, user):
