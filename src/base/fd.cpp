@@ -107,6 +107,10 @@ void write_file(const fs::path& path, std::string_view bytes) {
   write_all(open_file(path, O_WRONLY | O_CREAT | O_TRUNC).get(), bytes, quote(path.native()));
 }
 
+void sync_path(const fs::path& path) {
+  check(fsync(open_file(path, O_RDONLY).get()), "write ", quote(path.native()));
+}
+
 void for_each_extent(int fd, const std::function<void(uint64_t, std::string_view)>& visit) {
   constexpr size_t kBlock = 4 * kKiB;
   for (off_t offset = 0; (offset = lseek(fd, offset, SEEK_DATA)) >= 0;) {

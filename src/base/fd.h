@@ -73,6 +73,9 @@ std::string read_file(const fs::path& path, size_t limit = SIZE_MAX);
 std::string read_file_if_any(const fs::path& path);
 void write_file(const fs::path& path, std::string_view bytes);
 
+// Makes a file, or the names in a folder, outlast a power cut.
+void sync_path(const fs::path& path);
+
 // Visits each run of 4 KiB blocks that are not all zero, however the file is laid out on disk.
 void for_each_extent(int fd, const std::function<void(uint64_t, std::string_view)>& visit);
 // Copies into an empty file, leaving holes for zeros.

@@ -101,9 +101,12 @@ void Entry::write(const fs::path& folder, const std::string& manifest, const Fil
     if (linkat(AT_FDCWD, path_of(file.get()).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) <
         0) {
       copy_sparse(file.get(), open_file(path, O_WRONLY | O_CREAT).get(), "to the cache");
+      sync_path(path);
     }
   }
   write_file(folder / kManifest, manifest);
+  sync_path(folder / kManifest);
+  sync_path(folder);
 }
 
 std::string Entry::label_of(const fs::path& folder) {

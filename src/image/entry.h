@@ -19,7 +19,7 @@ class Entry {
   static std::optional<Entry> open(const fs::path& folder);
   // Makes the files durable and read-only, and returns their manifest. Slow: it reads them all.
   static std::string seal(const std::string& label, const Files& files);
-  // Gives sealed files their names in the empty `folder`.
+  // Gives sealed files their names in the empty `folder`, durably.
   static void write(const fs::path& folder, const std::string& manifest, const Files& files);
   // What an entry is, in words; "" if it is damaged.
   static std::string label_of(const fs::path& folder);

@@ -54,6 +54,7 @@ Task<std::string> export_image(const Store& store, const Entry& image, fs::path 
   if (problem) fail(Fault::HostFailure, *problem, "; check the room on that disk");
   check(fsync(file.get()), "write ", quote(path.native()));
   check(rename(draft.c_str(), path.c_str()), "write ", quote(path.native()));
+  sync_path(fs::absolute(path).parent_path());
   co_return checksum_of_file(file.get());
 }
 

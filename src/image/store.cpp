@@ -142,12 +142,14 @@ Task<Entry> Store::publish(const Key& key, Files files, fs::path tree) {
   check(mkdir(draft.c_str(), 0700), "make a folder in the cache");
   const Fd in_use = open_file(draft, O_RDONLY);
   flock(in_use.get(), LOCK_SH);
-  Entry::write(draft, manifest, files);
   if (!tree.empty()) fs::rename(tree, draft / "tree");
+  co_await off_thread([&] { Entry::write(draft, manifest, files); });
   if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) < 0) {
     remove(folder);
     check(rename(draft.c_str(), folder.c_str()), "add to the cache");
   }
+  // The entry that this one has replaced goes with the workspace, and so only after this.
+  co_await off_thread([&] { sync_path(folder.parent_path()); });
   auto entry = find(key);
   if (!entry) fail(Fault::HostFailure, "the cache was removed while in use; try again");
   // Kept images have no cap, and stay even if they are damaged. A large entry takes long to remove.

@@ -113,6 +113,28 @@ def in_own_mounts(script):
 
 
 @contextmanager
+def small_disk(folder, megabytes):
+    """Mounts a new ext4 on that folder, and yields the file that holds it."""
+    if os.geteuid() != 0 or not os.path.exists("/dev/loop-control"):
+        pytest.skip("this test mounts a disk, which takes root and loop devices")
+    folder.mkdir()
+    with (file := folder.with_suffix(".ext4")).open("w") as empty:
+        empty.truncate(megabytes << 20)
+    subprocess.check_call(["mkfs.ext4", "-q", "-m0", "-Elazy_journal_init", file])
+    with mounted(file, folder):
+        yield file
+
+
+@contextmanager
+def mounted(file, folder):
+    subprocess.check_call(["mount", "-o", "loop,noinit_itable", file, folder])
+    try:
+        yield
+    finally:
+        subprocess.check_call(["umount", "--lazy", folder])
+
+
+@contextmanager
 def delegated_cgroups(user):
     """Gives that user cgroups beneath our own. Yields a prefix that starts a command there."""
     own = dict(line.split(":", 2)[1:] for line in proc("self", "cgroup").splitlines())

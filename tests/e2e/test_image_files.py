@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import Cloche, assert_refused
+from harness import Cloche, assert_refused, mounted, small_disk
 from registries import tar_of
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 REPORT = r"u='\u'; echo ${u@P} $(< /kept) $(< /twin) $FROM_IMAGE /gone* /opaque/* ~; echo > ~/x"
+REPORTED = "user second second yes /gone* /opaque/new /home/user\n"
 RECORDS = {
     "var/lib/dpkg/status": "Package: bash\nStatus: install ok installed\nVersion: 1:5.2-1\n\n"
     "Package: removed\nStatus: deinstall ok config-files\nVersion: 1\n",
@@ -108,7 +109,7 @@ def test_a_container_travels_by_export_and_pull(island, islander):
     assert names(other) == []
     assert other(*pull, checksum).returncode == 0
     shutil.rmtree(other.cache)
-    assert report(other, "copy") == "user second second yes /gone* /opaque/new /home/user\n"
+    assert report(other, "copy") == REPORTED
     *own, kernel = packages_of(other, "copy")
     assert own == ["apk musl 1.2.5-r0", "deb bash 1:5.2-1", "npm @a/b 2.0.1", "pypi rich 13.0"]
     assert kernel in packages_of(islander, "default")
@@ -121,10 +122,21 @@ def test_a_container_travels_by_export_and_pull(island, islander):
     assert_refused(other("image", "import", "-q", published), "is damaged", status=125)
 
 
+def test_an_imported_image_outlasts_a_power_cut(cloche):
+    (cloche.cwd / "box.tar").write_bytes(docker_archive(cloche.cwd))
+    with small_disk(data := cloche.cwd / "data", 256) as disk:
+        assert cloche("image", "import", "-q", "box.tar").returncode == 0
+        # The copy has what the disk was given, and nothing that was still in memory.
+        subprocess.check_call(["cp", "--sparse=always", disk, cloche.cwd / "after"])
+    with mounted(cloche.cwd / "after", data):
+        assert names(cloche) == ["default", "box"]
+        assert report(cloche, "box") == REPORTED
+
+
 def test_an_ordinary_user_imports_an_oci_archive(ordinary):
     (ordinary.cwd / "box.tar").write_bytes(oci_archive(ordinary.cwd))
     assert ordinary("image", "import", "-q", "box.tar").stderr == b""
-    assert report(ordinary, "box") == "user second second yes /gone* /opaque/new /home/user\n"
+    assert report(ordinary, "box") == REPORTED
     assert (names(ordinary), ordinary.leftovers()) == (["default", "box"], [])
 
     [manifest] = (ordinary.cwd / "data").rglob("manifest")
