@@ -129,12 +129,16 @@ class Tree:
 
     def apply(self, layer: tarfile.TarFile) -> None:
         members = [(posixpath.normpath("/" + m.name).lstrip("/"), m) for m in layer]
-        for path, _ in members:  # A whiteout hides only what lower layers have.
+        # Whiteouts hide only what lower layers have, so they go first. But a folder takes the
+        # place of a link before any whiteout inside it, which would otherwise follow that link.
+        for path, member in sorted(members, key=lambda it: (it[0].count("/"), it[1].isdir())):
             parent, name = posixpath.split(path)
             if name == ".wh..wh..opq":
                 self.folder(parent).children.clear()
             elif name.startswith(".wh."):
                 self.folder(parent).children.pop(name[4:], None)
+            elif path and member.isdir():
+                self.put(path, Node(member))
         for path, member in members:
             if not path or posixpath.basename(path).startswith(".wh.") or member.isdev():
                 continue

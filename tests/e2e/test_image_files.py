@@ -16,8 +16,9 @@ from harness import Cloche, assert_refused, mounted, small_disk
 from registries import tar_of
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-REPORT = r"u='\u'; echo ${u@P} $(< /kept) $(< /twin) $FROM_IMAGE /gone* /opaque/* ~; echo > ~/x"
-REPORTED = "user second second yes /gone* /opaque/new /home/user\n"
+REPORT = r"""u='\u'; echo > ~/x
+echo ${u@P} $(< /kept) $(< /twin) $FROM_IMAGE /gone* /opaque/* /opt/[cv]*/* ~"""
+REPORTED = "user second second yes /gone* /opaque/new /opt/cur/own /opt/v1/keep /home/user\n"
 RECORDS = {
     "var/lib/dpkg/status": "Package: bash\nStatus: install ok installed\nVersion: 1:5.2-1\n\n"
     "Package: removed\nStatus: deinstall ok config-files\nVersion: 1\n",
@@ -38,7 +39,9 @@ def layers(outside):
     base = {path[1:]: Path(path).read_bytes() for path in libraries}
     base |= {"bin/bash": Path(bash).read_bytes(), "gone": "", "opaque/old": "", "kept": "first"}
     base |= RECORDS | {"etc/passwd": "root:x:0:0::/:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh"}
+    base |= {"opt/v1/keep": "", "opt/cur": link("v1")}
     top = {".wh.gone": "", "opaque/.wh..wh..opq": "", "opaque/new": "", "kept": "second"}
+    top |= {"opt/cur": link("", tarfile.DIRTYPE), "opt/cur/.wh..wh..opq": "", "opt/cur/own": ""}
     top |= {"twin": link("kept", tarfile.LNKTYPE), "way": link(str(outside)), "way/escaped": ""}
     return tar_of(base, "w"), tar_of(top | {f"../../../..{outside}/escaped": ""}, "w")
 
