@@ -116,6 +116,20 @@ std::string to_utf8(std::string_view bytes) {
   return out;
 }
 
+std::string name_to_utf8(std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string out;
+  while (!bytes.empty()) {
+    const auto [size, valid] = first_sequence(bytes);
+    for (const char c : bytes.substr(0, size)) {
+      const auto byte = static_cast<uint8_t>(c);
+      out += valid ? cat(c) : cat("\\x", kDigits[byte / 16], kDigits[byte % 16]);
+    }
+    bytes.remove_prefix(size);
+  }
+  return out;
+}
+
 size_t character_start(std::string_view bytes, size_t offset) {
   if (offset >= bytes.size()) return bytes.size();
   for (size_t back = 1; back <= std::min<size_t>(3, offset); ++back) {

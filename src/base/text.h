@@ -74,6 +74,8 @@ uint64_t numeric_field(std::string_view lines, std::string_view key);
 bool is_utf8(std::string_view bytes);
 // Puts U+FFFD in the place of each malformed sequence.
 std::string to_utf8(std::string_view bytes);
+// The same for a file's name. Such bytes become \xNN, so that names which differ still do.
+std::string name_to_utf8(std::string_view bytes);
 // The nearest offset at or before `offset` that is not inside a UTF-8 character.
 size_t character_start(std::string_view bytes, size_t offset);
 // The size without a last character that further bytes could complete.

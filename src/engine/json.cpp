@@ -94,7 +94,7 @@ json::object to_json(const Result& result, bool with_output) {
   object["state"] = to_json(result.state);
   auto& files = object["changed_files"].emplace_array();
   for (const auto& [path, size] : result.changed_files) {
-    files.emplace_back(json::object{{"path", to_utf8(path)}, {"size", size}});
+    files.emplace_back(json::object{{"path", name_to_utf8(path)}, {"size", size}});
   }
   auto& denied = object["denied"].emplace_array();
   for (const auto& [host, port, reason] : result.denied) {

@@ -23,7 +23,11 @@ void DownloadCollector::begin(const wire::Entry& entry) {
 }
 
 void DownloadCollector::end() {
-  if (!path_.empty()) files_[to_utf8(path_)] = bytes_to_json(std::exchange(content_, {}));
+  if (path_.empty()) return;
+  // Another file may really have the name that this one is spelt with.
+  std::string key = name_to_utf8(path_);
+  while (paths_.try_emplace(key, path_).first->second != path_) key += '~';
+  files_[key] = bytes_to_json(std::exchange(content_, {}));
 }
 
 void DownloadRelay::begin(const wire::Entry& entry) {

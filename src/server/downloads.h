@@ -31,6 +31,7 @@ class DownloadCollector : public wire::ArchiveVisitor {
   std::string path_;  // Empty for a folder.
   std::string content_;
   boost::json::object files_;
+  std::map<std::string, std::string> paths_;  // By their keys there.
 };
 
 // Passes them on as events, and so holds none of them.

@@ -353,3 +353,13 @@ def test_to_text_fits_and_keeps_what_matters(server, environment):
         .to_text()
         .startswith("timed out: the limit is 0.1 s")
     )
+
+
+def test_names_that_are_not_utf8_stay_apart(remote):
+    code = r"""
+for n, name in enumerate([b"caf\xe9", b"caf\xe8", rb"caf\xe8"]):
+    open(name, "w").write(str(n))"""
+    result = remote.exec(code, download=["*"], timeout=200)
+    assert sorted(result.downloads) == [r"caf\xe8", r"caf\xe8~", r"caf\xe9"]
+    assert sorted(result.downloads.values()) == [b"0", b"1", b"2"]
+    assert {file.path for file in result.changed_files} == {r"caf\xe8", r"caf\xe9"}
