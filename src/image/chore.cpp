@@ -67,7 +67,7 @@ Task<std::optional<std::string>> failure_of(Filter filter) {
   for (bool has_ended = false; !has_ended;) {
     has_ended = co_await within(20ms, until_ready(child.pidfd(), POLLIN));
     if (filter.output >= 0 && std::cmp_greater(status_of(filter.output).st_size, filter.most))
-      co_return cat("it is larger than ", filter.most, " bytes");
+      co_return cat("it is larger than ", filter.most / kKiB, " KiB");
   }
   const int status = child.wait();
   if (status == 0) co_return std::nullopt;

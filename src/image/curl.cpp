@@ -1,10 +1,14 @@
 #include "image/curl.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
 #include "image/chore.h"
 
 namespace cloche::image {
 namespace {
+
+constexpr size_t kStatusSize = 3;
 
 std::string config_line(std::string_view name, std::string_view value) {
   std::string line = cat(name, " = \"");
@@ -26,14 +30,21 @@ Task<Fd> run_curl(const Store& store, Transfer transfer) {
   Filter curl{"curl",
               {"--disable", "--config", "-", "--fail", "--silent", "--show-error", "--globoff",
                "--proto", "=http,https,file", "--connect-timeout", "10", "--speed-limit", "1000",
-               "--speed-time", "30"},
+               "--speed-time", "30", "--write-out", "%{response_code}"},
               input.get(),
               reply.get(),
-              transfer.most};
+              std::max(transfer.most, transfer.most + kStatusSize)};
   const auto problem = co_await failure_of(std::move(curl));
-  if (!problem) co_return reply;
-  const bool is_absent = problem->ends_with("error: 404") || problem->starts_with("curl: (37)");
-  fail(is_absent ? Fault::AssetNotFound : Fault::DownloadFailed, *problem);
+  // The status follows the reply, and is 000 if there was none, as for a file.
+  const size_t size = std::max<size_t>(status_of(reply.get()).st_size, kStatusSize) - kStatusSize;
+  const bool is_whole = !problem || problem->starts_with("curl: (22)");
+  const int status = parse_number<int>(read_at(reply.get(), size, kStatusSize)).value_or(0);
+  if (is_whole && status >= 300) throw HttpError(status);
+  if (problem)
+    fail(problem->starts_with("curl: (37)") ? Fault::AssetNotFound : Fault::DownloadFailed,
+         *problem);
+  check(ftruncate(reply.get(), static_cast<off_t>(size)), "write to the cache");
+  co_return reply;
 }
 
 Task<Fd> download(const Store& store, std::string url, std::string remedy, uint64_t most) {

@@ -2,6 +2,7 @@
 // and `cloche` starts without loading libcurl and its dozen libraries.
 #pragma once
 
+#include "base/error.h"
 #include "image/store.h"
 
 namespace cloche::image {
@@ -11,6 +12,15 @@ struct Transfer {
   // As in curl's config file, which is how they are passed: no other process can read them.
   std::vector<std::pair<std::string, std::string>> options;
   uint64_t most = UINT64_MAX;  // Bytes of the reply.
+};
+
+// A server has answered, and not with success.
+struct HttpError : Error {
+  explicit HttpError(int code)
+      : Error(code == 404 ? Fault::AssetNotFound : Fault::DownloadFailed,
+              cat("the server answered with status ", code)),
+        status(code) {}
+  int status;
 };
 
 // Returns the reply. Throws AssetNotFound or DownloadFailed, with the cause alone.

@@ -33,12 +33,14 @@ Transfer SharedCache::request_for(std::string_view path, std::string_view checks
 }
 
 void SharedCache::warn(std::string_view what, const Error& error) {
-  const std::string_view cause = error.what();
-  const bool has_answered = cause.find("error: 4") != std::string_view::npos;
-  if (error.fault() == Fault::DownloadFailed && !has_answered)
+  const auto* answer = dynamic_cast<const HttpError*>(&error);
+  const int kind = answer != nullptr ? answer->status / 100 : 0;
+  std::string_view remedy;
+  if (kind == 3) remedy = "; set s3_region to the bucket's own region, and check s3_endpoint";
+  if (kind == 4) remedy = "; check the bucket and its credentials";
+  if (error.fault() == Fault::DownloadFailed && remedy.empty())
     store_.put_off("bucket " + request_for("", "").url, kBucketRest);
-  progress_(cat("warning: ", what, " the S3 cache: ", cause,
-                has_answered ? "; check the bucket and its credentials" : ""));
+  progress_(cat("warning: ", what, " the S3 cache: ", error.what(), remedy));
 }
 
 // "" if there is none.

@@ -1,9 +1,11 @@
 """Hosts that share images and layers through an S3 server, which checks their signatures."""
 
+import http.server
 import json
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -124,3 +126,24 @@ def test_a_bucket_that_cannot_be_used_is_only_a_warning(bucket, fresh, changes, 
     assert run.stdout == b"1.0\n"
     assert complaint in run.stderr
     assert b"not-the-secret" not in run.stderr
+
+
+def test_a_redirect_to_another_region_is_no_success(fresh):
+    class Moved(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):  # As Amazon answers: with no Location.
+            self.send_response(301)
+            self.end_headers()
+            self.wfile.write(b"<Error><Code>PermanentRedirect</Code></Error>")
+
+        do_PUT = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Moved) as moved:
+        threading.Thread(target=moved.serve_forever, daemon=True).start()
+        settings = {"BUCKET": "b", "ENDPOINT": f"http://127.0.0.1:{moved.server_port}"}
+        settings["SIGNING_KEY"] = "the operator's own key"
+        env = {f"CLOCHE_S3_{name}": value for name, value in settings.items()}
+        run = fresh.but(env=env | {"no_proxy": "*"})("run", "-lsh", "echo well", "--cold")
+        moved.shutdown()
+    assert run.stdout == b"well\n"
+    assert b"status 301; set s3_region" in run.stderr
+    assert b"s3_signing_key" not in run.stderr
