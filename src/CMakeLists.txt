@@ -96,7 +96,7 @@ cloche_layer(cloche_cli
           cli/ordered_output.cpp cli/prefetch.cpp cli/remote_executor.cpp cli/run.cpp
           cli/run_plan.cpp cli/serve.cpp cli/source.cpp cli/displays.cpp cli/mcp.cpp
           cli/image.cpp cli/file_lines.cpp cli/batch/batch.cpp cli/batch/jobs.cpp
-          cli/batch/results.cpp cli/batch/tally.cpp
+          cli/batch/options_digest.cpp cli/batch/results.cpp cli/batch/tally.cpp
   USES cloche_server)
 target_link_libraries(cloche_cli PRIVATE CLI11::CLI11)
 cloche_layer(cloche_main SOURCES cli/main.cpp USES cloche_cli)

@@ -69,9 +69,8 @@ def test_each_case_of_a_program_has_a_fresh_vm(cloche):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_no_finished_line_runs_again_even_if_it_was_waiting_its_turn(cloche, how):
-    (cloche.cwd / "pause").write_text("999")
-    save(cloche, {"code": UNIQUE}, {"code": "sleep $(< pause); echo woke"}, {"code": UNIQUE})
-    command = *BATCH, "-o", "out", "-j2", "--upload", "pause"
+    save(cloche, {"code": UNIQUE}, {"code": "sleep 999"}, {"code": UNIQUE})
+    command = *BATCH, "-o", "out", "-j2"
     with cloche.start(*command) as process:
         ahead = cloche.cwd / "out.ahead/2"
         third = json.loads(eventually(lambda: ahead.exists() and ahead.read_text()))
@@ -81,7 +80,7 @@ def test_no_finished_line_runs_again_even_if_it_was_waiting_its_turn(cloche, how
     [first] = saved(cloche)
     with (cloche.cwd / "out").open("a") as file:
         file.write('{"version":1,"line":2,"ca')  # As after a power cut.
-    (cloche.cwd / "pause").write_text("0")
+    save(cloche, {"code": UNIQUE}, {"code": "echo woke"}, {"code": UNIQUE})
     run = cloche(*command)
     assert (run.returncode, b"(2 from before): 3 ok" in run.stderr) == (0, True), run
     assert [result["stdout"] for result in saved(cloche)] == [
@@ -111,6 +110,34 @@ def test_results_that_belong_to_something_else_are_left_alone(cloche):
         assert (cloche.cwd / "out").read_bytes() == before
     assert_refused(cloche(*BATCH, "-o", "jobs.jsonl"), "line 1 is not a result")
     assert (cloche.cwd / "jobs.jsonl").read_text() == "{}\n"
+
+
+def test_a_batch_goes_on_only_with_the_same_options_uploads_and_ceilings(cloche):
+    def attempt(*more, ceiling=100):
+        command = *BATCH, "-o", "out", "--upload", "data", *more
+        return cloche.but(env={"CLOCHE_MAX_CPUS": ceiling})(*command)
+
+    save(cloche, {"code": "cat data/a"}, {"code": "", "cpus": 2})
+    (cloche.cwd / "data").mkdir()
+    (cloche.cwd / "data/a").write_text("first")
+    assert attempt(ceiling=1).returncode == 1
+    before = (cloche.cwd / "out").read_text()
+    assert_refused(attempt("--memory", "99", ceiling=1), "other limits", "line 1")
+    assert_refused(attempt("-e", "A=1", ceiling=1), "other variables")
+    assert_refused(attempt(), "line 2 was refused", "now allow")
+    (cloche.cwd / "data/a").write_text("other")
+    assert_refused(attempt(ceiling=1), "other uploads")
+    (cloche.cwd / "data/a").write_text("first")
+    assert b"(2 from before)" in attempt(ceiling=1).stderr
+    assert (cloche.cwd / "out").read_text() == before
+
+
+def test_a_batch_goes_on_though_its_own_files_are_in_an_upload(cloche):
+    command = *BATCH, "-o", "out", "--upload", ".:all"
+    save(cloche, {"code": "true"})
+    assert cloche(*command).returncode == 0
+    save(cloche, {"code": "true"}, {"code": "true"})
+    assert b"(1 from before): 2 ok" in cloche(*command).stderr
 
 
 def test_results_of_the_first_format_are_resumed(cloche):

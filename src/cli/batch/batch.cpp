@@ -82,7 +82,7 @@ class BatchRun {
         width_(jobs_for(context.arguments, context.config, defaults_, kMostJobs)),
         jobs_(context.arguments.subject, defaults_,
               parse_language(context.arguments.language.value_or("python")),
-              ceilings_for(context.config)),
+              ceilings_for(context.config), context.arguments.output.value_or("-")),
         tally_(style_for(context.arguments)),
         progress_([this, show = context.console.progress()](std::string_view line) {
           tally_.clear();
@@ -112,6 +112,7 @@ class BatchRun {
       }
       const auto old = co_await results_.recall(turn, job->label);
       if (old) {
+        co_await check_refusal(*job, *old);
         tally_.count(*old, job->part_done, true);
         continue;
       }
@@ -121,6 +122,23 @@ class BatchRun {
       load_ += share;
       running_.start(work(turn, std::move(*job), share));
     }
+  }
+
+  // A ceiling or a list of packages may have changed since, here or on the server.
+  Task<> check_refusal(const Job& job, const boost::json::object& old) {
+    const auto* error = old.contains("error") ? old.at("error").if_object() : nullptr;
+    const auto* code = error != nullptr ? error->if_contains("code") : nullptr;
+    if (job.flaw || code == nullptr ||
+        (*code != "invalid_request" && *code != "package_not_allowed"))
+      co_return;
+    try {
+      co_await execute(*job.request, job.input);
+    } catch (const Error& again) {
+      if (exit_code_for(again) != kExitUsage) throw;
+      co_return;
+    }
+    refuse("line ", to_text(job.label.at("line")), " was refused when the results were made, and ",
+           "the settings now allow it; choose another file, or remove the results from there on");
   }
 
   // Of the host. A line may ask for more than the options do.

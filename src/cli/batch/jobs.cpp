@@ -43,14 +43,16 @@ std::vector<std::string> cases_from(const Field& field) {
 
 }  // namespace
 
-Jobs::Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings)
+Jobs::Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings,
+           const std::string& output)
     : label_(path == "-" ? "stdin" : quote(path)),
       file_(open_batch(path)),
       size_(status_of(file_.get()).st_size),
       lines_(file_.get(), kLongestRequest),
       defaults_(std::move(defaults)),
       language_(language),
-      ceilings_(std::move(ceilings)) {}
+      ceilings_(std::move(ceilings)),
+      options_(defaults_, {path.empty() ? "-" : path, output.empty() ? "-" : output}) {}
 
 Task<std::optional<Job>> Jobs::next() {
   while (next_case_ == cases_.size()) {
@@ -89,6 +91,7 @@ void Jobs::take(const Line& line, std::string_view text) {
   } catch (const Error& error) {
     current_.flaw = error;
   }
+  if (current_.request) current_.label["options"] = options_.of(*current_.request);
 }
 
 void Jobs::read_request(boost::json::object fields) {

@@ -4,14 +4,15 @@
 #include <boost/json/object.hpp>
 #include <memory>
 
+#include "cli/batch/options_digest.h"
 #include "cli/file_lines.h"
 #include "engine/request.h"
 
 namespace cloche::cli {
 
 struct Job {
-  // How its result starts: `version`, `line`, `case` and `digest`. These depend on the input alone,
-  // and not on the options, so they tell whose result an old one is.
+  // How its result starts: `version`, `line`, `case`, `digest` and `options`. They tell whether an
+  // old result is this job's.
   boost::json::object label;
   std::string id;
   std::shared_ptr<const Request> request;  // Null if there is a flaw.
@@ -24,7 +25,8 @@ class Jobs {
  public:
   // `path` may be "-". If `defaults` has code, a line need have none. One that has its own is in
   // `language`, unless it names another.
-  Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings);
+  Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings,
+       const std::string& output);
 
   // A bad line is a job with a flaw. It throws only if the file is not JSON Lines at all.
   Task<std::optional<Job>> next();
@@ -40,6 +42,7 @@ class Jobs {
   Request defaults_;
   Language language_;
   Ceilings ceilings_;
+  OptionsDigest options_;
 
   Job current_;
   std::vector<std::string> cases_;

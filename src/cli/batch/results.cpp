@@ -5,6 +5,7 @@
 
 #include <boost/json/parse.hpp>
 
+#include "cli/batch/options_digest.h"
 #include "cli/console.h"
 #include "engine/json.h"
 #include "engine/request.h"
@@ -28,8 +29,18 @@ std::optional<boost::json::object> parse_result(std::string_view text) {
 
 bool has_label(const boost::json::object& result, const boost::json::object& label) {
   return std::ranges::all_of(label, [&](const auto& part) {
-    return result.contains(part.key()) && result.at(part.key()) == part.value();
+    return part.key() == "options" ||
+           (result.contains(part.key()) && result.at(part.key()) == part.value());
   });
+}
+
+// A line that was refused has no `options`, and nor have the results of the first release.
+std::string_view changed_options(const boost::json::object& result,
+                                 const boost::json::object& label) {
+  const auto* before = result.if_contains("options");
+  const auto* now = label.if_contains("options");
+  if (before == nullptr || now == nullptr || !before->is_string() || *before == *now) return "";
+  return OptionsDigest::difference(before->get_string(), now->get_string());
 }
 
 }  // namespace
@@ -62,10 +73,15 @@ Task<std::optional<boost::json::object>> Results::recall(uint64_t turn,
       refuse_file(cat("its result ", turn + 1, " is not for line ", to_text(label.at("line")),
                       " as that is now"));
     }
+    if (const auto change = changed_options(*result, label); !change.empty()) {
+      refuse(label_, " was made with ", change, ", as for line ", to_text(label.at("line")),
+             "; go back to those, or choose another file");
+    }
     ++written_;
   } else if (can_resume()) {
     result = parse_result(read_file_if_any(ahead_ / cat(turn)));
-    if (!result || !has_label(*result, label)) co_return std::nullopt;
+    if (!result || !has_label(*result, label) || !changed_options(*result, label).empty())
+      co_return std::nullopt;
     hold(turn, to_text(*result));
   }
   co_return result;
