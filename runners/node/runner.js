@@ -53,6 +53,21 @@ function markAsModuleIfNeeded(path) {
   fs.writeFileSync(path, `${start}export {}; ${body}`);
 }
 
+/**
+ * Makes the process's own clocks begin with its program, as the kernel cannot.
+ * @returns {() => void} To be called just before the program.
+ */
+function prepareClocks() {
+  const { cpuUsage, uptime } = process;
+  let [spent, age] = [cpuUsage(), uptime()];
+  process.cpuUsage = (before = { user: 0, system: 0 }) =>
+    cpuUsage({ user: before.user + spent.user, system: before.system + spent.system });
+  process.uptime = () => uptime() - age;
+  return () => {
+    [spent, age] = [cpuUsage(), uptime()];
+  };
+}
+
 function start() {
   /** @type {{ reseed(): void }} */
   const { reseed } = createRequire(__filename)("./native.node");
@@ -73,12 +88,14 @@ function start() {
   });
   process.on("uncaughtExceptionMonitor", reportException);
   const clock = performance;
+  const restartClocks = prepareClocks();
 
   const source = takeJob();
   reseed();
   Object.defineProperty(clock, "timeOrigin", { value: Date.now() - clock.now() });
   if (source.endsWith(".ts")) compile(source, process.argv[1], reportException);
   else markAsModuleIfNeeded(source);
+  restartClocks();
   fs.closeSync(FROM_AGENT);
   fs.closeSync(TO_AGENT);
 }

@@ -18,12 +18,17 @@ SCRIPT = os.path.abspath(sys.argv[0])
 SOURCE_LOADER = importlib.SourceFileLoader
 IS_PREPARED = os.path.exists("/run/cloche/finished")
 
+if IS_PREPARED:
+    import cloche_clocks
+
 exit_mark: "cloche_exit.Mark | None" = None  # Set if the shutdown may be skipped.
 
 
 def await_program() -> bytes:
     """Does any imports that the agent asks for meanwhile, as src/guest/preload.h describes."""
     global exit_mark
+    if IS_PREPARED:
+        cloche_clocks.restart()
     os.write(TO_AGENT, b"!")
     ahead = None
     while (order := os.read(FROM_AGENT, 1)) == b"i":
@@ -31,6 +36,7 @@ def await_program() -> bytes:
         answer = ahead.obey()
         if exit_mark:
             exit_mark = cloche_exit.prepare(has_libraries=True) if ahead.may_skip_shutdown else None
+        cloche_clocks.restart()
         os.write(TO_AGENT, answer)
     if ahead:
         ahead.renew()
@@ -117,6 +123,9 @@ def start() -> None:
     del os.environ["PYTHONPATH"], sys.modules["gc"]
     del sys.modules["cloche_exit"], sys.modules["cloche_hooks"]
     cloche_hooks.install()
+    if IS_PREPARED:
+        cloche_clocks.install()
+        cloche_hooks.adapt_on_import("resource", cloche_clocks)
     # As on a terminal: a line is seen when it is printed, and survives a crash.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _signal.signal(_signal.SIGRTMAX, flush_and_die)

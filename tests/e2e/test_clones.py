@@ -63,3 +63,23 @@ def test_the_clock_is_right_after_a_cold_boot(cloche):
         assert process.stdout.readline() == b"up\n"
         before = time.time()
         assert before - 1 < float(process.communicate()[0]) < time.time() + 1
+
+
+def test_cpu_clocks_begin_with_the_program(cloche):
+    code = """
+import pandas, os, time
+class Timer: read = time.process_time
+print(Timer().read(), time.thread_time(), sum(os.times()[:2]))
+import pickle, resource
+usage = resource.getrusage(resource.RUSAGE_SELF)
+print(abs(usage.ru_utime + usage.ru_stime - time.process_time()))
+began = time.clock_gettime(time.CLOCK_PROCESS_CPUTIME_ID)
+while time.process_time() < began + 0.05: pass
+if os.fork() == 0: os._exit(0 if pickle.loads(pickle.dumps(time.process_time))() >= 0 else 1)
+print(os.wait()[1], os.popen("python3 -c 'import pandas, time; print(time.process_time())'").read())
+"""
+    *clocks, status, import_alone = map(float, cloche.out(code).split())
+    assert status == 0
+    assert 0 <= min(clocks) <= max(clocks) < import_alone / 2
+    uptime = "console.log(process.uptime() <= Date.now() / 1e3 - process.argv[2])"
+    assert cloche.js(uptime, "--", str(time.time())) == "true\n"
