@@ -12,6 +12,7 @@ MOST_ENTROPIES = 100_000
 
 _unseeded: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 _entropies: dict[int, None] = {}  # Those that numpy drew for generators that were given no seed.
+_states: dict[int, None] = {}  # The hashes of those that were read from unseeded generators.
 
 
 def adapt(module: ModuleType) -> None:
@@ -20,15 +21,27 @@ def adapt(module: ModuleType) -> None:
 
 
 def reseed() -> None:
+    salt = os.urandom(32)
     for generator in list(_unseeded.values()):
-        generator.seed()
+        if hasattr(generator, "getstate"):  # Generators that were equal stay so.
+            generator.seed(salt + repr(generator.getstate()).encode())
+            _unseeded[id(generator)] = generator
+        else:
+            generator.seed()
     if _entropies:
-        _reseed_numpy()
+        _reseed_numpy(salt)
     if ssl := sys.modules.get("_ssl"):
         ssl.RAND_add(os.urandom(32), 32)
     # It has an OpenSSL of its own.
     if bindings := sys.modules.get("cryptography.hazmat.bindings._rust"):
         bindings._openssl.lib.RAND_add(os.urandom(32), 32, 32)
+
+
+def _note(numbers: dict[int, None], number: int) -> int:
+    if len(numbers) == MOST_ENTROPIES:
+        del numbers[next(iter(numbers))]
+    numbers[number] = None
+    return number
 
 
 def _watched(setter: Callable[..., Any], generator: object = None) -> Callable[..., Any]:
@@ -38,7 +51,8 @@ def _watched(setter: Callable[..., Any], generator: object = None) -> Callable[.
     def watched(*args: object, **keywords: object) -> object:
         outcome = setter(*args, **keywords)
         owner, *given = args if generator is None else (generator, *args)
-        if [*given, *keywords.values(), None][0] is None:
+        seed = [*given, *keywords.values(), None][0]
+        if seed is None or (setter.__name__ == "setstate" and _hash_of(seed) in _states):
             _unseeded[id(owner)] = owner
         else:
             _unseeded.pop(id(owner), None)
@@ -47,11 +61,27 @@ def _watched(setter: Callable[..., Any], generator: object = None) -> Callable[.
     return watched
 
 
+def _hash_of(state: Any) -> int:
+    return hash(tuple(state[1]))
+
+
 def _watch_random(random: Any) -> None:
     if not hasattr(random, "_inst"):  # It is the code's own random.py.
         return
+    read_state = random.Random.getstate
+
+    @functools.wraps(read_state)
+    def getstate(self: object) -> object:
+        """A copy, or a pickle, gets its state from here."""
+        state = read_state(self)
+        if id(self) in _unseeded:
+            _note(_states, _hash_of(state))
+        return state
+
+    random.Random.getstate = getstate
     for name in ("seed", "setstate"):
         setattr(random.Random, name, _watched(getattr(random.Random, name)))
+    for name in ("seed", "setstate", "getstate"):
         setattr(random, name, getattr(random._inst, name))
     _unseeded[id(random._inst)] = random._inst
 
@@ -67,22 +97,27 @@ def _watch_numpy(random: Any) -> None:
     draw = random.bit_generator.randbits
 
     def draw_and_note(bits: int) -> int:
-        if len(_entropies) == MOST_ENTROPIES:
-            del _entropies[next(iter(_entropies))]
-        entropy: int = draw(bits)
-        _entropies[entropy] = None
-        return entropy
+        return _note(_entropies, draw(bits))
 
     random.bit_generator.randbits = draw_and_note
 
 
-def _reseed_numpy() -> None:
+def _reseed_numpy(salt: bytes) -> None:
     import gc
+    import hashlib
 
     random = sys.modules["numpy.random"]
     kinds = {random.PCG64, random.PCG64DXSM, random.MT19937, random.Philox, random.SFC64}
+
+    def is_unseeded(sequence: object) -> bool:
+        entropy = getattr(sequence, "entropy", None)
+        return type(entropy) is int and entropy in _entropies
+
     for item in gc.get_objects():
-        if type(item) in kinds:
-            entropy = getattr(item._seed_seq, "entropy", None)
-            if type(entropy) is int and entropy in _entropies:
-                item.__init__()
+        if type(item) in kinds and is_unseeded(item._seed_seq):
+            item.__init__()
+        elif type(item) is random.SeedSequence and is_unseeded(item):
+            digest = hashlib.sha256(salt + str(item.entropy).encode()).digest()
+            item.__init__(
+                **item.state | {"entropy": _note(_entropies, int.from_bytes(digest, "big"))}
+            )

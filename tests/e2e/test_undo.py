@@ -110,6 +110,24 @@ def test_copies_draw_their_own_numbers(remote, language, draw, seed, seeded_draw
             assert same
 
 
+def test_copies_of_unseeded_generators_differ_between_forks_too(session):
+    session.exec("""
+import copy, numpy, pickle, random
+first = random.Random()
+twin, pickled = copy.deepcopy(first), pickle.loads(pickle.dumps(random.Random()))
+random.setstate(random.getstate())
+sequence, seeded = numpy.random.SeedSequence(), copy.deepcopy(random.Random(1))""")
+    draws = """
+assert first.random() == twin.random()
+print(twin.random(), pickled.random(), random.random(), sequence.generate_state(1, "uint64"),
+      numpy.random.default_rng(sequence.spawn(1)[0]).random(), seeded.random())"""
+    drawn = []
+    for fork in session.fork(2):
+        with fork:
+            drawn.append(fork.exec(draws).stdout.split())
+    assert [len(set(column)) for column in zip(*drawn, strict=True)] == [2, 2, 2, 2, 2, 1]
+
+
 def test_pauses_lose_nothing(remote, server):
     with remote.session(idle_timeout=2, timeout=200) as session:
         echo = session.command(["cat"], background=True)
