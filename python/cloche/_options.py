@@ -22,6 +22,7 @@ class PortMapping:
 
 class Limits(TypedDict, total=False):
     open_files: int
+    stack_mb: int
     file_mb: int
     cpu_seconds: float
     disk_read_mb_s: int

@@ -126,6 +126,11 @@ def start() -> None:
     if IS_PREPARED:
         cloche_clocks.install()
         cloche_hooks.adapt_on_import("resource", cloche_clocks)
+    if (3, 12) <= sys.version_info < (3, 14) and os.path.exists("/run/cloche/stack_mb"):
+        import cloche_stack
+
+        cloche_stack.deepen()
+        cloche_hooks.adapt_on_import("threading", cloche_stack)
     # As on a terminal: a line is seen when it is printed, and survives a crash.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _signal.signal(_signal.SIGRTMAX, flush_and_die)

@@ -164,10 +164,11 @@ void add_request(CLI::App* command, Arguments& arguments) {
   add_size(limits, arguments);
   limits.add("--max-processes", "N", "Processes and threads (default 256)",
              arguments.max_processes);
-  limits.add("--limit", "NAME=N",
-             "open_files, file_mb, cpu_seconds, disk_read_mb_s,\ndisk_write_mb_s, connections, "
-             "max_stdout or\nmax_stderr; repeatable",
-             arguments.limits);
+  limits.add(
+      "--limit", "NAME=N",
+      "open_files, file_mb, stack_mb, cpu_seconds,\ndisk_read_mb_s, disk_write_mb_s,\nconnections, "
+      "max_stdout or\nmax_stderr; repeatable",
+      arguments.limits);
 
   const Options sandbox(command, "Sandbox");
   sandbox.add("--image", "IMAGE", kImageHelp, arguments.image);

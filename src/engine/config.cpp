@@ -4,6 +4,7 @@
 #include "engine/request.h"
 #include "engine/setting_reader.h"
 #include "image/recipe.h"
+#include "image/spec.h"
 
 namespace cloche {
 namespace {
@@ -97,6 +98,18 @@ void read_service(SettingReader& reader, Config& config) {
   reader.read_paths("images", service.images);
   for (auto& image : service.images) {
     if (!image::is_recipe_file(image)) image = fs::path(image).filename();  // A name, after all.
+  }
+  reader.read("run_code_image", service.run_code_image);
+  if (service.run_code_image != "default" &&
+      std::ranges::count(service.images, service.run_code_image, image::short_name) == 0)
+    reader.refuse("run_code_image", "is not among `images`; list it there, and give its name here");
+  reader.read("run_code_packages", service.run_code_packages);
+  for (const auto& text : service.run_code_packages) {
+    try {
+      image::Spec::parse(wire::Registry::PyPi, text);
+    } catch (const Error& error) {
+      reader.refuse("run_code_packages", cat("is wrong: ", error.what()));
+    }
   }
   reader.read("pool", service.pool, 0, 1000);
   reader.read("pool_extra", service.pool_extra, 0, 1000);

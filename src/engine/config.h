@@ -93,6 +93,8 @@ struct Config {
     bool no_auth = false;
     std::vector<std::string> allowed_hosts;
     std::vector<std::string> images;
+    std::string run_code_image = "default";
+    std::vector<std::string> run_code_packages;  // For Python.
 
     int64_t pool = 2;
     int64_t pool_extra = 8;

@@ -45,6 +45,7 @@ std::shared_ptr<Pool::Shelf> Pool::shelf_for(const Request& request, const Impor
                      .image = request.image,
                      .backend = request.backend,
                      .require = request.require};
+    shelf->sample.limits.stack_mb = request.limits.stack_mb;
     // With `auto`, these decide on the backend too.
     shelf->sample.limits.disk_read_mb_s = request.limits.disk_read_mb_s;
     shelf->sample.limits.disk_write_mb_s = request.limits.disk_write_mb_s;

@@ -41,6 +41,7 @@ constexpr auto kNamedLimits = std::to_array<NamedLimit>({
     {"max_stdout", &Request::Limits::max_stdout, 0, 256 * kMiB},
     {"max_stderr", &Request::Limits::max_stderr, 0, 256 * kMiB},
     {"connections", &Request::Limits::connections, 1, 4096},
+    {"stack_mb", &Request::Limits::stack_mb, 1, 524'288},
 });
 
 constexpr size_t kLongestId = 4 * kKiB;

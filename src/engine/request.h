@@ -46,7 +46,7 @@ struct Request {
   int64_t max_processes = 256;
   struct Limits {
     std::optional<double> open_files, file_mb, cpu_seconds, disk_read_mb_s, disk_write_mb_s;
-    std::optional<double> max_stdout, max_stderr, connections;
+    std::optional<double> max_stdout, max_stderr, connections, stack_mb;
   } limits;
 
   std::vector<std::string> packages;

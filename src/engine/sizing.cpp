@@ -17,7 +17,8 @@ uint32_t round_up(int64_t wanted, uint32_t smallest, uint32_t factor) {
 SizeClass SizeClass::of(const Request& request) {
   return {.memory_mb = round_up(request.memory_mb, 512, 4),
           .cpus = static_cast<uint32_t>(std::ceil(request.cpus)),
-          .disk_mb = round_up(request.disk_mb, 1024, 8)};
+          .disk_mb = round_up(request.disk_mb, 1024, 8),
+          .stack_mb = limits_of(request).stack_mb};
 }
 
 SizeClass SizeClass::of(const Request& request, const backend::Backend& backend) {
@@ -28,7 +29,8 @@ SizeClass SizeClass::of(const Request& request, const backend::Backend& backend)
           .disk_mb = limits.disk_mb,
           .is_exact = true,
           .millicpus = static_cast<uint32_t>(std::lround(request.cpus * 1000)),
-          .max_processes = limits.max_processes};
+          .max_processes = limits.max_processes,
+          .stack_mb = limits.stack_mb};
 }
 
 backend::Shape SizeClass::shape() const {
@@ -43,11 +45,13 @@ wire::Limits SizeClass::limits() const {
   Request whole;
   whole.memory_mb = memory_mb;
   whole.disk_mb = disk_mb;
+  whole.limits.stack_mb = stack_mb;
   return limits_of(whole);
 }
 
 std::string SizeClass::label() const {
-  return cat(memory_mb, " MB, ", cpus, " CPU, ", disk_mb, " MB disk");
+  return cat(memory_mb, " MB, ", cpus, " CPU, ", disk_mb, " MB disk",
+             stack_mb == wire::kUsualStackMb ? "" : cat(", ", stack_mb, " MB stack"));
 }
 
 wire::Limits limits_of(const Request& request) {
@@ -63,7 +67,8 @@ wire::Limits limits_of(const Request& request) {
           .open_files = number(request.limits.open_files, kUsualOpenFiles),
           .file_mb = number(request.limits.file_mb),
           .disk_read_mb_s = number(request.limits.disk_read_mb_s),
-          .disk_write_mb_s = number(request.limits.disk_write_mb_s)};
+          .disk_write_mb_s = number(request.limits.disk_write_mb_s),
+          .stack_mb = number(request.limits.stack_mb, wire::kUsualStackMb)};
 }
 
 }  // namespace cloche

@@ -11,6 +11,7 @@ struct SizeClass {
   uint32_t memory_mb, cpus, disk_mb;
   bool is_exact = false;  // It is made to measure, and so has the next two.
   uint32_t millicpus = 0, max_processes = 0;
+  uint32_t stack_mb = wire::kUsualStackMb;  // An interpreter gets its stack as it starts.
 
   static SizeClass of(const Request& request);
   static SizeClass of(const Request& request, const backend::Backend& backend);

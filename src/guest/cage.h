@@ -38,7 +38,7 @@ class Cage {
   // For a cage that has to watch over a limit itself. `is_busy` while there are jobs.
   virtual void advance(Poller& /*poller*/, bool /*is_busy*/) {}
 
-  void set_limits(const wire::Limits& limits) { apply(std::exchange(limits_, limits)); }
+  void set_limits(const wire::Limits& limits);
   [[nodiscard]] const wire::Limits& limits() const { return limits_; }
   // Applies the limits that belong to a process. Zero is the calling one.
   virtual void restrict(pid_t pid) const;

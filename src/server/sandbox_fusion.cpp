@@ -16,6 +16,8 @@ struct Mode {
   std::string_view name;
   Language language = Language::Shell;
   std::string_view file, run, compile;
+
+  [[nodiscard]] bool is_python() const { return name == "python" || name == "pytest"; }
 };
 
 constexpr auto kModes = std::to_array<Mode>({
@@ -62,7 +64,8 @@ struct Order {
   Request run;
 };
 
-Order order_from(const boost::json::object& body, const Ceilings& ceilings) {
+Order order_from(const boost::json::object& body, const Ceilings& ceilings,
+                 const Config::Service& settings) {
   using In = const Field&;
   Order order{.run = default_request(ceilings)};
   Request& run = order.run;
@@ -93,6 +96,9 @@ Order order_from(const boost::json::object& body, const Ceilings& ceilings) {
   run.language = mode->language;
   run.code = order.code;
   validate(run, ceilings);
+  run.limits.stack_mb = run.memory_mb;  // As SandboxFusion does.
+  run.image = settings.run_code_image;
+  if (mode->is_python()) run.packages = settings.run_code_packages;
   if (!mode->file.empty()) {
     run.inline_files.push_back(file_of(mode->file, order.code));
     run.code = mode->run;
@@ -102,6 +108,7 @@ Order order_from(const boost::json::object& body, const Ceilings& ceilings) {
     compile.code = mode->compile;
     compile.timeout = compile_seconds;
     compile.memory_mb = std::max(run.memory_mb, usual_memory_mb);
+    compile.limits.stack_mb.reset();
     compile.download = {kBinary};
     validate(compile, ceilings);
   }
@@ -150,7 +157,9 @@ class FusionCall : public Call {
       : Call(service, exchange, caller, {}) {}
 
   Task<> serve() {
-    co_await read_json([&](const auto& body) { order_ = order_from(body, caller.ceilings); });
+    co_await read_json([&](const auto& body) {
+      order_ = order_from(body, caller.ceilings, service.config.service);
+    });
     co_await watching(either(attempt(), show_life()));
     std::string text;
     co_await sized(size_, [&] { text = to_text(std::move(reply_)) + '\n'; });
@@ -202,6 +211,8 @@ class FusionCall : public Call {
   }
 
   Task<Stage> stage(Request& request, std::string input, const char* field) {
+    resolve_image(request);
+    request.validate_packages = false;  // They are the operator's own.
     // The protocol has no limit on output, and cut output would be graded as a wrong answer.
     request.limits.max_stdout = static_cast<double>(most_output() - request.max_stderr());
     collector_ = std::make_unique<DownloadCollector>(request, fit_output(request));

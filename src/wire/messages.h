@@ -13,6 +13,8 @@ inline constexpr uint32_t kVersion = 1;
 inline constexpr std::string_view kHome = "/home/user";
 inline constexpr uint32_t kUser = 1000;  // Also the group.
 
+inline constexpr uint32_t kUsualStackMb = 8;
+
 inline constexpr const char* kScratch = "/run/scratch";
 
 // How long an interpreter may take to reach the code's first line before its time counts anyway.
@@ -61,6 +63,7 @@ struct Limits {
   uint32_t file_mb = 0;
   uint32_t disk_read_mb_s = 0;
   uint32_t disk_write_mb_s = 0;
+  uint32_t stack_mb = 0;  // For processes that start from now on.
 
   bool operator==(const Limits&) const = default;
 };

@@ -172,3 +172,8 @@ def test_a_throttle_does_not_delay_the_deadline(cloche):
     code = "dd if=/dev/zero of=f bs=1M count=30 conv=fsync"
     result = cloche.result(code, "-t", "2", "--limit", "disk_write_mb_s=1", language="shell")
     assert (result["status"], result["warnings"]) == ("timeout", [])
+
+
+def test_the_stack_is_8_mb_unless_more_is_asked_for(cloche):
+    assert cloche.sh("ulimit -s") == "8192\n"
+    assert cloche.sh("ulimit -s", "--limit", "stack_mb=512") == "524288\n"

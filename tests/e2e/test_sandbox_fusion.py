@@ -7,8 +7,9 @@ import json
 import pytest
 import sandbox_fusion as fusion
 
-from harness import PATIENCE, eventually
-from service import KEY, Server, finish
+from harness import PATIENCE, assert_refused, eventually
+from registries import Registries
+from service import KEY, Server, curl, finish
 
 pytestmark = pytest.mark.on("quick")
 ONCE = {"max_attempts": 1, "client_timeout": PATIENCE}
@@ -117,3 +118,33 @@ def test_strangers_pages_and_mistakes_are_refused(server):
     ask(KEY, Origin="https://page.test").assert_refused(403, "forbidden")
     ask(KEY, body | {"language": "lean"}).assert_refused(400, "invalid_request", "'lean'", "cpp")
     ask(KEY, {"code": "1"}).assert_refused(400, "invalid_request", "language")
+
+
+DEEP = {
+    "cpp": """#include <cstdio>
+int sum(int n) { volatile char pad[32] = {}; return n ? sum(n - 1) + 1 + pad[0] : 0; }
+int main() { std::printf("%d", sum(1000000)); }""",
+    "python": """import functools, sys, threading
+sys.setrecursionlimit(10**6)
+@functools.lru_cache(None)
+def count(n): return n and count(n - 1) + 1
+count(50_000), count.cache_clear()
+threading.Thread(target=lambda: print(count(50_000) * 20, end="")).start()""",
+}
+
+
+@pytest.mark.on("gvisor", "qemu", "container")
+@pytest.mark.parametrize("language", DEEP)
+def test_deep_recursion_passes_as_in_sandbox_fusion(run, language):
+    reply = run(DEEP[language], language)
+    assert (reply.run_result.stdout, reply.run_result.stderr) == ("1000000", "")
+
+
+def test_the_operator_chooses_the_packages_and_the_image(island, islander):
+    Registries(island.site).wheel("chosen", "3.0")
+    body = json.dumps({"code": "import chosen; print(chosen.version)", "language": "python"})
+    with Server(islander, listen=f"unix:{islander.cwd}/s", run_code_packages="chosen") as server:
+        reply = curl("--unix-socket", f"{islander.cwd}/s", "http://x/run_code", "--json", body)
+        assert json.loads(reply.stdout)["run_result"]["stdout"] == "3.0\n", server.log
+    wrong = islander.but(env={"CLOCHE_RUN_CODE_IMAGE": "absent"})
+    assert_refused(wrong("serve"), "CLOCHE_RUN_CODE_IMAGE", "`images`")

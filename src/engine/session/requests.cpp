@@ -64,7 +64,7 @@ void check_step(const Request& step, const SessionRequest& session, const Ceilin
   const Request::Limits& fixed = session.request.limits;
   if (ours.open_files != fixed.open_files || ours.file_mb != fixed.file_mb ||
       ours.connections != fixed.connections || ours.disk_read_mb_s != fixed.disk_read_mb_s ||
-      ours.disk_write_mb_s != fixed.disk_write_mb_s) {
+      ours.disk_write_mb_s != fixed.disk_write_mb_s || ours.stack_mb != fixed.stack_mb) {
     refuse(
         "limits can change only cpu_seconds, max_stdout and max_stderr here; set the others "
         "when the session is made");
