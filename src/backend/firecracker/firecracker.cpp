@@ -1,5 +1,7 @@
 #include "backend/firecracker/firecracker.h"
 
+#include <cstring>
+
 #include "backend/boot_files.h"
 #include "backend/firecracker/machine.h"
 #include "backend/installed.h"
@@ -13,7 +15,7 @@ using Calls = std::vector<FirecrackerMachine::Call>;
 
 // Part of every snapshot's key. Raise it with any change to the machine or the kernel's options.
 constexpr int kRevision = 1;
-constexpr std::pair kOldestVersion(1, 16);
+constexpr const char* kOldestVersion = "1.16.1";  // Before it, vsock can hang after a restore.
 constexpr Duration kBootTime = 10min;
 constexpr Duration kLoadTime = 60s;
 constexpr uint64_t kOwnMb = 192;  // Firecracker's, and the page cache that its files need.
@@ -156,9 +158,9 @@ Task<std::unique_ptr<Backend>> open(const Host& host, std::string program, Kvm::
   const auto path = find_program(program);
   if (!path) fail(Fault::MissingDependency, quote(program), " was not found", kRemedy);
   Installed found = co_await Installed::at(*path, host.cache);
-  if (found.version_after("Firecracker v") < kOldestVersion) {
+  if (strverscmp(std::string(field(found.banner, "Firecracker v")).c_str(), kOldestVersion) < 0) {
     fail(Fault::MissingDependency, quote(found.program.native()), " is not Firecracker ",
-         kOldestVersion.first, '.', kOldestVersion.second, " or later", kRemedy);
+         kOldestVersion, " or later", kRemedy);
   }
   co_return std::make_unique<FirecrackerBackend>(host, std::move(found), kvm);
 }

@@ -124,7 +124,7 @@ void CommandLine::add_channel(int socket) {
 
 void CommandLine::add_monitor(int socket) {
   add({"-chardev", cat("socket,id=monitor,fd=", cell_.pass(socket))});
-  add({"-mon", "chardev=monitor,mode=control"});
+  add({"-qmp", "chardev:monitor"});
 }
 
 }  // namespace cloche::backend::qemu
