@@ -63,11 +63,14 @@ Task<> Engine::attempt(const Request& request, Streams& streams, Handover& hando
   }
   if (!sandbox) sandbox = co_await start_sandbox(request, imports, result, streams.progress());
   co_await sandbox->run(request, std::move(uploads), gateway.get(), streams, result);
-  // The scratch disk is sparse, and the guest sees a full host only as errors in its own writes.
-  if (library_.cache().free_bytes() < kLeastFreeSpace) {
-    result.warnings.emplace_back(
-        "the host's cache disk is full, so the code's writes may have failed; make room on it");
-  }
+  warn_if_disk_is_full(result);
+}
+
+// Under gVisor, code sees a full host as errors in its own writes.
+void Engine::warn_if_disk_is_full(Result& result) {
+  if (library_.cache().free_bytes() >= kLeastFreeSpace) return;
+  result.warnings.emplace_back(
+      "the host's cache disk is full, so the code's writes may have failed; make room on it");
 }
 
 std::unique_ptr<net::Gateway> Engine::gateway_for(const Request& request) const {

@@ -45,6 +45,8 @@ class Engine {
   // NOLINTNEXTLINE(*-nodiscard): some callers want only its refusal.
   backend::Backend& backend_for(const Request& request) const { return backends_->choose(request); }
 
+  void warn_if_disk_is_full(Result& result);
+
   // True once a sandbox has started.
   [[nodiscard]] bool has_started() const { return started_; }
   image::Library& library() { return library_; }

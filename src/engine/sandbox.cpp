@@ -203,6 +203,8 @@ Task<> Sandbox::converse(Task<> conversation, Fault fault) {
   std::string finding;
   // A session may be putting another in its place.
   if (const auto machine = machine_) finding = co_await machine->autopsy();
+  if (problem.ends_with(finding.substr(finding.find(' ') + 1)))
+    finding.clear();  // The agent said it twice.
   fail(fault, problem, finding.empty() ? "" : cat(" (", finding, ')'),
        fault == Fault::BootFailed ? "; see `cloche doctor`, or try `cloche cache prune --all`"
                                   : "; it was destroyed, and the code may have run");

@@ -63,6 +63,10 @@ class CgroupCage final : public Cage {
     return std::make_unique<Cgroup>(name);
   }
 
+  void advance(Poller& poller, bool /*is_busy*/) override {
+    poller.watch(disk_errors_.fd(), POLLIN, [this] { disk_errors_.check(); });
+  }
+
   void throttle_disk(bool is_on) const override {
     const uint64_t unit = is_on ? kMiB : 0;
     write_file(control("io.max"),
@@ -107,6 +111,7 @@ class CgroupCage final : public Cage {
 
   Cgroup all_{""};
   Scratch scratch_;
+  DiskErrors disk_errors_;
   Fd tasks_, memory_stat_, memory_events_;
   Fd last_pid_ = open_file("/proc/sys/kernel/ns_last_pid", O_RDONLY);
 };

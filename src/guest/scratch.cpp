@@ -63,4 +63,21 @@ void Scratch::make_room(uint64_t bytes) const {
     write_file(reserve_, cat(space.f_bfree - std::min(wanted, space.f_bfree)));
 }
 
+DiskErrors::DiskErrors() : log_(open_file("/dev/kmsg", O_RDONLY | O_NONBLOCK)) {
+  lseek(log_.get(), 0, SEEK_END);
+}
+
+void DiskErrors::check() const {
+  std::string record(8 * kKiB, '\0');
+  // EPIPE says that records were overwritten.
+  for (ssize_t size = 0; size >= 0 || errno == EPIPE;) {
+    size = read(log_.get(), record.data(), record.size());
+    const std::string_view text(record.data(), std::max<ssize_t>(size, 0));
+    const size_t message = text.find(';') + 1;
+    if (!text.substr(message).starts_with("I/O error, dev vd")) continue;
+    fail(Fault::GuestFailure, "the host failed to store or read the sandbox's files; ",
+         "check that the cache's disk has room");
+  }
+}
+
 }  // namespace cloche::guest

@@ -31,4 +31,19 @@ class Scratch {
   uint64_t free_blocks_ = 0;  // Before any code ran.
 };
 
+// A VM's write succeeds once it is in the page cache. If the host then has no room for it, the
+// kernel drops the data, and tells only its log. So the agent reads that, and ends the sandbox
+// before the code can act on what it reads back.
+class DiskErrors {
+ public:
+  DiskErrors();
+
+  [[nodiscard]] int fd() const { return log_.get(); }
+  // Throws if any has been logged.
+  void check() const;
+
+ private:
+  Fd log_;
+};
+
 }  // namespace cloche::guest

@@ -128,6 +128,8 @@ def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(primed):
     primed.sh("true")  # It learns about the host, which it could not note from another disk.
     script = "mount -t tmpfs -o size=20m tmpfs cache/v1/tmp"
     code = "dd if=/dev/zero of=f bs=1M count=40 conv=fsync"
-    result = primed.but(prefix=in_own_mounts(script)).result(code, language="shell")
-    assert result["exit_code"] == 1
-    assert "cache disk is full" in result["warnings"][0]
+    result = primed.but(prefix=in_own_mounts(script)).json("-lsh", code)
+    if primed.backend == "qemu":
+        assert result["error"]["message"].count("check that the cache's disk has room") == 1
+    else:
+        assert (result["exit_code"], "cache disk is full" in result["warnings"][0]) == (1, True)

@@ -172,6 +172,7 @@ Task<> Session::oversee(wire::Job& job, const Request& request, Streams& streams
   if (!in_time) overran();
   result.host = loan_.sandbox->usage();
   result.host.cpu -= std::min(result.host.cpu, cpu_before);
+  if (!result.ok()) dispatcher_.engine().warn_if_disk_is_full(result);
 }
 
 bool Session::interrupt() {
