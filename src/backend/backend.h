@@ -41,6 +41,12 @@ class Machine {
   [[nodiscard]] virtual bool is_stricken() const = 0;
   // A frozen VM uses no CPU. Its clock runs on.
   virtual void set_frozen(bool frozen) = 0;
+  // As those of jail::Inmate.
+  virtual void set_priority(jail::Priority priority) = 0;
+  [[nodiscard]] virtual bool is_runnable() const = 0;
+  [[nodiscard]] virtual uint64_t memory_kb() const = 0;
+  // What its files take on the cache's disk.
+  [[nodiscard]] virtual uint64_t disk_bytes() const { return 0; }
   // Does the destructor's work without blocking.
   virtual Task<> end() = 0;
   // Ends the machine, and returns a line that may tell what went wrong with it.

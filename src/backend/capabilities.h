@@ -20,6 +20,7 @@ struct Capabilities {
   // not, each is made to measure, and the host's cgroups enforce those limits.
   bool guest_limits = false;
   bool disk_rates = false;
+  bool files_in_memory = false;  // If not, they are on the cache's disk.
   // The guest can mount a layer of packages from a file. If not, it gets the layer's files.
   bool mounts_layers = false;
   Rehearsal rehearsal = Rehearsal::Never;

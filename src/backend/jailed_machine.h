@@ -18,6 +18,9 @@ class JailedMachine : public Machine {
   [[nodiscard]] jail::HostUsage usage() const override { return inmate_.usage(); }
   [[nodiscard]] bool is_stricken() const override { return inmate_.is_stricken(); }
   void set_frozen(bool frozen) override { inmate_.set_frozen(frozen); }
+  void set_priority(jail::Priority priority) override { inmate_.set_priority(priority); }
+  [[nodiscard]] bool is_runnable() const override { return inmate_.is_runnable(); }
+  [[nodiscard]] uint64_t memory_kb() const override { return inmate_.memory_kb(); }
   Task<> end() override { return inmate_.end(); }
   Task<std::string> autopsy() override;
   [[nodiscard]] bool ran_out_of_memory() override {

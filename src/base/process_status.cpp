@@ -30,12 +30,24 @@ std::optional<ProcessStatus> ProcessStatus::of(pid_t pid) {
 
 Duration ProcessStatus::cpu() const { return cpu_time_of(pid) + cpu_of_children; }
 
-std::vector<pid_t> children_of(pid_t pid) {
-  std::vector<pid_t> children;
+std::vector<pid_t> threads_of(pid_t pid) {
+  std::vector<pid_t> threads;
   std::error_code gone;
   for (fs::directory_iterator task(cat("/proc/", pid, "/task"), gone); task != end(task);
-       task.increment(gone)) {
-    const std::string words = read_if_present(task->path() / "children", 16 * kKiB);
+       task.increment(gone))
+    threads.push_back(parse_number<pid_t>(task->path().filename().native()).value_or(0));
+  return threads;
+}
+
+bool is_runnable(pid_t thread) {
+  const std::string text = read_if_present(cat("/proc/", thread, "/task/", thread, "/stat"), kKiB);
+  return std::string_view(text).substr(text.rfind(')') + 1).starts_with(" R");
+}
+
+std::vector<pid_t> children_of(pid_t pid) {
+  std::vector<pid_t> children;
+  for (const pid_t thread : threads_of(pid)) {
+    const std::string words = read_if_present(cat("/proc/", pid, "/task/", thread, "/children"));
     for (const auto word : split(words, ' ')) {
       if (const auto child = parse_number<pid_t>(word)) children.push_back(*child);
     }

@@ -27,6 +27,10 @@ struct ProcessStatus {
 
 // Its own. Zero if it has gone.
 Duration cpu_time_of(pid_t pid);
+// None if it has gone.
+std::vector<pid_t> threads_of(pid_t pid);
+// True if it runs, or waits for a CPU.
+bool is_runnable(pid_t thread);
 // Those of all its threads. None if it has gone.
 std::vector<pid_t> children_of(pid_t pid);
 

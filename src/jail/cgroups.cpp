@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/process_status.h"
 #include "jail/scope.h"
 
 namespace cloche::jail {
@@ -173,16 +174,55 @@ std::vector<CgroupPlan> Cgroups::plan(const Budget& budget) const {
   return plans;
 }
 
-fs::path Cgroups::cpu_usage_of(const std::vector<CgroupPlan>& plan) const {
-  if (!unified_ && cpuacct_.empty()) return {};
-  const fs::path name = fs::path(plan.at(0).folder).filename();
-  return unified_ ? cpu_ / name / "cpu.stat" : cpuacct_ / name / "cpuacct.usage";
+Cgroup Cgroups::made_by(const GuardPlan& guard) const {
+  const fs::path name = fs::path(guard.cgroups.at(0).folder).filename();
+  Cgroup cgroup;
+  cgroup.unified_ = unified_;
+  cgroup.memory_ = memory_ / name;
+  cgroup.cpu_ = cpu_ / name;
+  if (!cpuacct_.empty()) cgroup.cpuacct_ = cpuacct_ / name;
+  cgroup.workers_ = guard.daemon_cgroups.empty() ? cgroup.cpu_ : cgroup.cpu_ / kChildrensPart;
+  return cgroup;
 }
 
-Duration Cgroups::cpu_time_in(std::string_view usage) {
-  constexpr std::string_view kKey = "usage_usec ";
-  return usage.starts_with(kKey) ? numeric_field(usage, kKey) * 1us
-                                 : numeric_field(usage, "") * 1ns;
+std::optional<Duration> Cgroup::cpu_time() const {
+  if (unified_) return numeric_field(read_if_present(cpu_ / "cpu.stat", kKiB), "usage_usec ") * 1us;
+  if (cpuacct_.empty()) return std::nullopt;
+  return numeric_field(read_if_present(cpuacct_ / "cpuacct.usage", kKiB), "") * 1ns;
+}
+
+uint64_t Cgroup::memory_peak_kb() const {
+  const char* name = unified_ ? "memory.peak" : "memory.max_usage_in_bytes";
+  return numeric_field(read_if_present(memory_ / name, kKiB), "") / kKiB;
+}
+
+uint64_t Cgroup::memory_kb() const {
+  const std::string lines = read_if_present(memory_statistics());
+  return (numeric_field(lines, unified_ ? "anon " : "rss ") + numeric_field(lines, "shmem ")) /
+         kKiB;
+}
+
+std::vector<pid_t> Cgroup::threads() const {
+  std::vector<pid_t> threads;
+  const std::string lines = read_if_present(workers_ / (unified_ ? "cgroup.threads" : "tasks"));
+  for (const auto line : split(lines, '\n')) {
+    if (const auto thread = parse_number<pid_t>(line)) threads.push_back(*thread);
+  }
+  return threads;
+}
+
+// The highest is the kernel's default, so that Cloche and the host's other work keep their share.
+CgroupPlan Cgroup::plan_for(Priority priority) const {
+  constexpr std::array kWeights = {1, 5, 100};
+  constexpr std::array kShares = {2, 51, 1024};
+  const int value = (unified_ ? kWeights : kShares).at(static_cast<size_t>(priority));
+  return {cpu_, "", {{unified_ ? "cpu.weight" : "cpu.shares", cat(value), false}}};
+}
+
+bool Cgroup::set_priority(Priority priority) const {
+  const auto [name, value, required] = plan_for(priority).settings[0];
+  const Fd file(open((cpu_ / name).c_str(), O_WRONLY | O_CLOEXEC));
+  return write(file.get(), value.data(), value.size()) > 0;
 }
 
 }  // namespace cloche::jail

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "jail/plan.h"
+#include "jail/priority.h"
 
 namespace cloche::jail {
 
@@ -17,6 +18,34 @@ struct Budget {
 
 // The folder of our own cgroup in the hierarchy that has `controller`; "" selects v2.
 fs::path own_cgroup(std::string_view controller);
+
+// One sandbox's cgroup, while it lives. Nothing here fails: what cannot be read is zero.
+class Cgroup {
+ public:
+  // Nothing if this host does not count CPU time.
+  [[nodiscard]] std::optional<Duration> cpu_time() const;
+  [[nodiscard]] uint64_t memory_peak_kb() const;
+  // Without the page cache, which the host can take back.
+  [[nodiscard]] uint64_t memory_kb() const;
+  // Without those of a daemon.
+  [[nodiscard]] std::vector<pid_t> threads() const;
+
+  // It has a line `oom_kill N`.
+  [[nodiscard]] fs::path oom_events() const {
+    return memory_ / (unified_ ? "memory.events" : "memory.oom_control");
+  }
+  [[nodiscard]] fs::path memory_statistics() const { return memory_ / "memory.stat"; }
+
+  [[nodiscard]] CgroupPlan plan_for(Priority priority) const;
+  // False if it could not be written.
+  [[nodiscard]] bool set_priority(Priority priority) const;
+
+ private:
+  friend class Cgroups;
+  bool unified_ = false;
+  fs::path memory_, cpu_, cpuacct_;
+  fs::path workers_;  // The CPU cgroup that has the code's threads.
+};
 
 class Cgroups {
  public:
@@ -30,16 +59,7 @@ class Cgroups {
   // and they each get `millicpus`, so that its busy waiting takes none of their time. While it
   // starts, they share at least two CPUs.
   void plan_for_daemon(Budget budget, GuardPlan& guard) const;
-  // Files of such a cgroup. The first has a line `oom_kill N`, and the second a number of bytes.
-  [[nodiscard]] fs::path oom_events_of(const std::vector<CgroupPlan>& plan) const {
-    return fs::path(plan.at(0).folder) / (unified_ ? "memory.events" : "memory.oom_control");
-  }
-  [[nodiscard]] fs::path memory_peak_of(const std::vector<CgroupPlan>& plan) const {
-    return fs::path(plan.at(0).folder) / (unified_ ? "memory.peak" : "memory.max_usage_in_bytes");
-  }
-  // Empty if this host does not count CPU time. `cpu_time_in` reads its content.
-  [[nodiscard]] fs::path cpu_usage_of(const std::vector<CgroupPlan>& plan) const;
-  static Duration cpu_time_in(std::string_view usage);
+  [[nodiscard]] Cgroup made_by(const GuardPlan& guard) const;
 
  private:
   Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids, fs::path cpuacct);

@@ -89,17 +89,31 @@ std::string Cell::pass_writable(int fd) {
 }
 
 HostUsage Inmate::usage() const {
-  HostUsage usage;
-  if (!cpu_usage_.empty()) {
-    usage.cpu = Cgroups::cpu_time_in(read_if_present(cpu_usage_, kKiB));
-  } else {
-    int most_processes = 512;
-    usage.cpu = is_family_ ? cpu_of_family(pid_, most_processes) : cpu_time_of(pid_);
-  }
-  usage.memory_peak_kb =
-      is_family_ ? numeric_field(read_if_present(memory_peak_), "") / kKiB
-                 : numeric_field(read_if_present(cat("/proc/", pid_, "/status")), "VmHWM:");
-  return usage;
+  if (!is_family_)
+    return {cpu_time_of(pid_),
+            numeric_field(read_if_present(cat("/proc/", pid_, "/status")), "VmHWM:")};
+  const auto cpu = cgroup_ ? cgroup_->cpu_time() : std::nullopt;
+  int most_processes = 512;
+  return {cpu ? *cpu : cpu_of_family(pid_, most_processes),
+          cgroup_ ? cgroup_->memory_peak_kb() : 0};
+}
+
+uint64_t Inmate::memory_kb() const {
+  if (is_family_) return cgroup_ ? cgroup_->memory_kb() : 0;
+  const std::string status = read_if_present(cat("/proc/", pid_, "/status"));
+  return numeric_field(status, "RssAnon:") + numeric_field(status, "RssShmem:");
+}
+
+// Code that has very many threads is taken to be at work, as it would take long to ask them all.
+bool Inmate::is_runnable() const {
+  constexpr size_t kMostThreads = 128;
+  if (is_family_ && !cgroup_) return true;
+  const auto threads = is_family_ ? cgroup_->threads() : threads_of(pid_);
+  return threads.size() > kMostThreads || std::ranges::any_of(threads, cloche::is_runnable);
+}
+
+void Inmate::set_priority(Priority priority) {
+  if (priority != priority_ && cgroup_ && cgroup_->set_priority(priority)) priority_ = priority;
 }
 
 fs::path Inmate::reach(const fs::path& path) const { return cat("/proc/", pid_, "/root", path); }
@@ -110,8 +124,8 @@ Task<> Inmate::end() {
 }
 
 // If it fails, the program has gone.
-void Inmate::set_frozen(bool frozen) const {
-  if (is_family_) return;
+void Inmate::set_frozen(bool frozen) {
+  if (is_family_) return set_priority(frozen ? Priority::Background : Priority::Admitted);
   syscall(SYS_pidfd_send_signal, pidfd_.get(), frozen ? SIGSTOP : SIGCONT, nullptr, 0);
 }
 
@@ -195,7 +209,7 @@ Task<Inmate> Jail::start(Cell cell) const {
   plan.guard.argv.insert(plan.guard.argv.end(), {path_of(kHelperFd), "confine"});
   plan.guard.identity = identity_;
   if (is_root()) std::ranges::copy(cell.groups, std::back_inserter(plan.guard.identity));
-  if (cgroups_) plan.guard.cgroups = cgroups_->plan(cell.budget);
+  plan.guard.cgroups = cgroups_for(cell.budget);
   Inmate inmate = co_await launch(std::move(plan), cell.fds());
   settled_ = true;
   co_return inmate;
@@ -209,23 +223,19 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
   plan.enclose.input = enclosure.pass(enclosure.channel);
   if (enclosure.is_suspended_when_idle) plan.guard.wakening_input = plan.enclose.input;
   plan.guard.memory_alarm = enclosure.memory_alarm;
-  fs::path memory_peak;
-  fs::path cpu_usage;
   if (cgroups_) {
     if (plan.enclose.daemon.is_daemon) {
       cgroups_->plan_for_daemon(enclosure.budget, plan.guard);
     } else {
       plan.guard.cgroups = cgroups_->plan(enclosure.budget);
     }
-    const auto& made = plan.guard.cgroups;
-    memory_peak = cgroups_->memory_peak_of(made);
+    const Cgroup made = cgroups_->made_by(plan.guard);
     if (enclosure.memory_alarm.is_wanted)
-      plan.guard.memory_alarm.statistics = memory_peak.parent_path() / "memory.stat";
-    cpu_usage = cgroups_->cpu_usage_of(made);
+      plan.guard.memory_alarm.statistics = made.memory_statistics();
     if (enclosure.oom_path.empty()) {
-      plan.guard.oom_events = cgroups_->oom_events_of(made);
+      plan.guard.oom_events = made.oom_events();
     } else {
-      plan.enclose.mounts.push_back({enclosure.oom_path, "", cgroups_->oom_events_of(made)});
+      plan.enclose.mounts.push_back({enclosure.oom_path, "", made.oom_events()});
     }
   }
   const bool has_daemon = plan.guard.has_daemon = plan.enclose.daemon.is_daemon;
@@ -233,8 +243,6 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
   inmate.has_daemon_ = has_daemon;
   inmate.is_suspended_when_idle_ = enclosure.is_suspended_when_idle;
   inmate.is_family_ = true;
-  inmate.memory_peak_ = memory_peak;
-  inmate.cpu_usage_ = cpu_usage;
   co_return inmate;
 }
 
@@ -263,6 +271,10 @@ Task<Inmate> Jail::launch(Plan plan, std::vector<int> fds) const {
   check(setsockopt(ready.ours.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)), "set up a socket");
   Inmate inmate;
   inmate.output_ = std::move(output.read);
+  if (cgroups_) {
+    inmate.cgroup_ = cgroups_->made_by(plan.guard);
+    plan.guard.ending_cgroups = {inmate.cgroup_->plan_for(Priority::Admitted)};
+  }
   inmate.process_ = std::make_unique<Guarded>(
       helper_, plan, Descriptors{output.write.get(), ready.theirs.get(), std::move(fds)},
       std::vector<std::string>());

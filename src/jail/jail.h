@@ -70,8 +70,14 @@ class Inmate {
   int stop() { return process_->stop(); }
   // As `stop`, without blocking.
   Task<> end();
-  // A family goes on.
-  void set_frozen(bool frozen) const;
+  // A family goes on, in the background.
+  void set_frozen(bool frozen);
+  // It takes a cgroup.
+  void set_priority(Priority priority);
+  // What the host cannot take back.
+  [[nodiscard]] uint64_t memory_kb() const;
+  // True if some of its code runs, or waits for a CPU, at this moment.
+  [[nodiscard]] bool is_runnable() const;
   // The way to one of its own paths.
   [[nodiscard]] fs::path reach(const fs::path& path) const;
   // True from the moment that it is sent SIGKILL or SIGSTOP. Its descriptors close much later.
@@ -84,7 +90,8 @@ class Inmate {
   pid_t pid_ = 0;
   Fd pidfd_;
   bool is_family_ = false, has_daemon_ = false, is_suspended_when_idle_ = false;
-  fs::path memory_peak_, cpu_usage_;  // For a family that has a cgroup.
+  std::optional<Cgroup> cgroup_;
+  Priority priority_ = Priority::Admitted;
 };
 
 class Jail {
@@ -101,6 +108,11 @@ class Jail {
   // The uid and gid that programs get, if we are root.
   [[nodiscard]] const std::vector<uint32_t>& identity() const { return identity_; }
   [[nodiscard]] bool is_root() const { return !identity_.empty(); }
+
+  // For a program that is not a sandbox. Empty if this host grants no cgroups.
+  [[nodiscard]] std::vector<CgroupPlan> cgroups_for(const Budget& budget) const {
+    return cgroups_ ? cgroups_->plan(budget) : std::vector<CgroupPlan>();
+  }
 
   // Returns when every layer is in force.
   [[nodiscard]] Task<Inmate> start(Cell cell) const;

@@ -64,6 +64,8 @@ struct GuardPlan {
   bool has_daemon = false;  // As the enclosure's plan says.
   // Once that has started, it joins these, without its children.
   std::vector<CgroupPlan> daemon_cgroups;
+  // Set before the tree is killed, which would take long with a low weight.
+  std::vector<CgroupPlan> ending_cgroups;
   MemoryAlarmPlan memory_alarm;
   int wakening_input = -1;  // If set, idle daemons are suspended until this can be read.
   std::string oom_events;   // If set, that file of the cgroup decides on kOutOfMemoryExit.

@@ -36,7 +36,7 @@ class ContainerBackend final : public Backend {
   [[nodiscard]] Capabilities capabilities() const override {
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
-    return {.most_open_files = files.rlim_max};
+    return {.files_in_memory = true, .most_open_files = files.rlim_max};
   }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
     return lack_of(Layer::Namespaces, isolation());

@@ -48,7 +48,7 @@ Task<image::Files> FirecrackerMachine::copy(const image::Store& store, uint64_t 
   const auto check_size = [&](uint64_t bytes) {
     if (bytes > most_bytes) fail(Fault::TooLarge, "the VM is too large to save");
   };
-  check_size(bytes_used_by(parts_.scratch.get()) + kLeastMemory);
+  check_size(disk_bytes() + kLeastMemory);
   if (store.free_bytes() < 2 * parts_.memory_bytes)
     fail(Fault::HostFailure,
          "the cache's disk has no room for all of the VM's memory; make room on it");

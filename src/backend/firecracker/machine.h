@@ -29,6 +29,7 @@ class FirecrackerMachine final : public JailedMachine {
       : JailedMachine("Firecracker", "Error", std::move(vmm), Fd()), parts_(std::move(parts)) {}
 
   Task<> end() override;
+  [[nodiscard]] uint64_t disk_bytes() const override { return bytes_used_by(parts_.scratch.get()); }
   Task<image::Files> save() override;
   Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
 

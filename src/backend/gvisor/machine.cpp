@@ -47,7 +47,8 @@ Task<image::Files> GvisorMachine::save() {
 }
 
 Task<image::Files> GvisorMachine::copy(const image::Store& store, uint64_t most_bytes) {
-  if (bytes_used_by(parts_.scratch.get()) > most_bytes)
+  // runsc cannot be told to stop at a size.
+  if (disk_bytes() + (memory_kb() * kKiB) > most_bytes)
     fail(Fault::TooLarge, "the sandbox is too large to save");
   const image::Workspace work = store.workspace();
   co_await checkpoint_into(work.path());
@@ -63,7 +64,7 @@ Task<> GvisorMachine::checkpoint_into(const fs::path& folder) {
   visit.argv.insert(visit.argv.end(), {"checkpoint", "--leave-running", "--compression=none",
                                        "--exclude-committed-zero-pages",
                                        "--image-path=" + visit.target, kSandboxName});
-  const uint64_t most = (parts_.shape.memory_mb * kMiB) + bytes_used_by(parts_.scratch.get());
+  const uint64_t most = (parts_.shape.memory_mb * kMiB) + disk_bytes();
   std::optional<std::string> failure = "it took too long";
   co_await within(kCheckpointTime + (most / kSlowestCheckpoint * 1s),
                   assign(failure, host_.jail.visit(inmate(), visit)));
@@ -75,7 +76,7 @@ Task<> GvisorMachine::checkpoint_into(const fs::path& folder) {
 // The host takes its time to free a scratch file that was filled.
 Task<> GvisorMachine::end() {
   co_await inmate().end();
-  if (parts_.scratch && bytes_used_by(parts_.scratch.get()) > kLargestFreedAtOnce)
+  if (parts_.scratch && disk_bytes() > kLargestFreedAtOnce)
     co_await free_off_thread([this] { parts_.scratch.close(); });
 }
 

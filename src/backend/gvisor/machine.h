@@ -19,6 +19,7 @@ class GvisorMachine final : public JailedMachine {
   Task<image::Files> save() override;
   Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
   Task<> end() override;
+  [[nodiscard]] uint64_t disk_bytes() const override { return bytes_used_by(parts_.scratch.get()); }
 
  private:
   Task<> checkpoint_into(const fs::path& folder);

@@ -86,8 +86,8 @@ Task<image::Files> QemuMachine::copy(const image::Store& store, uint64_t most_by
 
 // QEMU stops the guest when it has sent the last of it, and so the disk is of the same moment.
 Task<> QemuMachine::copy_into(image::Files& files, uint64_t most_bytes) {
-  const uint64_t disk_bytes = bytes_used_by(parts_.scratch.get());
-  if (disk_bytes > most_bytes) fail(Fault::TooLarge, "the VM is too large to save");
+  const uint64_t disk = disk_bytes();
+  if (disk > most_bytes) fail(Fault::TooLarge, "the VM is too large to save");
   const MigrationParts parts{files["memory"].get(), files["state"].get()};
   check(ftruncate(parts.memory, static_cast<off_t>(parts_.memory_bytes)), "write a checkpoint");
   // The defaults are for a network: a limit on the rate, and many passes to keep the pause short.
@@ -96,8 +96,7 @@ Task<> QemuMachine::copy_into(image::Files& files, uint64_t most_bytes) {
   const Fd stream = begin_migration("migrate");
   co_await within(kMonitorTime, monitor_.answer());  // A refusal throws.
   const Duration patience = kMonitorTime + (parts_.memory_bytes / kSlowestCopy * 1s);
-  co_await off_thread(
-      [&] { split_migration(stream.get(), parts, most_bytes - disk_bytes, patience); });
+  co_await off_thread([&] { split_migration(stream.get(), parts, most_bytes - disk, patience); });
   const auto is_whole = co_await within(kMonitorTime, until_migration_ends());
   if (is_whole != true) fail(Fault::BootFailed, "QEMU could not save the VM");
   co_await copy_disk(parts_.scratch.get(), files["scratch"].get());

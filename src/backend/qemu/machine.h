@@ -16,6 +16,7 @@ class QemuMachine final : public JailedMachine {
   QemuMachine(jail::Inmate vmm, Parts parts);
 
   Task<> end() override;
+  [[nodiscard]] uint64_t disk_bytes() const override { return bytes_used_by(parts_.scratch.get()); }
   Task<image::Files> save() override;
   Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
 

@@ -18,9 +18,8 @@
 namespace cloche::jail {
 namespace {
 
-void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
+void apply_settings(const CgroupPlan& cgroup) {
   const fs::path folder = cgroup.folder;
-  fs::create_directory(folder);  // Two controllers may share a hierarchy, and so a folder.
   for (const auto& [file, value, required] : cgroup.settings) {
     try {
       write_file(folder / file, value);
@@ -28,6 +27,12 @@ void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
       if (required) throw;
     }
   }
+}
+
+void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
+  const fs::path folder = cgroup.folder;
+  fs::create_directory(folder);  // Two controllers may share a hierarchy, and so a folder.
+  apply_settings(cgroup);
   if (cgroup.join_file.empty()) return;
   for (const pid_t pid : joiners) write_file(folder / cgroup.join_file, cat(pid));
 }
@@ -137,6 +142,7 @@ int guard(const Plan& plan) {
   }
 
   watch(plan.guard, child, std::move(starting.read), std::move(alarm_pipe.write));
+  for (const auto& cgroup : plan.guard.ending_cgroups) apply_settings(cgroup);
   kill(-child, SIGKILL);
   int status = 0;
   waitpid(child, &status, 0);
