@@ -75,11 +75,11 @@ cloche_layer(cloche_engine
           engine/dispatcher.cpp engine/engine.cpp engine/execution.cpp engine/json.cpp
           engine/policy.cpp engine/pool.cpp engine/rehearsal.cpp engine/request.cpp
           engine/request_json.cpp engine/sandbox.cpp engine/setting_reader.cpp engine/sizing.cpp
-          engine/layers.cpp engine/notes.cpp engine/transfer.cpp engine/vault.cpp
+          engine/layers.cpp engine/monitor.cpp engine/notes.cpp engine/transfer.cpp engine/vault.cpp
           engine/imports.cpp engine/python_head.cpp engine/snapshots.cpp
           engine/session/background_command.cpp engine/session/cells.cpp
           engine/session/commands.cpp engine/session/history.cpp engine/session/registry.cpp
-          engine/session/requests.cpp engine/session/session.cpp engine/session/tool_calls.cpp
+          engine/session/reclaim.cpp engine/session/requests.cpp engine/session/session.cpp engine/session/tool_calls.cpp
           engine/session/undo.cpp
   USES cloche_backend cloche_net)
 cloche_layer(cloche_server

@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <bit>
 #include <csignal>
 
 #include "base/process.h"
@@ -74,6 +75,21 @@ void make_room_for_connections(Config::Service& service) {
       std::min(service.max_connections, static_cast<int64_t>(files.rlim_cur / 3));
 }
 
+// Unless the operator has set it. Sizes that are powers of two keep a restart from needing new
+// snapshots.
+void fit_ceilings_to_disk(Config& config) {
+  fs::path folder = fs::absolute(config.images.cache_dir);
+  std::error_code unknown;  // Then the cache will say what is wrong.
+  while (!fs::exists(folder, unknown) && folder.has_relative_path()) folder = folder.parent_path();
+  const uint64_t half_mb = fs::space(folder, unknown).available / kMiB / 2;
+  const auto most_mb = static_cast<int64_t>(std::bit_floor(std::max<uint64_t>(half_mb, 64)));
+  const auto fit = [&](Ceilings& ceilings) {
+    if (!ceilings.is_disk_set) ceilings.max_disk_mb = std::min(ceilings.max_disk_mb, most_mb);
+  };
+  fit(config.ceilings);
+  for (Key& key : config.service.keys) fit(key.ceilings);
+}
+
 Fd watch_signals() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -128,6 +144,7 @@ Task<> serve_until_drained(const Context& context, const Config& config) {
 int serve(const Context& context) {
   Config config = settings_for(context);
   make_room_for_connections(config.service);
+  fit_ceilings_to_disk(config);
   // Large bodies then go back to the system as soon as they are freed.
   mallopt(M_MMAP_THRESHOLD, 512 * kKiB);
   run_to_end(serve_until_drained(context, config));

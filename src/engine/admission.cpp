@@ -2,30 +2,59 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 namespace cloche {
 
 namespace {
 
-constexpr std::string_view kHeldBySessions =
-    "sessions hold too much of the server's memory (capacity_memory_mb), so close some or lower "
-    "memory_mb";
+// For a tenant without max_running. Sleeping runs hold no CPU, but they may all wake at once.
+constexpr int64_t kMostRunsPerCpu = 8;
+// A shorter wait is not worth taking another's CPU for.
+constexpr Duration kWaitBeforePreemption = 300ms;
+
+std::string describe(const Admission::Shortage& shortage) {
+  if (shortage.tenant) {
+    return cat("the key ", quote(*shortage.tenant), " holds its share of the server's ",
+               shortage.is_of_disk
+                   ? "disk, so close some sessions, discard checkpoints or lower disk_mb"
+                   : "memory, so close some sessions or lower memory_mb");
+  }
+  return shortage.is_of_disk
+             ? "the cache's disk has too little room, so make room on it or lower disk_mb"
+             : "sessions hold too much of the server's memory (capacity_memory_mb), so close some "
+               "or lower memory_mb";
+}
 
 }  // namespace
 
 Admission::Ticket::~Ticket() {
-  if (state_ == State::Queued) admission_.dequeue(*this);
   release_cpu();
-  if (state_ == State::Keeping) admission_.kept_mb_ -= demand_.memory_mb;
-  if (state_ == State::Ending || state_ == State::Keeping)
-    admission_.used_.memory_mb -= demand_.memory_mb;
+  admission_.written_mb_ -= written_mb_;
+  change(State::Refused, {});
   admission_.admit();
+}
+
+void Admission::Ticket::change(State state, Resources held) {
+  const bool was_admitted = is_admitted();
+  if (state_ == State::Queued) account_.queue.remove(this), --admission_.queued_;
+  if (state_ == State::Ready && state != State::Ready) account_.ready.remove(this);
+  if (state == State::Queued) account_.queue.push_back(this), ++admission_.queued_;
+  if (state == State::Ready && state_ != State::Ready) account_.ready.push_back(this);
+  for (Resources* total : {&admission_.used_, &account_.used}) (*total -= held_) += held;
+  for (Resources* total : {&admission_.kept_, &account_.kept}) {
+    if (state_ == State::Keeping) *total -= held_;
+    if (state == State::Keeping) *total += held;
+  }
+  state_ = state;
+  held_ = held;
+  if (is_admitted() && !was_admitted) admission_.running_.push_back(this), ++account_.running;
+  if (was_admitted && !is_admitted()) admission_.running_.remove(this), --account_.running;
 }
 
 Task<> Admission::Ticket::wait_for_turn() {
   co_await within(admission_.limits_.longest_wait, decided_.wait());
-  if (state_ == State::Displaced) throw admission_.busy(Fault::Busy, "the queue is full");
-  if (state_ == State::Outgrown) throw admission_.busy(Fault::Busy, kHeldBySessions);
+  if (state_ == State::Refused) throw admission_.busy(Fault::Busy, refusal_);
   if (state_ == State::Queued) {
     throw admission_.busy(
         Fault::Busy, cat("the run's turn did not come in ", admission_.limits_.longest_wait / 1s,
@@ -33,52 +62,54 @@ Task<> Admission::Ticket::wait_for_turn() {
   }
 }
 
+void Admission::Ticket::set_asleep(bool is_asleep) {
+  if (!is_admitted() || is_asleep == this->is_asleep()) return;
+  change(is_asleep ? State::Asleep : State::Ready, without_cpu());
+  admission_.admit();
+}
+
 void Admission::Ticket::release_cpu() {
-  if (state_ != State::Running) return;
-  state_ = State::Ending;
-  --account_.running;
-  account_.millicpus -= demand_.millicpus;
-  admission_.running_.remove(this);
-  admission_.used_.millicpus -= demand_.millicpus;
+  if (!is_admitted()) return;
+  change(State::Ending, without_cpu());
   double& usual = admission_.usual_run_seconds_;
   usual += (in_seconds(Clock::now() - since_) - usual) / 8;
   admission_.admit();
 }
 
-// What waits for that memory would hold up the very cells after which the session might close.
-void Admission::Ticket::keep_memory() {
-  admission_.kept_mb_ += demand_.memory_mb;
-  for (auto& [name, account] : admission_.accounts_) {
-    for (Ticket* waiting : std::list(account.queue)) {
-      if (admission_.can_ever_fit(waiting->demand_)) continue;
-      admission_.dequeue(*waiting);
-      waiting->state_ = State::Outgrown;
-      waiting->decided_.set();
-    }
-  }
-  release_cpu();
-  state_ = State::Keeping;
+void Admission::Ticket::keep(int64_t memory_mb) {
+  change(State::Keeping, {0, memory_mb, held_.disk_mb});
+  admission_.admit();
 }
 
-bool Admission::can_ever_fit(const Resources& demand) const {
-  return demand.memory_mb <= limits_.capacity.memory_mb - kept_mb_;
+void Admission::Ticket::set_use(int64_t memory_mb, int64_t written_mb) {
+  written_mb = std::min(written_mb, held_.disk_mb);
+  admission_.written_mb_ += written_mb - std::exchange(written_mb_, written_mb);
+  if (memory_mb == held_.memory_mb) return;
+  change(state_, {held_.millicpus, memory_mb, held_.disk_mb});
+  admission_.admit();
 }
 
-std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Resources demand) {
-  if (demand.memory_mb > limits_.capacity.memory_mb) {
-    fail(Fault::InvalidRequest, "the run's sandbox needs ", demand.memory_mb,
+Admission::Account& Admission::account_of(const Tenant& tenant) {
+  Account& account = accounts_[tenant.name];
+  account.name = tenant.name;
+  account.quota = tenant.quota;
+  return account;
+}
+
+std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Demand demand) {
+  Resources& wanted = demand.resources;
+  if (wanted.memory_mb > limits_.capacity.memory_mb) {
+    fail(Fault::InvalidRequest, "the run's sandbox needs ", wanted.memory_mb,
          " MB, and the server has ", limits_.capacity.memory_mb,
          " (capacity_memory_mb); lower memory_mb");
   }
-  if (!can_ever_fit(demand)) throw busy(Fault::Busy, kHeldBySessions);
-  demand.millicpus = std::min(demand.millicpus, limits_.capacity.millicpus);
-  Account& account = accounts_[tenant.name];
-  const Quota& quota = account.quota = tenant.quota;
+  wanted.millicpus = std::min(wanted.millicpus, limits_.capacity.millicpus);
+  Account& account = account_of(tenant);
+  const Quota& quota = account.quota;
   const auto paid_until = price_of_run(tenant);
 
   auto ticket = std::make_unique<Ticket>(*this, account, demand);
-  account.queue.push_back(ticket.get());
-  ++queued_;
+  ticket->change(Ticket::State::Queued, {});
   admit();
   if (quota.max_waiting > 0 && std::ssize(account.queue) > quota.max_waiting) {
     throw busy(Fault::QuotaExceeded, cat("the key ", quote(tenant.name), " has ", quota.max_waiting,
@@ -87,6 +118,24 @@ std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Reso
   if (queued_ > limits_.max_queue) make_room(account);
   account.paid_until = paid_until;
   return ticket;
+}
+
+std::unique_ptr<Admission::Ticket> Admission::take(const Tenant& tenant, Resources resources) {
+  auto ticket = std::make_unique<Ticket>(*this, account_of(tenant), Demand{resources});
+  ticket->change(Ticket::State::Ending, resources);
+  return ticket;
+}
+
+int64_t Admission::disk_for(const Tenant& tenant) {
+  const Account& account = account_of(tenant);
+  const int64_t free = whole_disk_mb() - used_.disk_mb;
+  return std::max<int64_t>(
+      limits_.is_shared ? fair_share(account.used.disk_mb + account.stored_mb, free) : free, 0);
+}
+
+bool Admission::lacks_cpus() const {
+  return std::ranges::any_of(accounts_,
+                             [](const auto& entry) { return !entry.second.ready.empty(); });
 }
 
 // A minute's runs may come at once.
@@ -114,70 +163,141 @@ void Admission::make_room(Account& newcomer) {
   if (longest == &newcomer) {
     throw busy(Fault::Busy, cat("the queue is full, at ", limits_.max_queue, " runs (max_queue)"));
   }
-  Ticket& last = *longest->queue.back();
-  dequeue(last);
-  last.state_ = Ticket::State::Displaced;
-  last.decided_.set();
+  refuse(*longest->queue.back(), "the queue is full");
 }
 
-void Admission::dequeue(Ticket& ticket) {
-  ticket.account_.queue.remove(&ticket);
-  --queued_;
+void Admission::refuse(Ticket& ticket, std::string cause) {
+  ticket.change(Ticket::State::Refused, {});
+  ticket.refusal_ = std::move(cause);
+  ticket.decided_.set();
+}
+
+// A tenant who holds nothing may take all that there is, or a large run could never fit.
+std::optional<Admission::Shortage> Admission::shortage_for(const Ticket& ticket,
+                                                           const Resources& used,
+                                                           const Resources& own) const {
+  if (ticket.is_admitted()) return std::nullopt;
+  const Resources& wanted = ticket.demand();
+  const Account& account = ticket.account_;
+  const int64_t memory_mb = limits_.capacity.memory_mb - used.memory_mb;
+  const int64_t disk_mb = wanted.disk_mb > 0 ? whole_disk_mb() - used.disk_mb : 0;
+  if (wanted.memory_mb > std::max<int64_t>(memory_mb, 0)) return Shortage{.is_of_disk = false};
+  if (wanted.disk_mb > disk_mb) return Shortage{.is_of_disk = true};
+  if (!limits_.is_shared || ticket.demand_.is_turn) return std::nullopt;
+  if (own.memory_mb > 0 && wanted.memory_mb > fair_share(own.memory_mb, memory_mb))
+    return Shortage{false, account.name};
+  const int64_t own_disk_mb = own.disk_mb + account.stored_mb;
+  if (own.disk_mb > 0 && wanted.disk_mb > 0 && wanted.disk_mb > fair_share(own_disk_mb, disk_mb))
+    return Shortage{true, account.name};
+  return std::nullopt;
+}
+
+std::optional<std::pair<Admission::Ticket*, Admission::Shortage>> Admission::first_that_cannot_fit()
+    const {
+  for (const auto& [name, account] : accounts_) {
+    if (account.queue.empty()) continue;
+    if (auto lack = shortage_for(*account.queue.front(), kept_, account.kept))
+      return std::pair(account.queue.front(), std::move(*lack));
+  }
+  return std::nullopt;
+}
+
+std::optional<Admission::Shortage> Admission::shortage() const {
+  const auto found = first_that_cannot_fit();
+  return found ? std::optional(found->second) : std::nullopt;
+}
+
+// It would hold up the very cells after which a session might close.
+void Admission::refuse_for_shortage() {
+  if (const auto found = first_that_cannot_fit()) refuse(*found->first, describe(found->second));
+  admit();
 }
 
 Clock::time_point Admission::sure_to_fit(const Resources& demand) const {
   std::multimap<Clock::time_point, Resources> endings;
-  Resources spare = {limits_.capacity.millicpus, limits_.capacity.memory_mb - kept_mb_};
+  Resources spare = {limits_.capacity.millicpus, limits_.capacity.memory_mb, whole_disk_mb()};
+  spare -= kept_;
   for (const Ticket* run : running_) {
-    endings.emplace(run->since_ + run->demand_.time, run->demand_);
-    spare = {spare.millicpus - run->demand_.millicpus, spare.memory_mb - run->demand_.memory_mb};
+    endings.emplace(run->since_ + run->demand_.time, run->held_);
+    spare -= run->held_;
   }
   Clock::time_point time;
   for (const auto& [end, share] : endings) {
-    if (spare.millicpus >= demand.millicpus && spare.memory_mb >= demand.memory_mb) break;
-    spare = {spare.millicpus + share.millicpus, spare.memory_mb + share.memory_mb};
+    if (spare.millicpus >= demand.millicpus && spare.memory_mb >= demand.memory_mb &&
+        spare.disk_mb >= demand.disk_mb)
+      break;
+    spare += share;
     time = end;
   }
   return time;
 }
 
-Admission::Ticket* Admission::next_to_run() const {
+std::vector<Admission::Ticket*> Admission::heads() const {
   std::vector<Ticket*> heads;
   for (const auto& [name, account] : accounts_) {
-    const int64_t most = account.quota.max_running;
-    if (!account.queue.empty() && (most == 0 || account.running < most))
+    int64_t most = account.quota.max_running;
+    if (most == 0) most = kMostRunsPerCpu * limits_.capacity.millicpus / 1000;
+    if (!account.ready.empty()) {
+      heads.push_back(account.ready.front());
+    } else if (!account.queue.empty() && account.running < most) {
       heads.push_back(account.queue.front());
+    }
   }
   std::ranges::sort(heads, {}, [](const Ticket* head) {
-    return std::tuple(head->account_.millicpus, head->account_.last_turn, head->since_);
+    return std::tuple(head->account_.used.millicpus, head->account_.last_turn, head->since_);
   });
+  return heads;
+}
+
+Admission::Ticket* Admission::next_to_run() const {
   auto must_end_by = Clock::time_point::max();
-  for (Ticket* head : heads) {
-    const auto [millicpus, memory_mb, time] = head->demand_;
-    const bool fits =
-        millicpus <= idle_millicpus() && used_.memory_mb + memory_mb <= limits_.capacity.memory_mb;
-    if (fits && Clock::now() + time < must_end_by) return head;
-    if (!fits) must_end_by = std::min(must_end_by, sure_to_fit(head->demand_));
+  for (Ticket* head : heads()) {
+    const auto lack = shortage_for(*head, used_, head->account_.used);
+    if (lack && lack->tenant) continue;  // It waits for its tenant's own runs.
+    const bool fits = !lack && head->demand().millicpus <= idle_millicpus();
+    // One that has been admitted only brings the end of its own hold nearer.
+    if (fits && (head->is_admitted() || Clock::now() + head->demand_.time < must_end_by))
+      return head;
+    if (fits) continue;
+    const Resources wanted =
+        head->is_admitted() ? Resources{head->demand().millicpus} : head->demand();
+    must_end_by = std::min(must_end_by, sure_to_fit(wanted));
   }
   return nullptr;
 }
 
+void Admission::start(Ticket& ticket) {
+  Resources held = ticket.is_admitted() ? ticket.held_ : ticket.demand();
+  held.millicpus = ticket.demand().millicpus;
+  if (!ticket.is_admitted()) ticket.since_ = Clock::now();
+  ticket.change(Ticket::State::Running, held);
+  ticket.account_.last_turn = ++turns_;
+  ticket.decided_.set();
+}
+
 void Admission::admit() {
-  while (Ticket* next = next_to_run()) {
-    Ticket& ticket = *next;
-    Account& account = ticket.account_;
-    dequeue(ticket);
-    used_ = {used_.millicpus + ticket.demand_.millicpus,
-             used_.memory_mb + ticket.demand_.memory_mb};
-    running_.push_back(&ticket);
-    ++account.running;
-    account.millicpus += ticket.demand_.millicpus;
-    account.last_turn = ++turns_;
-    ticket.state_ = Ticket::State::Running;
-    ticket.since_ = Clock::now();
-    ticket.decided_.set();
-  }
+  while (Ticket* next = next_to_run()) start(*next);
   on_change_();
+}
+
+// The tenant who loses a CPU still has as many as the other, so it never goes back and forth.
+void Admission::rebalance() {
+  const auto waiting = heads();
+  if (waiting.empty()) return;
+  Ticket& head = *waiting.front();
+  const int64_t wanted = head.demand().millicpus;
+  if (Clock::now() < head.since_ + kWaitBeforePreemption ||
+      shortage_for(head, used_, head.account_.used))
+    return;
+  for (Ticket* run : std::views::reverse(running_)) {
+    const int64_t freed = run->held_.millicpus;
+    if (!run->is_preemptible || freed == 0 || idle_millicpus() + freed < wanted ||
+        run->account_.used.millicpus - freed < head.account_.used.millicpus + wanted)
+      continue;
+    run->change(Ticket::State::Ready, run->without_cpu());
+    start(head);
+    return admit();
+  }
 }
 
 // The advice is the time that half the queue would take.

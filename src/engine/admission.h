@@ -1,9 +1,11 @@
-// Decides whose run goes next, so that the host's CPUs and memory are never promised twice.
+// Decides whose run goes next, so that the host's CPUs, memory and disk are never promised twice.
 //
 // Each tenant has a queue of its own. The next run comes from the tenant with the least CPU in use,
 // and of those, the one that was served longest ago. If that run does not fit yet, another passes
 // it only if its timeout ends before there is sure to be room. So a large run cannot starve, and
 // does not stop everyone while it waits for a long one.
+//
+// It measures nothing itself. monitor.h tells it what sandboxes really use.
 #pragma once
 
 #include <map>
@@ -12,14 +14,9 @@
 #include "base/async.h"
 #include "base/error.h"
 #include "engine/config.h"
+#include "engine/resources.h"
 
 namespace cloche {
-
-struct Resources {
-  int64_t millicpus = 0;
-  int64_t memory_mb = 0;
-  Duration time{};  // At most.
-};
 
 struct Tenant {
   std::string name;
@@ -30,75 +27,145 @@ class Admission {
   struct Account;
 
  public:
+  struct Demand {
+    Resources resources;
+    Duration time{};       // At most.
+    bool is_turn = false;  // In a session that is open, which no share holds back.
+  };
+
   // A place in the queue, and then the right to run. The destructor gives up either.
   class Ticket {
    public:
-    Ticket(Admission& admission, Account& account, Resources demand)
+    Ticket(Admission& admission, Account& account, Demand demand)
         : admission_(admission), account_(account), demand_(demand) {}
     Ticket(const Ticket&) = delete;
     ~Ticket();
 
-    [[nodiscard]] bool is_admitted() const { return state_ == State::Running; }
-    // Throws Busy if the wait is too long, or if its place goes to a tenant who has fewer.
+    [[nodiscard]] bool is_admitted() const {
+      return has_cpu() || is_asleep() || state_ == State::Ready;
+    }
+    [[nodiscard]] bool has_cpu() const { return state_ == State::Running; }
+    [[nodiscard]] bool is_asleep() const { return state_ == State::Asleep; }
+    [[nodiscard]] const Resources& demand() const { return demand_.resources; }
+    [[nodiscard]] const Resources& held() const { return held_; }
+
+    // Throws Busy if the wait is too long, or there will be no room.
     Task<> wait_for_turn();
-    // The run is over, but its memory has not been freed yet.
+    // A run that sleeps holds no CPU. Once awake, it is first in its tenant's queue for one.
+    void set_asleep(bool is_asleep);
+    // The run is over, but its memory and disk have not been freed yet.
     void release_cpu();
-    // As that, for a session, whose memory is not worth waiting for.
-    void keep_memory();
+    // As that, for a session, whose memory and disk are not worth waiting for.
+    void keep(int64_t memory_mb);
+    // What it is counted as from now on, and how much of its disk is no longer free anyway.
+    void set_use(int64_t memory_mb, int64_t written_mb);
+
+    bool is_preemptible = false;  // Its timeout can make up for a time without CPUs.
 
    private:
     friend class Admission;
-    enum class State : uint8_t { Queued, Displaced, Running, Ending, Keeping, Outgrown };
+    enum class State : uint8_t { Queued, Refused, Running, Asleep, Ready, Ending, Keeping };
+
+    // Keeps every total and list in step.
+    void change(State state, Resources held);
+    [[nodiscard]] Resources without_cpu() const { return {0, held_.memory_mb, held_.disk_mb}; }
 
     Admission& admission_;
     Account& account_;
-    Resources demand_;
-    State state_ = State::Queued;
+    Demand demand_;
+    State state_ = State::Refused;  // Until it is put in a queue.
+    Resources held_;
+    int64_t written_mb_ = 0;
     Clock::time_point since_ = Clock::now();  // It began to wait, or to run.
+    std::string refusal_;
     Latch decided_;
   };
 
   struct Limits {
-    Resources capacity;
+    Resources capacity;  // Without the disk, which others can fill and free.
+    std::function<int64_t()> free_disk_mb;
     size_t max_queue = 0;
     Duration longest_wait{};
+    bool is_shared = false;  // There may be several tenants, so none may take everything.
   };
 
-  // `on_change` is called whenever `idle_millicpus` may have changed.
+  // What keeps a run from fitting even when all other runs have ended.
+  struct Shortage {
+    bool is_of_disk = false;
+    // Set if there is enough, but this tenant has had its share.
+    std::optional<std::string> tenant;
+  };
+
+  // `on_change` is called whenever `idle_millicpus` or `shortage` may have changed.
   Admission(Limits limits, std::function<void()> on_change)
-      : limits_(limits), on_change_(std::move(on_change)) {}
+      : limits_(std::move(limits)), on_change_(std::move(on_change)) {}
 
   // Throws Busy or QuotaExceeded, or InvalidRequest if the run could never fit. A run that wants
   // more CPUs than there are gets them all.
-  std::unique_ptr<Ticket> enqueue(const Tenant& tenant, Resources demand);
+  std::unique_ptr<Ticket> enqueue(const Tenant& tenant, Demand demand);
+  // Counts these at once, whether or not they fit.
+  std::unique_ptr<Ticket> take(const Tenant& tenant, Resources resources);
   // For work that needs no ticket of its own. Throws QuotaExceeded.
-  void charge(const Tenant& tenant) { accounts_[tenant.name].paid_until = price_of_run(tenant); }
+  void charge(const Tenant& tenant) { account_of(tenant).paid_until = price_of_run(tenant); }
+  // For what is on the disk already, and counts only toward the tenant's share.
+  void add_stored(const Tenant& tenant, int64_t megabytes) {
+    account_of(tenant).stored_mb += megabytes;
+  }
+
+  // Starts all that fits. Others need to call it only when they have freed some disk.
+  void admit();
+  // Takes CPUs from a tenant who has most, for one who has been waiting with fewer.
+  void rebalance();
+  // Whoever can free memory and disk must look at this, and call the next if it cannot be helped.
+  [[nodiscard]] std::optional<Shortage> shortage() const;
+  void refuse_for_shortage();
 
   [[nodiscard]] const Limits& limits() const { return limits_; }
   [[nodiscard]] int64_t idle_millicpus() const {
     return limits_.capacity.millicpus - used_.millicpus;
   }
+  // Less than zero if sessions have grown past the capacity.
+  [[nodiscard]] int64_t spare_memory_mb() const {
+    return limits_.capacity.memory_mb - used_.memory_mb;
+  }
+  // What sandboxes may still write.
+  [[nodiscard]] int64_t promised_disk_mb() const { return used_.disk_mb - written_mb_; }
+  // What there would be with no sandbox.
+  [[nodiscard]] int64_t whole_disk_mb() const { return limits_.free_disk_mb() + written_mb_; }
+  // What the tenant may take now.
+  [[nodiscard]] int64_t disk_for(const Tenant& tenant);
+  [[nodiscard]] Resources kept_by(const Tenant& tenant) { return account_of(tenant).kept; }
+  [[nodiscard]] bool lacks_cpus() const;
   [[nodiscard]] size_t running() const { return running_.size(); }
   [[nodiscard]] size_t queued() const { return queued_; }
 
  private:
   struct Account {
+    std::string name;
     Quota quota;
     std::list<Ticket*> queue;
+    std::list<Ticket*> ready;  // Admitted, and waiting to get a CPU back.
     int64_t running = 0;
-    int64_t millicpus = 0;
+    Resources used, kept;
+    int64_t stored_mb = 0;
     uint64_t last_turn = 0;
     // When the runs so far would have been spent, at the quota's rate.
     Clock::time_point paid_until;
   };
 
+  Account& account_of(const Tenant& tenant);
   // The account's next `paid_until`.
   Clock::time_point price_of_run(const Tenant& tenant);
-  void admit();
+  void start(Ticket& ticket);
+  void refuse(Ticket& ticket, std::string cause);
+  // The first of each tenant that may run more, in the order in which they deserve to.
+  [[nodiscard]] std::vector<Ticket*> heads() const;
   [[nodiscard]] Ticket* next_to_run() const;
   [[nodiscard]] Clock::time_point sure_to_fit(const Resources& demand) const;
-  void dequeue(Ticket& ticket);
-  [[nodiscard]] bool can_ever_fit(const Resources& demand) const;
+  // If all tenants hold `used`, and the ticket's own holds `own`.
+  [[nodiscard]] std::optional<Shortage> shortage_for(const Ticket& ticket, const Resources& used,
+                                                     const Resources& own) const;
+  [[nodiscard]] std::optional<std::pair<Ticket*, Shortage>> first_that_cannot_fit() const;
   void make_room(Account& newcomer);
   [[nodiscard]] Error busy(Fault fault, std::string_view cause) const;
 
@@ -106,8 +173,9 @@ class Admission {
   std::function<void()> on_change_;
   std::map<std::string, Account> accounts_;
   Resources used_;
-  int64_t kept_mb_ = 0;  // By sessions.
-  std::list<const Ticket*> running_;
+  Resources kept_;  // By sessions.
+  int64_t written_mb_ = 0;
+  std::list<Ticket*> running_;  // With or without a CPU.
   size_t queued_ = 0;
   uint64_t turns_ = 0;
   double usual_run_seconds_ = 1;  // A moving average, for Retry-After.

@@ -20,7 +20,10 @@ void read_ceilings(SettingReader& reader, Ceilings& ceilings, const Ceilings& hi
                    std::string_view usual_backend) {
   reader.read("max_timeout", ceilings.max_timeout, 1, highest.max_timeout);
   reader.read("max_memory_mb", ceilings.max_memory_mb, 64, highest.max_memory_mb);
-  reader.read("max_disk_mb", ceilings.max_disk_mb, 1, highest.max_disk_mb);
+  int64_t disk_mb = 0;
+  reader.read("max_disk_mb", disk_mb, 1, highest.max_disk_mb);
+  if (disk_mb > 0) ceilings.max_disk_mb = disk_mb;
+  ceilings.is_disk_set = ceilings.is_disk_set || disk_mb > 0;
   reader.read("max_cpus", ceilings.max_cpus, 1, highest.max_cpus);
   reader.read("max_lifetime", ceilings.max_lifetime, 1, highest.max_lifetime);
   reader.read("max_guest_connections", ceilings.max_guest_connections, 1,

@@ -29,9 +29,10 @@ struct Ceilings {
   int64_t max_guest_connections = 1024;
   bool allow_network = true;
   bool allow_unlisted = true;       // Packages, as with --no-validation.
-  std::optional<bool> allow_ports;  // A server on TCP takes nothing for false.
-  // Those that a request may name. A shared server takes nothing for all but `container`.
+  std::optional<bool> allow_ports;  // If it is not set, only a server on TCP forbids them.
+  // Those that a request may name. If it is not set, only a shared server forbids any.
   std::optional<std::vector<std::string>> backends;
+  bool is_disk_set = false;  // If not, a server lowers `max_disk_mb` to suit its disk.
 };
 inline const Ceilings kHighestCeilings{3600, 512 * 1024L, 4096 * 1024L, 128, 365 * 86'400L, 4096};
 

@@ -11,22 +11,36 @@ namespace {
 // Starting a VM costs the same CPU however little the code is then given.
 constexpr int64_t kLeastMillicpus = 250;
 constexpr int64_t kOverheadMb = 192;  // The guest's kernel and agent, and the VMM.
+// For logs, the cache's own files, and what sandboxes write between two samples.
+constexpr int64_t kDiskMarginMb = 128;
 
-Admission::Limits limits_for(const Config::Service& service) {
+Admission::Limits limits_for(const Config::Service& service, const image::Store& cache,
+                             bool is_shared) {
   const jail::Capacity host = jail::host_capacity();
   const int64_t cpus = service.capacity > 0 ? service.capacity : host.cpus;
   // The rest is for the pool, the page cache and the host's other work.
   const int64_t memory_mb =
       service.capacity_memory_mb > 0 ? service.capacity_memory_mb : host.memory_mb * 3 / 4;
   return {.capacity = {.millicpus = cpus * 1000, .memory_mb = memory_mb},
+          .free_disk_mb =
+              [&cache] { return static_cast<int64_t>(cache.free_bytes() / kMiB) - kDiskMarginMb; },
           .max_queue = static_cast<size_t>(service.max_queue),
-          .longest_wait = service.max_queue_seconds * 1s};
+          .longest_wait = service.max_queue_seconds * 1s,
+          .is_shared = is_shared};
 }
 
-Resources demand_of(const Request& request) {
-  return {.millicpus = std::max<int64_t>(std::lround(request.cpus * 1000), kLeastMillicpus),
-          .memory_mb = request.memory_mb + kOverheadMb,
-          .time = from_seconds(request.timeout)};
+int64_t millicpus_of(const Request& request) {
+  return std::max<int64_t>(std::lround(request.cpus * 1000), kLeastMillicpus);
+}
+
+// A file system's own records take a thirty-second more.
+int64_t disk_of(const Request& request) { return request.disk_mb + (request.disk_mb / 32) + 1; }
+
+Admission::Demand demand_of(const Request& request, const backend::Backend& backend) {
+  return {{.millicpus = millicpus_of(request),
+           .memory_mb = request.memory_mb + kOverheadMb,
+           .disk_mb = backend.capabilities().files_in_memory ? 0 : disk_of(request)},
+          from_seconds(request.timeout)};
 }
 
 Task<> tear_down(std::unique_ptr<Sandbox> sandbox,
@@ -36,14 +50,19 @@ Task<> tear_down(std::unique_ptr<Sandbox> sandbox,
 
 }  // namespace
 
-Dispatcher::Dispatcher(Engine& engine, const Config& config, Progress progress)
+Dispatcher::Dispatcher(Engine& engine, const Config& config, bool is_shared, Progress progress)
     : engine_(engine),
       progress_(std::move(progress)),
       usual_(default_request(config.ceilings)),
-      vault_(engine.library().cache()),
       pool_(engine, config.service, progress_),
-      admission_(limits_for(config.service),
-                 [this] { pool_.set_idle_millicpus(admission_.idle_millicpus()); }) {
+      admission_(limits_for(config.service, engine.library().cache(), is_shared),
+                 [this] {
+                   pool_.set_idle_millicpus(admission_.idle_millicpus());
+                   load_changed_.notify();
+                 }),
+      vault_(engine.library().cache(), admission_) {
+  engine_.library().cache().set_promised_bytes(
+      [this] { return admission_.promised_disk_mb() * kMiB; });
   pool_.set_idle_millicpus(admission_.idle_millicpus());
   const auto& languages = config.service.pool_languages;
   for (const Language language : languages) {
@@ -54,7 +73,13 @@ Dispatcher::Dispatcher(Engine& engine, const Config& config, Progress progress)
 }
 
 Task<> Dispatcher::maintain() {
-  return both(both(teardowns_.run(), vault_.maintain()), prove_host());
+  return both(both(teardowns_.run(), vault_.maintain()), both(monitor_.run(), prove_host()));
+}
+
+bool Dispatcher::is_disk_full() const {
+  const backend::Backend* backend = engine_.backends()->find(usual_);
+  return backend != nullptr &&
+         admission_.whole_disk_mb() < demand_of(usual_, *backend).resources.disk_mb;
 }
 
 // The first sandbox may have to wait for an image, and tells whether this host can run any.
@@ -76,12 +101,14 @@ Task<> Dispatcher::prove_host() {
 Task<Result> Dispatcher::run(const Request& request, const Tenant& tenant, Streams& streams,
                              Latch& stop) {
   const auto arrival = Clock::now();
-  engine_.backend_for(request);
-  auto ticket = admission_.enqueue(tenant, demand_of(request));
+  auto ticket = admission_.enqueue(tenant, demand_of(request, engine_.backend_for(request)));
   if (!ticket->is_admitted()) co_await either(ticket->wait_for_turn(), stop.wait());
 
   Handover handover{.owner = tenant.name};
   handover.take_ready = [&](const Imports& imports) { return pool_.take(request, imports); };
+  const Monitor::Watch watch(monitor_, [&] {
+    return Workload{.sandbox = handover.sandbox.get(), .turn = ticket.get(), .runs_code = true};
+  });
   const ScopeExit retire([&] {
     ticket->release_cpu();
     if (!handover.sandbox) return;
@@ -102,7 +129,6 @@ void Dispatcher::expect_more(const Request& request, const Imports& imports) {
 
 Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& tenant,
                                         Result& result, Progress progress) {
-  engine_.backend_for(request);
   Loan loan;
   loan.ticket = co_await reserve(request, tenant);
   loan.gateway = engine_.gateway_for(request);
@@ -123,7 +149,7 @@ Task<Dispatcher::Loan> Dispatcher::lend(const Request& request, const Tenant& te
 
 Task<std::unique_ptr<Admission::Ticket>> Dispatcher::reserve(const Request& request,
                                                              const Tenant& tenant) {
-  auto ticket = admission_.enqueue(tenant, demand_of(request));
+  auto ticket = admission_.enqueue(tenant, demand_of(request, engine_.backend_for(request)));
   co_await ticket->wait_for_turn();
   co_return ticket;
 }
@@ -134,9 +160,11 @@ Task<std::unique_ptr<backend::Machine>> Dispatcher::restore(const SavedVm& saved
 }
 
 Task<std::unique_ptr<Admission::Ticket>> Dispatcher::take_turn(const Request& request,
-                                                               const Tenant& tenant) {
-  Resources demand = demand_of(request);
-  demand.memory_mb = 0;
+                                                               const Tenant& tenant,
+                                                               const Admission::Ticket& kept) {
+  const int64_t rest_mb = std::max<int64_t>(kept.demand().memory_mb - kept.held().memory_mb, 0);
+  const Admission::Demand demand{
+      {millicpus_of(request), rest_mb}, from_seconds(request.timeout), true};
   auto ticket = admission_.enqueue(tenant, demand);
   if (!ticket->is_admitted()) co_await ticket->wait_for_turn();
   co_return ticket;

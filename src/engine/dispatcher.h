@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/admission.h"
+#include "engine/monitor.h"
 #include "engine/pool.h"
 #include "engine/vault.h"
 
@@ -9,8 +10,10 @@ namespace cloche {
 
 class Dispatcher {
  public:
-  // The engine must be open.
-  Dispatcher(Engine& engine, const Config& config, Progress progress);
+  // The engine must be open. `is_shared` if there may be several tenants.
+  Dispatcher(Engine& engine, const Config& config, bool is_shared, Progress progress);
+  Dispatcher(const Dispatcher&) = delete;
+  ~Dispatcher() { engine_.library().cache().set_promised_bytes({}); }
 
   // The work in the background, without which `run` must not be called. It ends only by
   // cancellation.
@@ -19,24 +22,37 @@ class Dispatcher {
   // As Engine::run. It also throws Busy and QuotaExceeded.
   Task<Result> run(const Request& request, const Tenant& tenant, Streams& streams, Latch& stop);
 
-  // A sandbox for a session, with the ticket for its memory. `result` tells how it started.
+  // A sandbox for a session, with the ticket for its memory and disk. `result` tells how it
+  // started.
   struct Loan {
+    // Once the session is open, it gives up its CPUs, and counts as the memory that it uses.
+    void settle() const {
+      ticket->keep(Monitor::memory_to_keep(*sandbox, ticket->demand().memory_mb));
+    }
+
     std::unique_ptr<Admission::Ticket> ticket;
     std::unique_ptr<Sandbox> sandbox;
     std::unique_ptr<net::Gateway> gateway;  // Null if it needs no network.
   };
   Task<Loan> lend(const Request& request, const Tenant& tenant, Result& result, Progress progress);
-  // The CPUs and the memory for a sandbox.
+  // The CPUs, the memory and the disk for a sandbox.
   Task<std::unique_ptr<Admission::Ticket>> reserve(const Request& request, const Tenant& tenant);
   static Task<std::unique_ptr<backend::Machine>> restore(const SavedVm& saved);
-  // The CPUs for some work in such a sandbox.
-  Task<std::unique_ptr<Admission::Ticket>> take_turn(const Request& request, const Tenant& tenant);
+  // The CPUs, and the rest of its memory, for some work in a session that holds `kept`.
+  Task<std::unique_ptr<Admission::Ticket>> take_turn(const Request& request, const Tenant& tenant,
+                                                     const Admission::Ticket& kept);
 
   // True once a sandbox has started. Until then, `obstacle` is why the last attempt failed.
   [[nodiscard]] bool is_ready() const { return engine_.has_started(); }
   [[nodiscard]] std::optional<Error> obstacle() const {
     return is_ready() ? std::nullopt : obstacle_;
   }
+  // True if a usual run would not fit even with no other sandbox.
+  [[nodiscard]] bool is_disk_full() const;
+  // Is notified whenever the admission's `shortage` may have changed.
+  Condition& load_changed() { return load_changed_; }
+  Admission& admission() { return admission_; }
+  Monitor& monitor() { return monitor_; }
   Engine& engine() { return engine_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
   Vault& vault() { return vault_; }
@@ -54,9 +70,11 @@ class Dispatcher {
   Progress progress_;
   Request usual_;
   std::optional<Error> obstacle_;
-  Vault vault_;
+  Condition load_changed_;
   Pool pool_;
   Admission admission_;
+  Monitor monitor_{admission_};
+  Vault vault_;
   TaskGroup teardowns_{progress_};
 };
 

@@ -32,7 +32,11 @@ class Execution {
                                              drain(Stdio::Err, result_.err)));
     auto duties = either(keep_time(), feed());
     if (request_.limits.cpu_seconds) duties = either(std::move(duties), watch_cpu());
+    if (oversight_.cpu_wait != nullptr) duties = either(std::move(duties), make_up_for_waits());
     const bool in_time = co_await race(std::move(outcome), std::move(duties));
+    const Duration waited = std::min(waited_, result_.timing.execute);
+    result_.timing.execute -= waited;
+    result_.timing.queue += waited;
     if (result_.status == Status::Timeout && in_seconds(delivery_time_) > request_.timeout / 4) {
       result_.warnings.emplace_back(
           "the output was read slowly, which may have held the code up; read it faster");
@@ -61,6 +65,17 @@ class Execution {
     const Duration limit = from_seconds(request_.limits.cpu_seconds.value_or(0));
     while (host_cpu() < limit) co_await job_.elapse(kCpuCheckInterval);
     job_.limit_cpu(limit);
+    co_await forever();
+  }
+
+  Task<> make_up_for_waits() {
+    CpuWait& wait = *oversight_.cpu_wait;
+    for (Duration seen = wait.total; !exited_.is_set(); seen = wait.total) {
+      co_await wait.grown.until([&] { return wait.total > seen; });
+      if (!has_started_ || exited_.is_set()) continue;
+      job_.postpone(wait.total - seen);
+      waited_ += wait.total - seen;
+    }
     co_await forever();
   }
 
@@ -116,6 +131,7 @@ class Execution {
     if (!started) {
       fail(Fault::GuestFailure, "the sandbox did not start the code in ", kStartTime / 1s, " s");
     }
+    has_started_ = true;
     if (oversight_.started != nullptr) oversight_.started->set();
     const auto exited = co_await await_exit();
     result_.timing.execute += std::min<uint64_t>(started->ago_us, 1'000'000) * 1us;
@@ -137,6 +153,10 @@ class Execution {
     const Stopwatch running(result_.timing.execute);
     const Duration limit = from_seconds(request_.timeout);
     auto exited = co_await job_.expect_within<wire::Exited>(limit + oversight_.overtime);
+    for (Duration given{}; !exited && given < waited_;) {
+      const Duration more = waited_ - std::exchange(given, waited_);
+      exited = co_await job_.expect_within<wire::Exited>(more);
+    }
     // If it was this process that stood still, as after Ctrl-Z, the answer is about to be read. A
     // guest that is still at work may be short of CPU, or have hundreds of processes to end.
     for (Duration left = kMostGrace; !exited && left > 0s; left -= kGraceStep) {
@@ -153,6 +173,8 @@ class Execution {
   Result& result_;
   Oversight oversight_;
   Duration cpu_before_;
+  Duration waited_{};  // For a CPU.
+  bool has_started_ = false;
   Latch exited_;
   uint64_t late_bytes_ = 0;
   Duration delivery_time_{};
@@ -204,11 +226,10 @@ Task<bool> attend(wire::Job& job, const Request& request, Streams& streams, Resu
 }
 
 Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result,
-                   HostCpu host_cpu) {
+                   Oversight oversight) {
   wire::Run order{.language = request.language, .code = code_to_run(request), .args = request.args};
   wire::Job job(link, with_limits(std::move(order), request));
-  const Oversight usual{.host_cpu = std::move(host_cpu)};
-  const bool in_time = co_await attend(job, request, streams, result, usual);
+  const bool in_time = co_await attend(job, request, streams, result, std::move(oversight));
   // A runner also notes an exception that a handler or a limit then overtook.
   const bool has_failed =
       !result.ok() && (result.status == Status::Exited || result.status == Status::Signaled);

@@ -11,9 +11,16 @@ namespace cloche {
 // The CPU time that a sandbox has used, by the host's count.
 using HostCpu = std::function<Duration()>;
 
+// The time in which a sandbox had work to do, and the server gave its CPUs to others.
+struct CpuWait {
+  Duration total{};
+  Condition grown;
+};
+
 struct Oversight {
   HostCpu host_cpu;
-  Duration overtime = 2s;  // For the agent to end the code at the deadline.
+  CpuWait* cpu_wait = nullptr;  // It counts against no timeout.
+  Duration overtime = 2s;       // For the agent to end the code at the deadline.
   Latch* started = nullptr;
   Latch* exited = nullptr;
   bool is_restored = false;  // It began before the host's count, so only the guest's can be used.
@@ -26,7 +33,7 @@ struct Oversight {
 Task<bool> attend(wire::Job& job, const Request& request, Streams& streams, Result& result,
                   Oversight oversight);
 Task<bool> execute(wire::Link& link, const Request& request, Streams& streams, Result& result,
-                   HostCpu host_cpu);
+                   Oversight oversight);
 
 std::string code_to_run(const Request& request);
 

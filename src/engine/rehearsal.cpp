@@ -42,7 +42,7 @@ Task<> run_rehearsal(wire::Link& link, Language language) {
   request.timeout = 3600;  // The sandbox may be frozen meanwhile. The caller bounds the time.
   Streams silence;
   Result unused;
-  const HostCpu unmeasured = [] { return Duration(); };
+  const Oversight unmeasured{.host_cpu = [] { return Duration(); }};
   co_await execute(link, request, silence, unused, unmeasured);
 }
 

@@ -21,10 +21,10 @@ Task<> answered_in(Duration limit, Task<> task) {
 }
 
 Task<bool> execute_and_drain(wire::Link& link, const Request& request, net::Gateway& gateway,
-                             Streams& streams, Result& result, HostCpu host_cpu) {
+                             Streams& streams, Result& result, Oversight oversight) {
   result.exposed_ports = gateway.ports();
   if (!gateway.ports().empty()) streams.report_ports(cloche::to_json(gateway.ports()));
-  const bool in_time = co_await execute(link, request, streams, result, std::move(host_cpu));
+  const bool in_time = co_await execute(link, request, streams, result, std::move(oversight));
   if (in_time) co_await gateway.drain();
   co_return in_time;
 }
@@ -97,7 +97,7 @@ Task<image::Files> Sandbox::save() {
 
 Task<image::Files> Sandbox::save_copy(const image::Store& store) {
   co_await settle();
-  co_return co_await copy(store, store.free_bytes() / 2);
+  co_return co_await copy(store, store.spare_bytes() / 2);
 }
 
 Task<> Sandbox::rest() { return answered_in(kAnswerTime, link_.rest(wire::Rest())); }
@@ -121,6 +121,7 @@ Task<> Sandbox::carry_on(bool is_copy) {
 }
 
 Task<> Sandbox::end() {
+  is_ending_ = true;
   if (machine_) co_await machine_->end();
   origin_.reset();
 }
@@ -169,13 +170,13 @@ Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, net::
     co_await configure(request, gateway);
     if (request.has_uploads()) co_await upload(link_, request, std::move(uploads));
   }
-  const HostCpu host_cpu = [this] { return usage().cpu; };
+  const Oversight oversight{.host_cpu = [this] { return usage().cpu; }, .cpu_wait = &cpu_wait};
   bool in_time = false;
   if (gateway == nullptr) {
-    in_time = co_await execute(link_, request, streams, result, host_cpu);
+    in_time = co_await execute(link_, request, streams, result, oversight);
   } else {
     co_await either(
-        assign(in_time, execute_and_drain(link_, request, *gateway, streams, result, host_cpu)),
+        assign(in_time, execute_and_drain(link_, request, *gateway, streams, result, oversight)),
         gateway->serve(link_));
   }
   if (!in_time) {

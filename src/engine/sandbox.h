@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "engine/execution.h"
 #include "engine/hardware.h"
 #include "engine/imports.h"
 #include "engine/request.h"
@@ -60,7 +61,9 @@ class Sandbox {
   std::shared_ptr<backend::Machine> exchange(std::unique_ptr<backend::Machine> machine,
                                              std::shared_ptr<const void> origin);
   Task<> carry_on(bool is_copy);
-  [[nodiscard]] bool has_machine() const { return machine_ != nullptr; }
+
+  // Null while a session is paused, and once the sandbox has begun to end.
+  [[nodiscard]] backend::Machine* machine() const { return is_ending_ ? nullptr : machine_.get(); }
 
   // Between two conversations: true if the machine has died, or has spoken out of turn.
   [[nodiscard]] bool is_broken() const {
@@ -72,6 +75,7 @@ class Sandbox {
   // Does the destructor's work without blocking.
   Task<> end();
 
+  CpuWait cpu_wait;
   Imports imports;  // Those that its interpreter has done.
 
  private:
@@ -85,6 +89,7 @@ class Sandbox {
   std::shared_ptr<const void> origin_;
   std::shared_ptr<backend::Machine> machine_;
   wire::Link link_;
+  bool is_ending_ = false;
   Clock::time_point greeted_;
   std::chrono::system_clock::time_point date_given_;
   Duration cpu_of_earlier_machines_{};

@@ -76,7 +76,7 @@ image::Key Snapshots::key_for(const Hardware& hardware, const Request& request,
 bool Snapshots::is_worth_having(const image::Key& key, const Imports& imports) {
   if (cache_.is_put_off(key.name())) return false;
   if (cache_.find(key)) return true;
-  if (std::min(cache_.free_bytes(), cache_.capacity()) < kLeastRoom) return false;
+  if (std::min(cache_.spare_bytes(), cache_.capacity()) < kLeastRoom) return false;
   if (imports.kind != Imports::Kind::Standard) return true;
   if (sightings_.size() == kMostSightings) sightings_.clear();
   // Those who come while it is being made are better off without it.

@@ -3,6 +3,10 @@
 namespace cloche {
 namespace {
 
+constexpr int64_t kCopies = 2;      // What a sandbox has written is copied before it is trusted.
+constexpr uint64_t kStateMb = 256;  // Of a VMM's devices, or of gVisor's kernel.
+constexpr int64_t kSecondsToMakeRoom = 60;
+
 [[noreturn]] void refuse_to_save(const Tenant& owner, uint64_t used) {
   fail(Fault::QuotaExceeded, "a checkpoint does not fit: the key ", quote(owner.name), " uses ",
        used / kMiB, " of its ", owner.quota.max_checkpoint_mb,
@@ -17,23 +21,37 @@ Task<> delete_files(image::Files files) {
 
 }  // namespace
 
-Task<std::shared_ptr<const SavedVm>> Vault::save(Sandbox& sandbox, const Tenant& owner) {
+Task<std::shared_ptr<const SavedVm>> Vault::save(Sandbox& sandbox, const Tenant& owner,
+                                                 int64_t own_mb) {
   uint64_t& used = bytes_of_[owner.name];
   const uint64_t most = owner.quota.max_checkpoint_mb * kMiB;
   auto saved = std::make_unique<SavedVm>();
   saved->hardware = sandbox.hardware();
+  const auto largest_mb = static_cast<int64_t>(saved->hardware->size.shape().memory_mb + kStateMb +
+                                               (sandbox.machine()->disk_bytes() / kMiB));
+  const int64_t room_mb = std::min(admission_.disk_for(owner) + own_mb, kCopies * largest_mb);
+  const uint64_t fitting = room_mb * kMiB / kCopies;
+  const auto reservation =
+      admission_.take(owner, {.disk_mb = std::max<int64_t>(room_mb - own_mb, 0)});
   try {
-    saved->files = co_await sandbox.copy(store_, most - used);
+    saved->files = co_await sandbox.copy(store_, std::min(most - used, fitting));
   } catch (const Error& error) {
-    if (error.fault() == Fault::TooLarge) refuse_to_save(owner, used);
-    throw;
+    if (error.fault() != Fault::TooLarge) throw;
+    if (most - used <= fitting) refuse_to_save(owner, used);
+    throw Error(
+        Fault::Busy,
+        cat("a checkpoint does not fit: the cache's disk has ", fitting / kMiB, " MB for the key ",
+            quote(owner.name), "; discard checkpoints, close sessions, or make room on it"),
+        kSecondsToMakeRoom);
   }
   for (const auto& [name, file] : saved->files) saved->bytes += bytes_used_by(file.get());
   if (used + saved->bytes > most) refuse_to_save(owner, used);  // Another was made meanwhile.
   used += saved->bytes;
-  const auto release = [this, &used](SavedVm* unused) {
+  admission_.add_stored(owner, static_cast<int64_t>(saved->bytes / kMiB));
+  const auto release = [this, &used, owner](SavedVm* unused) {
     const std::unique_ptr<SavedVm> last(unused);
     used -= last->bytes;
+    admission_.add_stored(owner, -static_cast<int64_t>(last->bytes / kMiB));
     deletions_.start(delete_files(std::move(last->files)));
   };
   co_return std::shared_ptr<SavedVm>(saved.release(), release);

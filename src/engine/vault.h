@@ -16,16 +16,18 @@ struct SavedVm {
 
 class Vault {
  public:
-  explicit Vault(const image::Store& store) : store_(store) {}
+  Vault(const image::Store& store, Admission& admission) : store_(store), admission_(admission) {}
 
   // Ends only by cancellation.
   Task<> maintain() { return deletions_.run(); }
 
-  // The sandbox must be at rest. Throws QuotaExceeded.
-  Task<std::shared_ptr<const SavedVm>> save(Sandbox& sandbox, const Tenant& owner);
+  // The sandbox must be at rest. `own_mb` is disk that was promised to it, and that it will not
+  // need. Throws QuotaExceeded, or Busy if the disk has no room.
+  Task<std::shared_ptr<const SavedVm>> save(Sandbox& sandbox, const Tenant& owner, int64_t own_mb);
 
  private:
   const image::Store& store_;
+  Admission& admission_;
   std::map<std::string, uint64_t> bytes_of_;  // By tenant.
   TaskGroup deletions_;
 };

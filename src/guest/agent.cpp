@@ -243,6 +243,15 @@ void Agent::obey(const wire::LimitCpu& order) {
   if (Job* job = find_job(order.job)) job->limit_cpu(order.limit_us);
 }
 
+void Agent::obey(const wire::Postpone& order) {
+  if (Job* job = find_job(order.job)) job->postpone(std::chrono::microseconds(order.by_us));
+}
+
+void Agent::obey(const wire::FindProcesses& order) {
+  const wire::Exited answer{.code = session().has_other_processes()};
+  jobs_.push_back(std::make_unique<Answer>(mux_, order.job, answer));
+}
+
 void Agent::obey(const wire::Reset& order) { session().reset(order.language); }
 
 }  // namespace cloche::guest

@@ -51,6 +51,8 @@ class Agent {
   void obey(const wire::Dial& order);
   void obey(const wire::Stop& order);
   void obey(const wire::LimitCpu& order);
+  void obey(const wire::Postpone& order);
+  void obey(const wire::FindProcesses& order);
   void obey(const wire::Reset& order);
 
   Channel channel_;

@@ -25,7 +25,7 @@ class Job {
   virtual void judge(bool /*is_granted*/) {}
   // Obeys wire::LimitCpu.
   virtual void limit_cpu(uint64_t /*limit_us*/) {}
-  // Moves its deadlines, so that time at rest does not count.
+  // Moves its deadlines, so that time at rest, or without a CPU, does not count.
   virtual void postpone(Duration /*by*/) {}
   // True once the host has been told everything.
   [[nodiscard]] virtual bool is_over() const;
@@ -60,6 +60,15 @@ class Job {
   uint64_t bytes_at_end_ = 0;
   Inlet inlet_;
   std::array<Outlet, 3> outlets_;
+};
+
+// A job that is over once it has replied.
+class Answer : public Job {
+ public:
+  Answer(wire::Mux& mux, wire::JobId id, const wire::Reply& reply) : Job(mux, id) {
+    tell(reply);
+    cut_off_outlets();
+  }
 };
 
 }  // namespace cloche::guest

@@ -71,6 +71,10 @@ void Program::limit_cpu(uint64_t limit_us) {
   next_sample_ = Clock::now();
 }
 
+void Program::postpone(Duration by) {
+  if (phase_ == Phase::Running) deadline_ = phase_ends_ += by;
+}
+
 void Program::sample() {
   next_sample_ = Clock::now() + kSampleInterval;
   memory_peak_kb_ = std::max(memory_peak_kb_, cage_.memory_kb());

@@ -14,6 +14,7 @@ class Program : public Job {
   void ended(const Death& death) override;
   void stopped(const Death& so_far) override;
   void limit_cpu(uint64_t limit_us) override;
+  void postpone(Duration by) override;
   [[nodiscard]] bool is_over() const override;
 
  private:

@@ -203,6 +203,11 @@ uint64_t Store::free_bytes() const {
   return fs::space(root_ / "tmp", unknown).available;
 }
 
+uint64_t Store::spare_bytes() const {
+  const uint64_t free = free_bytes();
+  return free - std::min(free, promised_ ? promised_() : 0);
+}
+
 std::string Store::recall(std::string_view question) const {
   return read_file_if_any(root_ / "facts" / name_for(question));
 }
@@ -255,6 +260,18 @@ std::vector<Listing> Store::evict(uint64_t bytes, std::string_view kind) {
     }
   }
   return removed;
+}
+
+bool Store::evict_one() {
+  auto entries = list();
+  std::ranges::reverse(entries);
+  return std::ranges::any_of(entries, [this](const Listing& entry) {
+    if (entry.kind == "image" || entry.last_used.tv_sec + 60 > std::time(nullptr)) return false;
+    const fs::path folder = root_ / entry.kind / entry.name;
+    const Fd unused = claim(folder);
+    if (unused) remove(folder);
+    return static_cast<bool>(unused);
+  });
 }
 
 void Store::forget_facts() const {

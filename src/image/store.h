@@ -80,12 +80,18 @@ class Store {
   // Removes the least recently used entries that nobody is using, until at most `bytes` remain.
   // Damaged ones go in any case. A `kind` confines it to entries of that kind.
   std::vector<Listing> evict(uint64_t bytes, std::string_view kind = "");
+  // Removes the least recently used entry that is quick to make again, and has not been used for a
+  // minute. False if there is none.
+  bool evict_one();
   void forget_facts() const;
   // Removes abandoned work, and returns what it could not: files of subordinate uids.
   std::vector<fs::path> sweep();
 
   [[nodiscard]] const fs::path& root() const { return root_; }
   [[nodiscard]] uint64_t free_bytes() const;
+  // The same, less what running sandboxes may still write.
+  [[nodiscard]] uint64_t spare_bytes() const;
+  void set_promised_bytes(std::function<uint64_t()> promised) { promised_ = std::move(promised); }
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
 
  private:
@@ -97,6 +103,7 @@ class Store {
 
   fs::path root_;
   uint64_t capacity_;
+  std::function<uint64_t()> promised_;
   Progress progress_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <set>
+
 #include "base/authority.h"
 #include "base/base64.h"
 #include "base/hash.h"
@@ -102,6 +104,13 @@ void Access::add_secret(std::string name, std::string_view secret) {
   if (namesake != keys_.end()) key = *namesake;
   key.sha256 = digest_of(secret);
   if (std::ranges::count(keys_, key.sha256, &Key::sha256) == 0) keys_.push_back(std::move(key));
+}
+
+bool Access::admits_several() const {
+  std::set<std::string> names;
+  for (const Key& key : keys_) names.insert(key.name);
+  const bool admits_without_key = is_unix_ || config_.service.no_auth;
+  return names.size() + (admits_without_key ? 1 : 0) > 1 || !config_.service.tls_client_ca.empty();
 }
 
 // A browser adds a client certificate or a password by itself, and can reach a loopback port, but a

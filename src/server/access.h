@@ -20,6 +20,9 @@ class Access {
   // could get in, it makes a key. `config` must outlive it.
   Access(const Config& config, const http::Listener& listener, const Progress& progress);
 
+  // True if callers may have different names.
+  [[nodiscard]] bool admits_several() const;
+
   // Throws Forbidden for what a web page could have sent. It applies to every route.
   void screen(const http::Head& head) const;
   // Throws Unauthenticated.

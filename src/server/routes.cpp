@@ -12,7 +12,8 @@ namespace json = boost::json;
 
 json::object state_of(const Service& service) {
   std::string_view state = service.dispatcher.obstacle() ? "failing" : "starting";
-  if (service.dispatcher.is_ready()) state = "ready";
+  if (service.dispatcher.is_ready())
+    state = service.dispatcher.is_disk_full() ? "disk_full" : "ready";
   if (service.is_draining) state = "draining";
   return {{"status", state}};
 }
@@ -22,8 +23,8 @@ Task<> health(Service& /*service*/, Exchange& exchange, const Caller& /*caller*/
 }
 
 Task<> readiness(Service& service, Exchange& exchange, const Caller& /*caller*/) {
-  const bool is_ready = service.dispatcher.is_ready() && !service.is_draining;
-  return exchange.reply_json(is_ready ? 200 : 503, state_of(service));
+  const json::object state = state_of(service);
+  return exchange.reply_json(state.at("status") == "ready" ? 200 : 503, state);
 }
 
 Task<> openapi(Service& service, Exchange& exchange, const Caller& /*caller*/) {

@@ -52,8 +52,9 @@ Server::Server(const Config& config, const Assets& assets, Engine& engine, Progr
       listener_(address_for(settings_), socket_mode_for(config)),
       service_{.config = config,
                .assets = assets,
+               .engine = engine,
+               .progress = progress_,
                .access = Access(config, listener_, progress_),
-               .dispatcher = Dispatcher(engine, config, progress_),
                .audit = Audit(settings_, progress_)} {
   if (!tls_ && !listener_.is_loopback() && !listener_.address().is_unix()) {
     progress_("warning: without TLS, keys and code cross the network in the clear; set tls_cert");

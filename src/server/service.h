@@ -16,8 +16,10 @@ inline Audit::Subject subject_of(const Session& session, const CommandRequest& c
 struct Service {
   const Config& config;
   const Assets& assets;
+  Engine& engine;
+  const Progress& progress;
   Access access;
-  Dispatcher dispatcher;
+  Dispatcher dispatcher{engine, config, access.admits_several(), progress};
   Audit audit;
   Metrics metrics;
 

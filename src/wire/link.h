@@ -132,6 +132,7 @@ class Job {
   [[nodiscard]] JobId id() const { return id_; }
   void stop(uint8_t signal = 0) { link_.send(Stop{id_, signal}); }
   void limit_cpu(Duration limit) { link_.send(LimitCpu{id_, static_cast<uint64_t>(limit / 1us)}); }
+  void postpone(Duration by) { link_.send(Postpone{id_, static_cast<uint64_t>(by / 1us)}); }
   void judge(bool is_granted) { link_.send(Verdict{id_, is_granted}); }
 
  private:

@@ -213,6 +213,17 @@ struct LimitCpu {
   uint64_t limit_us = 0;
 };
 
+// Not answered. Moves a job's deadline by the time that it has waited for the host's CPU.
+struct Postpone {
+  JobId job = 0;
+  uint64_t by_us = 0;
+};
+
+// A job that exits with 1 if a session has any process besides its interpreters, and else with 0.
+struct FindProcesses {
+  JobId job = 0;
+};
+
 // Not answered. Ends a session's interpreter, and all that it started.
 struct Reset {
   Language language = Language::Python;
@@ -220,7 +231,7 @@ struct Reset {
 
 using Order = std::variant<Hello, Limits, Prepare, Rest, Attach, Connect, Preload, Run, Unpack,
                            Pack, List, Open, Cell, Spawn, Accept, Collect, Install, Catch, Verdict,
-                           Dial, Stop, LimitCpu, Reset>;
+                           Dial, Stop, LimitCpu, Postpone, FindProcesses, Reset>;
 
 // These bring nothing of the user's to run or to unpack.
 using SetUpOrders = std::variant<Hello, Limits, Prepare, Rest, Attach, Connect>;

@@ -143,7 +143,7 @@ class Server:
     def occupy(self, key=None, **fields):
         """Starts a run that lasts until its connection is closed, and waits until it is counted."""
         before = self.load()
-        request = {"code": "sleep 999", "language": "shell", "timeout": 999} | fields
+        request = {"code": "while :; do :; done", "language": "shell", "timeout": 999} | fields
         connection = self.send("POST", "/execute", request, key)
         eventually(lambda: self.load() > before)
         return connection

@@ -52,6 +52,11 @@ Task<> Session::cell_step(const Submission& cell, Streams& streams, Latch& stop,
     co_await std::move(work);
   }
   if (before) co_await undo_if_failed(before, result);
+  if (std::exchange(was_held_up_, false)) {
+    result.warnings.emplace_back(
+        "the server ran short of memory and paused the session, so its work in the background "
+        "stood still");
+  }
 
   if (loan_.gateway) note_denials(*loan_.gateway, result);
   std::ranges::move(advice_on(request.code, request.language), std::back_inserter(result.warnings));

@@ -44,7 +44,7 @@ Task<std::shared_ptr<Session>> Sessions::open(SessionRequest request, Tenant ten
   seed.loan = co_await dispatcher_.lend(machine, tenant, seed.blank, progress);
   co_await seed.loan.sandbox->open_session(machine, seed.loan.gateway.get(),
                                            opening_order(seed.request));
-  seed.loan.ticket->keep_memory();
+  seed.loan.settle();
   seed.blank.timing = {};
   for (const auto& warning : std::exchange(seed.blank.warnings, {}))
     progress("warning: " + warning);
@@ -93,7 +93,7 @@ Task<> Sessions::copy(const Tenant& owner, const Checkpoint& checkpoint, Seed& s
       std::make_unique<Sandbox>(checkpoint.vm->hardware, std::move(machine), checkpoint.vm);
   checkpoint.hand_to(loan.sandbox->link());
   co_await loan.sandbox->greet(true);
-  loan.ticket->keep_memory();
+  loan.settle();
 }
 
 std::shared_ptr<Session> Sessions::plant(const Tenant& owner, Seed seed, const Checkpoint* origin) {

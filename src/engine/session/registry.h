@@ -1,6 +1,7 @@
 // A server's sessions. Each is known only to the tenant who made it.
 #pragma once
 
+#include "engine/session/reclaim.h"
 #include "engine/session/session.h"
 
 namespace cloche {
@@ -11,7 +12,7 @@ class Sessions {
       : dispatcher_(dispatcher), on_end_(std::move(on_end)) {}
 
   // The work in the background. It ends only by cancellation, and the sessions end with it.
-  Task<> maintain() { return lives_.run(); }
+  Task<> maintain() { return both(lives_.run(), reclaim(dispatcher_, sessions_)); }
 
   Task<> end_all(std::string cause);
 
@@ -46,7 +47,7 @@ class Sessions {
 
   Dispatcher& dispatcher_;
   Session::OnEnd on_end_;
-  std::map<std::string, std::shared_ptr<Session>, std::less<>> sessions_;
+  SessionsById sessions_;
   std::map<std::string, int64_t> opening_;  // By tenant.
   std::deque<Grave> graves_;
   TaskGroup lives_{dispatcher_.progress()};

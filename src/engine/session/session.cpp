@@ -49,7 +49,11 @@ Session::Session(Tenant owner, SessionRequest request, Dispatcher& dispatcher,
       on_end_(std::move(on_end)),
       tool_calls_(link(), request_.tools) {
   record_.packages[request_.request.registry()] = request_.request.packages;
-  if (loan_.gateway) loan_.gateway->exposed().set_doorbell([this] { return wake(); });
+  if (loan_.gateway)
+    loan_.gateway->exposed().set_doorbell([this] {
+      watch_.raise_priority();
+      return wake();
+    });
   if (origin != nullptr) take_up(*origin);
 }
 
@@ -71,6 +75,16 @@ Task<> Session::live() {
   paused_.reset();
 }
 
+Workload Session::workload() const {
+  const bool has_connections = loan_.gateway && loan_.gateway->has_connections();
+  return {.sandbox = loan_.sandbox.get(),
+          .turn = active_turn(),
+          .session = loan_.ticket.get(),
+          .runs_code = is_busy() && moves_.empty(),
+          .has_caller = users_ > 0 || has_connections,
+          .is_moving = !moves_.empty()};
+}
+
 Task<> Session::do_chores() {
   auto chores = either(background_.run(), tool_calls_.serve());
   if (!loan_.gateway) return chores;
@@ -88,7 +102,9 @@ Task<> Session::keep_time() {
   const ScopeExit leave([this] { halted_.set(); });
   const Duration idle_timeout = from_seconds(request_.idle_timeout);
   const Duration lifetime = from_seconds(request_.max_lifetime);
-  const auto idle = [this] { return is_paused() ? Duration() : idle_time(); };
+  const auto idle = [this] {
+    return is_paused() && !is_paused_for_room_ ? Duration() : idle_time();
+  };
   while (age() < lifetime && idle() < idle_timeout) {
     co_await sleep_for(std::min(lifetime - age(), idle_timeout - idle()));
   }
@@ -100,6 +116,7 @@ Task<> Session::keep_time() {
 // Makes the work a use of the session, and ends it if the session ends.
 Task<> Session::hold(Task<> work) {
   ++users_;
+  watch_.raise_priority();
   const ScopeExit leave([&] {
     --users_;
     last_use_ = Clock::now();
@@ -145,8 +162,10 @@ Task<> Session::take_turn(const Request& request, Turn& turn) {
     turn = std::make_shared<Turn::element_type>(*first);
     co_return;
   }
-  auto ticket = co_await dispatcher_.take_turn(request, owner_);
+  auto ticket = co_await dispatcher_.take_turn(request, owner_, *loan_.ticket);
   turn_ = turn = std::make_shared<Turn::element_type>(std::move(ticket));
+  ticket_ = *turn;
+  watch_.raise_priority();
 }
 
 Result Session::result_for(const Request& request) const {
@@ -162,6 +181,7 @@ Task<> Session::oversee(wire::Job& job, const Request& request, Streams& streams
   const Duration cpu_before = loan_.sandbox->usage().cpu;
   Latch exited;
   const Oversight oversight{.host_cpu = [this] { return loan_.sandbox->usage().cpu; },
+                            .cpu_wait = &loan_.sandbox->cpu_wait,
                             .overtime = kStepOvertime,
                             .started = &started,
                             .exited = &exited,

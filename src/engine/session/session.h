@@ -56,12 +56,25 @@ class Session {
   Task<SharedCheckpoint> checkpoint(bool is_listed);
   Task<> roll_back(SharedCheckpoint checkpoint);
   Task<> pause();
+  // For the server, when it is short of memory or disk. Unless `is_urgent`, a session that has a
+  // process or a connection is left alone. False if it was not paused.
+  Task<bool> pause_for_room(bool is_urgent);
   // The oldest first.
   [[nodiscard]] const std::vector<SharedCheckpoint>& checkpoints() const { return checkpoints_; }
   // With no id, the latest. Throws NotFound.
   [[nodiscard]] SharedCheckpoint find_checkpoint(std::optional<std::string_view> id) const;
   void discard(const SharedCheckpoint& checkpoint) { std::erase(checkpoints_, checkpoint); }
   [[nodiscard]] bool is_paused() const { return paused_ != nullptr; }
+
+  // False if `pause_for_room` is sure to fail.
+  [[nodiscard]] bool may_pause_for_room(bool is_urgent) const;
+  // Outside of any turn, and so beyond what it was admitted for.
+  [[nodiscard]] bool is_growing() const {
+    return !is_paused() && moves_.empty() && active_turn() == nullptr && watch_.is_growing();
+  }
+  [[nodiscard]] int64_t memory_mb() const {
+    return loan_.ticket ? loan_.ticket->held().memory_mb : 0;
+  }
 
   ToolCalls& tool_calls() { return tool_calls_; }
   [[nodiscard]] const std::string& id() const { return id_; }
@@ -96,6 +109,8 @@ class Session {
   };
   using Turn = std::shared_ptr<std::shared_ptr<Admission::Ticket>>;
 
+  [[nodiscard]] Admission::Ticket* active_turn() const { return ticket_.lock().get(); }
+  [[nodiscard]] Workload workload() const;
   Task<> do_chores();
   Task<> keep_time();
   Task<> hold(Task<> work);
@@ -131,6 +146,7 @@ class Session {
   Task<> checkpoint_step(SharedCheckpoint& checkpoint);
   Task<> roll_back_step(SharedCheckpoint checkpoint);
   Task<> pause_step();
+  Task<bool> has_processes();
   Task<> save(SharedCheckpoint& checkpoint, bool then_pause);
   Task<> restore(SharedCheckpoint checkpoint, bool goes_back);
   Task<> switch_to(std::unique_ptr<backend::Machine> machine, SharedCheckpoint checkpoint,
@@ -156,10 +172,15 @@ class Session {
   Line line_;  // For the interpreters.
   std::list<Latch*> stops_;
   Turn::weak_type turn_;
+  std::weak_ptr<Admission::Ticket> ticket_;  // Of the latest turn, while any step shares it.
   Condition changed_;
 
   std::vector<SharedCheckpoint> checkpoints_;
   SharedCheckpoint paused_;
+  bool is_paused_for_room_ = false;  // By the server, so its idle time goes on.
+  bool was_held_up_ = false;         // By such a pause, though it had work in the background.
+  // When it was last found at work, and when it last could not be saved.
+  Clock::time_point found_at_work_, failed_to_pause_;
   Line moves_;  // For saving the machine, or replacing it.
   Breaker jobs_, connections_;
 
@@ -167,6 +188,7 @@ class Session {
   std::map<uint64_t, std::shared_ptr<BackgroundCommand>> commands_;
   uint64_t last_command_ = 0;
   TaskGroup background_;
+  Monitor::Watch watch_{dispatcher_.monitor(), [this] { return workload(); }};
 };
 
 // Nobody can guess one.

@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kMostCheckpoints = 256;
 constexpr Duration kPatienceWithCalls = 5s;
+constexpr Duration kPatienceWithGuest = 2s;
+constexpr Duration kTimeBetweenAttempts = 5s;
 
 bool has_failed(const Result& result) {
   return result.status == Status::Timeout || result.status == Status::CpuLimit ||
@@ -70,9 +72,12 @@ Task<> Session::save(SharedCheckpoint& checkpoint, bool then_pause) {
   Sandbox& sandbox = *loan_.sandbox;
   const auto saved = std::make_shared<Checkpoint>();
   co_await sandbox.rest();
+  const auto written_mb = static_cast<int64_t>(sandbox.machine()->disk_bytes() / kMiB);
+  const int64_t own_mb =
+      then_pause ? std::max<int64_t>(loan_.ticket->held().disk_mb - written_mb, 0) : 0;
   std::exception_ptr failure;
   try {
-    saved->vm = co_await dispatcher_.vault().save(sandbox, owner_);
+    saved->vm = co_await dispatcher_.vault().save(sandbox, owner_, own_mb);
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
@@ -102,6 +107,7 @@ Task<> Session::pause() {
 }
 
 Task<> Session::pause_step() {
+  is_paused_for_room_ = false;
   if (is_paused()) co_return;
   const auto is_alone = [this] { return users_beside_ == 0; };
   co_await within(kPatienceWithCalls, changed_.until(is_alone));
@@ -114,6 +120,48 @@ Task<> Session::pause_step() {
                 "the session cannot pause while another call is using it; let that one end", 1);
   }
   co_await move(save(paused_, true));
+}
+
+bool Session::may_pause_for_room(bool is_urgent) const {
+  const bool is_free = users_ == 0 && line_.empty() && moves_.empty() && !ended_.is_set();
+  if (!is_free || is_paused() || Clock::now() < failed_to_pause_ + kTimeBetweenAttempts ||
+      !loan_.sandbox->hardware()->backend->capabilities().snapshots)
+    return false;
+  const bool is_reachable =
+      loan_.gateway && (loan_.gateway->has_connections() || !loan_.gateway->ports().empty());
+  return is_urgent || (Clock::now() >= found_at_work_ + kTimeBetweenAttempts &&
+                       background_.size() == 0 && !is_reachable);
+}
+
+// A guest that does not answer at once is at work.
+Task<bool> Session::has_processes() {
+  wire::Job job(link(), wire::FindProcesses());
+  const auto answer = co_await job.expect_within<wire::Exited>(kPatienceWithGuest);
+  co_return !answer || answer->code != 0;
+}
+
+// It waits for no CPU, which may be held by the very runs that are waiting for this.
+Task<bool> Session::pause_for_room(bool is_urgent) {
+  if (!may_pause_for_room(is_urgent)) co_return false;
+  const Place first_of_steps(line_, changed_);
+  const Place first_of_moves(moves_, changed_);
+  watch_.raise_priority();
+  try {
+    bool is_at_work = true;
+    if (!is_urgent) co_await move(assign(is_at_work, has_processes()));
+    if (!is_urgent && (is_at_work || users_ > 0)) {
+      found_at_work_ = Clock::now();
+      co_return false;
+    }
+    is_paused_for_room_ = true;
+    co_await move(save(paused_, true));
+  } catch (const std::exception& failure) {
+    if (is_cancellation(failure)) throw;
+    failed_to_pause_ = Clock::now();
+    co_return false;
+  }
+  was_held_up_ = was_held_up_ || is_urgent;
+  co_return true;
 }
 
 Task<> Session::wake() {
@@ -158,8 +206,8 @@ Task<> Session::restore(SharedCheckpoint checkpoint, bool goes_back) {
   auto machine = co_await Dispatcher::restore(*checkpoint->vm);
   const ScopeExit leave([&] {
     if (!ticket || is_paused()) return;
-    ticket->keep_memory();
     loan_.ticket = std::move(ticket);
+    loan_.settle();
   });
   co_await move(switch_to(std::move(machine), checkpoint, goes_back));
 }

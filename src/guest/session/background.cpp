@@ -5,14 +5,6 @@ namespace {
 
 constexpr size_t kMostPipes = 4096;
 
-class Handover : public Job {
- public:
-  Handover(wire::Mux& mux, wire::JobId id, const wire::Backlog& backlog) : Job(mux, id) {
-    tell(backlog);
-    cut_off_outlets();
-  }
-};
-
 }  // namespace
 
 void Background::adopt(Fd pipe, wire::Stdio stdio) {
@@ -43,7 +35,7 @@ bool Background::read(const Fd& pipe, wire::Stdio stdio) {
 std::unique_ptr<Job> Background::collect(wire::Mux& mux, const wire::Collect& order) {
   const wire::Backlog backlog{out_.bytes(), err_.bytes(), out_.total(), err_.total()};
   out_ = err_ = Capture(kKept);
-  return std::make_unique<Handover>(mux, order.job, backlog);
+  return std::make_unique<Answer>(mux, order.job, backlog);
 }
 
 }  // namespace cloche::guest

@@ -67,6 +67,15 @@ void Session::reset(wire::Language language) {
   residents_.erase(language);
 }
 
+bool Session::has_other_processes() const {
+  for (const auto& [language, resident] : residents_) {
+    auto members = resident->group().members();
+    std::erase(members, resident->pid());
+    if (!members.empty()) return true;
+  }
+  return std::ranges::any_of(groups_, [](const auto& entry) { return !entry.second->is_empty(); });
+}
+
 std::shared_ptr<Group> Session::new_group(wire::JobId job) {
   std::erase_if(groups_, [](const auto& entry) {
     const bool is_spent = entry.second.use_count() == 1 && entry.second->is_empty();

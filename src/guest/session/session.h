@@ -28,6 +28,9 @@ class Session {
   void forget(const Resident& resident);
   void reset(wire::Language language);
 
+  // Besides the interpreters themselves.
+  [[nodiscard]] bool has_other_processes() const;
+
   // It is removed once it is empty, and nobody else holds it.
   std::shared_ptr<Group> new_group(wire::JobId job);
   // What a command has left, even after its end.

@@ -1,0 +1,144 @@
+#include "engine/monitor.h"
+
+namespace cloche {
+namespace {
+
+using jail::Priority;
+
+constexpr Duration kSampleInterval = 100ms;
+constexpr int kSamplesToSleep = 3;
+constexpr int kSamplesToWake = 2;
+// Of a run's first CPU. The agent, and gVisor's kernel, use a tenth of one when the code is idle.
+constexpr double kLeastBusyShare = 0.3;
+constexpr int64_t kRoomToGrowMb = 64;
+constexpr int64_t kLeastGrowthMb = 4;
+
+backend::Machine* machine_of(const Workload& workload) {
+  return workload.sandbox != nullptr ? workload.sandbox->machine() : nullptr;
+}
+
+bool has_cgroup(const Sandbox& sandbox) {
+  return sandbox.hardware()->backend->isolation().has(Layer::Cgroup);
+}
+
+Priority priority_of(const Workload& workload) {
+  if (workload.is_moving || (workload.turn != nullptr && workload.turn->has_cpu()))
+    return Priority::Admitted;
+  return workload.turn != nullptr || workload.has_caller ? Priority::Interactive
+                                                         : Priority::Background;
+}
+
+}  // namespace
+
+Monitor::Watch::Watch(Monitor& monitor, std::function<Workload()> describe)
+    : monitor_(monitor),
+      describe_(std::move(describe)),
+      place_(monitor.watches_.insert(monitor.watches_.end(), this)) {
+  monitor_.changed_.notify();
+}
+
+// Only a sample lowers it again, so that a stream of short cells writes to no cgroup.
+void Monitor::Watch::raise_priority() {
+  const Workload workload = describe_();
+  backend::Machine* machine = machine_of(workload);
+  if (machine == nullptr) return;
+  set_frozen(*machine, false);
+  machine->set_priority(Priority::Admitted);
+  last_sample_.reset();
+}
+
+void Monitor::Watch::set_frozen(backend::Machine& machine, bool is_frozen) {
+  if (std::exchange(is_frozen_, is_frozen) != is_frozen) machine.set_frozen(is_frozen);
+}
+
+// Little CPU time alone is no sign of sleep, since the host may have none to give.
+void Monitor::Watch::sample_cpu(const Workload& workload) {
+  Admission::Ticket& turn = *workload.turn;
+  Sandbox& sandbox = *workload.sandbox;
+  const auto now = std::pair(Clock::now(), sandbox.usage().cpu);
+  const auto before = std::exchange(last_sample_, now);
+  if (!before) {
+    idle_samples_ = busy_samples_ = 0;
+    return;
+  }
+  const Duration elapsed = now.first - before->first;
+  // The time that this much work takes when nothing holds it up.
+  const Duration worked =
+      (now.second - before->second) * 1000 / std::min<int64_t>(turn.demand().millicpus, 1000);
+  const bool is_starved = worked < elapsed * 0.9 && sandbox.machine()->is_runnable();
+  const bool is_busy = is_starved || worked > elapsed * kLeastBusyShare;
+  idle_samples_ = is_busy ? 0 : idle_samples_ + 1;
+  busy_samples_ = is_busy ? busy_samples_ + 1 : 0;
+
+  const Admission& admission = monitor_.admission_;
+  const bool is_outweighed = !turn.has_cpu() || (admission.lacks_cpus() && !has_cgroup(sandbox));
+  if (is_starved && is_outweighed && busy_samples_ > 1) {
+    sandbox.cpu_wait.total += elapsed - std::max<Duration>(worked, 0s);
+    sandbox.cpu_wait.grown.notify();
+  }
+  const bool is_wanted = admission.queued() > 0 || admission.lacks_cpus();
+  if (idle_samples_ >= kSamplesToSleep && is_wanted) turn.set_asleep(true);
+  if (busy_samples_ >= kSamplesToWake) turn.set_asleep(false);
+}
+
+// Only a pause can stop a session's growth, so one that cannot be paused counts as its whole size.
+int64_t Monitor::memory_to_keep(const Sandbox& sandbox, int64_t whole_mb) {
+  if (!sandbox.hardware()->backend->capabilities().snapshots) return whole_mb;
+  const auto used_mb = static_cast<int64_t>(sandbox.machine()->memory_kb() / kKiB);
+  if (used_mb == 0) return whole_mb;  // It could not be measured.
+  return std::max(used_mb, std::min(used_mb + kRoomToGrowMb, whole_mb));
+}
+
+// A turn holds the rest of a session's size.
+void Monitor::Watch::sample_memory_and_disk(const Workload& workload) {
+  const auto written_mb = static_cast<int64_t>(workload.sandbox->machine()->disk_bytes() / kMiB);
+  Admission::Ticket* turn = workload.turn;
+  if (workload.session == nullptr) {
+    if (turn != nullptr) turn->set_use(turn->held().memory_mb, written_mb);
+    return;
+  }
+  const int64_t whole_mb = workload.session->demand().memory_mb;
+  const int64_t kept_mb = memory_to_keep(*workload.sandbox, whole_mb);
+  if (kept_mb >= workload.session->held().memory_mb + kLeastGrowthMb) grown_ = Clock::now();
+  const int64_t rest_mb = std::max<int64_t>(whole_mb - kept_mb, 0);
+  // Whichever grows goes first, so that nothing is admitted in between.
+  if (turn != nullptr && rest_mb > turn->held().memory_mb) turn->set_use(rest_mb, 0);
+  workload.session->set_use(kept_mb, written_mb);
+  if (turn != nullptr) turn->set_use(rest_mb, 0);
+}
+
+void Monitor::sample(bool includes_memory) {
+  admission_.rebalance();
+  int64_t spare_millicpus = admission_.idle_millicpus();
+  const bool is_quiet = spare_millicpus == admission_.limits().capacity.millicpus;
+  for (Watch* watch : watches_) {
+    const Workload workload = watch->describe_();
+    backend::Machine* machine = machine_of(workload);
+    const bool runs_code = machine != nullptr && workload.turn != nullptr && workload.runs_code;
+    if (workload.turn != nullptr) workload.turn->is_preemptible = runs_code;
+    runs_code ? watch->sample_cpu(workload) : watch->last_sample_.reset();
+    if (machine == nullptr) continue;
+    if (includes_memory) watch->sample_memory_and_disk(workload);
+
+    const Priority priority = priority_of(workload);
+    machine->set_priority(priority);
+    // An ordinary user can lower a process's priority, but never raise it again.
+    const bool competes = priority == Priority::Background && !is_quiet &&
+                          !has_cgroup(*workload.sandbox) &&
+                          (watch->is_frozen_ || machine->is_runnable());
+    if (competes) spare_millicpus -= 1000L * workload.sandbox->hardware()->size.cpus;
+    watch->set_frozen(*machine, competes && spare_millicpus < 0);
+  }
+  // So they take turns at the spare CPUs.
+  watches_.splice(watches_.end(), watches_, watches_.begin());
+}
+
+Task<> Monitor::run() {
+  for (bool includes_memory = false;; includes_memory = !includes_memory) {
+    co_await changed_.until([this] { return !watches_.empty(); });
+    co_await sleep_for(kSampleInterval);
+    if (!watches_.empty()) sample(includes_memory);
+  }
+}
+
+}  // namespace cloche

@@ -1,0 +1,68 @@
+// Measures a server's sandboxes from the host, and acts on what they really use.
+//
+//   - A run that sleeps, or whose output is not read, gives up its CPUs while others wait for them.
+//   - Work that holds CPUs outweighs all other work. Without cgroups, the rest is frozen instead.
+//   - Time in which admitted code has no CPU does not count against its timeout.
+//   - A session counts as the memory that it uses, with some room to grow.
+#pragma once
+
+#include "engine/admission.h"
+#include "engine/sandbox.h"
+
+namespace cloche {
+
+// A sandbox and what it holds, at one moment. Any of the pointers may be null.
+struct Workload {
+  Sandbox* sandbox = nullptr;
+  Admission::Ticket* turn = nullptr;     // It has the CPUs; and for a run, all else too.
+  Admission::Ticket* session = nullptr;  // What a session holds between its turns.
+  bool runs_code = false;                // The turn is for that, and not for a checkpoint, say.
+  bool has_caller = false;               // A call or a connection is using the session.
+  bool is_moving = false;  // It is being saved or replaced, which others may be waiting for.
+};
+
+class Monitor {
+ public:
+  // A workload is watched for as long as this lives.
+  class Watch {
+   public:
+    Watch(Monitor& monitor, std::function<Workload()> describe);
+    Watch(const Watch&) = delete;
+    ~Watch() { monitor_.watches_.erase(place_); }
+
+    // To be called when it gets a caller or a turn, which must not wait for the next sample.
+    void raise_priority();
+    // True if a session's memory has grown in the last second or so.
+    [[nodiscard]] bool is_growing() const { return Clock::now() < grown_ + 1s; }
+
+   private:
+    friend class Monitor;
+    void sample_cpu(const Workload& workload);
+    void sample_memory_and_disk(const Workload& workload);
+    void set_frozen(backend::Machine& machine, bool is_frozen);
+
+    Monitor& monitor_;
+    std::function<Workload()> describe_;
+    std::list<Watch*>::iterator place_;
+    std::optional<std::pair<Clock::time_point, Duration>> last_sample_;  // Of a turn's CPU time.
+    int idle_samples_ = 0, busy_samples_ = 0;                            // In a row.
+    bool is_frozen_ = false;
+    Clock::time_point grown_;
+  };
+
+  explicit Monitor(Admission& admission) : admission_(admission) {}
+
+  // Ends only by cancellation.
+  Task<> run();
+  // What a session counts as between its turns, if it may grow to `whole_mb`.
+  static int64_t memory_to_keep(const Sandbox& sandbox, int64_t whole_mb);
+
+ private:
+  void sample(bool includes_memory);
+
+  Admission& admission_;
+  std::list<Watch*> watches_;
+  Condition changed_;
+};
+
+}  // namespace cloche
