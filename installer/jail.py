@@ -98,14 +98,16 @@ class Jail:
             command += ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
             command += ["--inh-caps=-all", "--bounding-set=-all", "--no-new-privs"]
         env = {"PATH": "/usr/local/bin:/usr/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
-        run = subprocess.run(
-            [*command, *argv],
-            env={**env, **(network or {})},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
+        with (self._job.work / "filter").open("rb") as system_calls:
+            run = subprocess.run(
+                [command[0], "--seccomp", str(system_calls.fileno()), *command[1:], *argv],
+                env={**env, **(network or {})},
+                pass_fds=[system_calls.fileno()],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                check=False,
+            )
         if run.stderr.startswith(("bwrap: ", "setpriv: ")):
             raise RefusalError(
                 f"the installer's jail did not start ({run.stderr}); see `cloche doctor`"

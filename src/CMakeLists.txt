@@ -48,7 +48,8 @@ cloche_layer(cloche_http
 cloche_layer(cloche_wire SOURCES wire/link.cpp USES cloche_base)
 cloche_layer(cloche_jail
   SOURCES jail/capacity.cpp jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp jail/scope.cpp
-  USES cloche_base)
+          jail/system_calls.cpp
+  USES cloche_base ${SECCOMP_ARCHIVE})
 cloche_layer(cloche_image
   SOURCES image/builder.cpp image/chore.cpp image/curl.cpp image/entry.cpp image/export.cpp
           image/library.cpp image/parcel.cpp image/recipe.cpp image/release.cpp image/roster.cpp
@@ -67,8 +68,8 @@ cloche_layer(cloche_backend
           backend/firecracker/api.cpp backend/firecracker/firecracker.cpp
           backend/firecracker/machine.cpp backend/boot_trial.cpp backend/hosted.cpp
           backend/gvisor/gvisor.cpp backend/gvisor/launch.cpp backend/gvisor/machine.cpp
-          backend/container/container.cpp backend/container/system_calls.cpp
-  USES cloche_image cloche_wire Boost::json ${SECCOMP_ARCHIVE})
+          backend/container/container.cpp
+  USES cloche_image cloche_wire Boost::json)
 cloche_layer(cloche_engine
   SOURCES engine/admission.cpp engine/advice.cpp engine/backends.cpp engine/config.cpp
           engine/capability_check.cpp

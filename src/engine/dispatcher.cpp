@@ -63,6 +63,7 @@ Dispatcher::Dispatcher(Engine& engine, const Config& config, bool is_shared, Pro
       vault_(engine.library().cache(), admission_) {
   engine_.library().cache().set_promised_bytes(
       [this] { return admission_.promised_disk_mb() * kMiB; });
+  engine_.layers().set_reserve(std::bind_front(&Dispatcher::reserve_for_installer, this));
   pool_.set_idle_millicpus(admission_.idle_millicpus());
   const auto& languages = config.service.pool_languages;
   for (const Language language : languages) {
@@ -70,6 +71,27 @@ Dispatcher::Dispatcher(Engine& engine, const Config& config, bool is_shared, Pro
     pool_.pin(usual_);
   }
   if (!languages.empty()) usual_.language = languages.front();
+}
+
+Dispatcher::~Dispatcher() {
+  engine_.library().cache().set_promised_bytes({});
+  engine_.layers().set_reserve({});
+}
+
+// It works on the CPUs of the run that needs it. Those runs may hold all of the memory, and free
+// none until it is done, so one installer goes ahead with whatever is left.
+Task<std::shared_ptr<void>> Dispatcher::reserve_for_installer(int64_t memory_mb) {
+  co_await load_changed_.until(
+      [&] { return installers_ == 0 || admission_.spare_memory_mb() >= memory_mb; });
+  const Tenant installers{"cloche:installers"};
+  const int64_t counted_mb = std::clamp<int64_t>(admission_.spare_memory_mb(), 0, memory_mb);
+  auto ticket = admission_.take(installers, {.memory_mb = counted_mb});
+  ++installers_;
+  const auto release = [this](Admission::Ticket* last) {
+    --installers_;
+    std::default_delete<Admission::Ticket>()(last);
+  };
+  co_return std::shared_ptr<Admission::Ticket>(ticket.release(), release);
 }
 
 Task<> Dispatcher::maintain() {

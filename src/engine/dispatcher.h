@@ -13,7 +13,7 @@ class Dispatcher {
   // The engine must be open. `is_shared` if there may be several tenants.
   Dispatcher(Engine& engine, const Config& config, bool is_shared, Progress progress);
   Dispatcher(const Dispatcher&) = delete;
-  ~Dispatcher() { engine_.library().cache().set_promised_bytes({}); }
+  ~Dispatcher();
 
   // The work in the background, without which `run` must not be called. It ends only by
   // cancellation.
@@ -64,12 +64,14 @@ class Dispatcher {
 
  private:
   Task<> prove_host();
+  Task<std::shared_ptr<void>> reserve_for_installer(int64_t memory_mb);
   void expect_more(const Request& request, const Imports& imports);
 
   Engine& engine_;
   Progress progress_;
   Request usual_;
   std::optional<Error> obstacle_;
+  size_t installers_ = 0;
   Condition load_changed_;
   Pool pool_;
   Admission admission_;

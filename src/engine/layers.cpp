@@ -1,11 +1,15 @@
 #include "engine/layers.h"
 
 #include "base/hash.h"
+#include "jail/capacity.h"
 
 namespace cloche {
 namespace {
 
 constexpr Duration kRegistryRest = 15min;  // After a failure that an older layer covers for.
+// For the installer, and for a sandbox that builds while the installer waits.
+constexpr int64_t kInstallerMb = 2048;
+constexpr uint32_t kInstallerTasks = 1024;
 
 struct Pins {
   static Pins in(int file) {
@@ -130,6 +134,8 @@ class Layers::Search {
   }
 
   Task<> install() {
+    std::shared_ptr<void> reservation;
+    if (layers_.reserve_) reservation = co_await layers_.reserve_(kInstallerMb);
     progress_("resolving " + key_.label);
     const Config& config = layers_.config_;
     image::Errand errand{.task = std::string(name_of(request_.registry())),
@@ -137,6 +143,8 @@ class Layers::Search {
                          .extra_ca = config.network.extra_ca,
                          .largest_mb = config.packages.max_layer_mb,
                          .lacks_avx2 = lacks_avx2_};
+    errand.budget = {kInstallerMb * kMiB, static_cast<uint32_t>(jail::host_capacity().cpus * 1000),
+                     kInstallerTasks};
     errand.is_known = [this](const std::string& chosen) { return find_layer(digest_of(chosen)); };
     errand.run_in_vm = [this](const fs::path& folder) {
       return layers_.run_script(request_, folder);
@@ -224,7 +232,7 @@ Task<bool> Layers::run_script(const Request& request, fs::path folder) {
                        .files = {{folder / "in.tar", "in.tar"}},
                        .download = {"out.tar"},
                        .timeout = 3000,
-                       .memory_mb = 2048,
+                       .memory_mb = kInstallerMb,
                        .disk_mb = 8192,
                        .image = request.image,
                        .backend = named == "container" ? std::string(kAutoBackend) : named,

@@ -23,6 +23,10 @@ class Layers {
   Layers(const Config& config, image::Library& library, image::Toolbox toolbox, Runner runner)
       : config_(config), library_(library), toolbox_(toolbox), runner_(std::move(runner)) {}
 
+  // Waits until an installation may have that much memory, which is held while the answer lives.
+  using Reserve = std::function<Task<std::shared_ptr<void>>(int64_t memory_mb)>;
+  void set_reserve(Reserve reserve) { reserve_ = std::move(reserve); }
+
   // Throws PackageNotAllowed.
   Task<> check_names(const Request& request);
   // Throws PackageFailed. `hardware` is what it is for.
@@ -40,6 +44,7 @@ class Layers {
   image::Library& library_;
   image::Toolbox toolbox_;
   Runner runner_;
+  Reserve reserve_;
   std::map<wire::Registry, image::Roster> rosters_;
 };
 

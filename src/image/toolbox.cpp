@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "image/chore.h"
+#include "jail/system_calls.h"
 
 namespace cloche::image {
 namespace {
@@ -15,6 +16,15 @@ for archive; do tar -C "$work/tools" --no-same-owner -xf "$archive" || exit; don
 exec "$work/tools/python" -c \
   'import runpy, sys; sys.path.insert(0, sys.argv[1]); runpy.run_module("installer")' "$work"
 )sh";
+
+// How much an installer will write is not known beforehand, so it may have what nobody was
+// promised.
+Task<> guard_disk(const Store& cache) {
+  constexpr uint64_t kLeastRoom = 64 * kMiB;
+  while (cache.spare_bytes() >= kLeastRoom) co_await sleep_for(20ms);
+  fail(Fault::HostFailure,
+       "the cache's disk has no room for the installer's files; make room on it");
+}
 
 bool is_installer(const Asset& asset) { return asset.name.starts_with("installer/"); }
 
@@ -52,6 +62,8 @@ Task<Fd> Toolbox::run(const Errand& errand, Progress progress) {
                      "sh",      work.path(), path_of(chore.grant(tools.file("python.tar")))};
   if (errand.task == "npm") chore.plan.argv.push_back(path_of(chore.grant(tools.file("node.tar"))));
   chore.plan.epilogue = {"/bin/rm", "-rf", "--one-file-system", work.path()};
+  if (errand.budget) chore.plan.cgroups = jail_.cgroups_for(*errand.budget);
+  write_file(work.path() / "filter", jail::compile_system_call_filter());
   boost::json::object job;
   job["task"] = errand.task;
   job["bubblewrap"] = require_program("bwrap", "bubblewrap").native();
@@ -78,8 +90,9 @@ Task<Fd> Toolbox::run(const Errand& errand, Progress progress) {
     write_all(answers.write.get(), is_so ? "yes" : "no", "to the installer");
   };
   std::optional<std::string> log;
-  const bool in_time =
-      co_await within(kLongestErrand, assign(log, failure_of(chore, helper_, progress)));
+  auto working =
+      either(assign(log, failure_of(chore, helper_, progress)), guard_disk(library_.cache()));
+  const bool in_time = co_await within(kLongestErrand, std::move(working));
   if (!in_time) {
     fail(errand.fault, "the installer did not end in ", kLongestErrand / 1min,
          " minutes; check the network, or name fewer packages");

@@ -13,6 +13,7 @@ struct Errand {
   std::string probe, extra_ca;
   int64_t largest_mb = 0;
   bool lacks_avx2 = false;
+  std::optional<jail::Budget> budget;  // For all of its programs together.
   int archive = -1, inventory = -1;    // A container, and a file that gets its packages.
   Fault fault = Fault::PackageFailed;  // For what the installer refuses.
   // True if there is a layer for this resolution already.

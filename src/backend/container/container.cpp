@@ -5,11 +5,11 @@
 
 #include <cstring>
 
-#include "backend/container/system_calls.h"
 #include "backend/hosted.h"
 #include "backend/jailed_machine.h"
 #include "base/error.h"
 #include "image/tree.h"
+#include "jail/system_calls.h"
 #include "wire/messages.h"
 
 namespace cloche::backend::container {
@@ -68,7 +68,7 @@ class ContainerBackend final : public Backend {
  private:
   jail::Enclosure enclosure_for(Shape shape, int channel) {
     if (!agent_) {
-      kit_ = make_kit(host_.assets, compile_system_call_filter());
+      kit_ = make_kit(host_.assets, jail::compile_system_call_filter());
       agent_ = sealed_file("cloche-agent", host_.assets.at("guest/init"));
     }
     jail::Enclosure enclosure = usual_enclosure(shape, channel, kit_.get(), agent_.get());

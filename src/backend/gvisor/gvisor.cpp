@@ -10,10 +10,10 @@
 #include "backend/hosted.h"
 #include "backend/installed.h"
 #include "backend/kvm.h"
-#include "backend/seccomp_filter.h"
 #include "base/process.h"
 #include "image/erofs.h"
 #include "image/tree.h"
+#include "jail/seccomp_filter.h"
 
 namespace cloche::backend::gvisor {
 namespace {
@@ -36,7 +36,7 @@ std::optional<int> release_of(std::string_view banner) {
 // As in a VM, the code gets no user namespace, in which it would have capabilities. Without clone3,
 // whose flags a filter cannot see, libraries fall back to clone.
 std::string compile_code_filter() {
-  SeccompFilter filter(SCMP_ACT_ALLOW);
+  jail::SeccompFilter filter(SCMP_ACT_ALLOW);
   for (const int call : {SCMP_SYS(clone), SCMP_SYS(unshare)})
     filter.add(SCMP_ACT_ERRNO(EPERM), call,
                {{0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER}});

@@ -1,12 +1,12 @@
-#include "backend/container/system_calls.h"
+#include "jail/system_calls.h"
 
 #include <linux/netlink.h>
 #include <sched.h>
 #include <sys/socket.h>
 
-#include "backend/seccomp_filter.h"
+#include "jail/seccomp_filter.h"
 
-namespace cloche::backend::container {
+namespace cloche::jail {
 namespace {
 
 // What ordinary programs use. Left out are mounts, namespaces, keys, BPF, io_uring, perf,
@@ -70,9 +70,9 @@ std::string compile_system_call_filter() {
     filter.add(SCMP_ACT_ALLOW, SCMP_SYS(socket), {{0, SCMP_CMP_EQ, family}});
   filter.add(SCMP_ACT_ALLOW, SCMP_SYS(socket),
              {{0, SCMP_CMP_EQ, AF_NETLINK}, {2, SCMP_CMP_EQ, NETLINK_ROUTE}});
-  // They would flush the host's disks. The sandbox's own files are in memory, so success is true.
+  // They would flush the host's disks. The program's own files are not to last, so success is true.
   for (const int call : {SCMP_SYS(sync), SCMP_SYS(syncfs)}) filter.add(SCMP_ACT_ERRNO(0), call);
   return filter.compile();
 }
 
-}  // namespace cloche::backend::container
+}  // namespace cloche::jail

@@ -1,4 +1,4 @@
-// Compiles a seccomp filter for an agent to apply.
+// Compiles a seccomp filter for another program to apply.
 #pragma once
 
 #include <seccomp.h>
@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 
-namespace cloche::backend {
+namespace cloche::jail {
 
 class SeccompFilter {
  public:
@@ -36,4 +36,4 @@ class SeccompFilter {
   std::unique_ptr<void, decltype(&seccomp_release)> filter_;
 };
 
-}  // namespace cloche::backend
+}  // namespace cloche::jail
