@@ -88,7 +88,7 @@ cloche_layer(cloche_server
           server/exchange.cpp server/execute.cpp server/metrics.cpp server/routes.cpp
           server/call.cpp server/query.cpp server/server.cpp server/session_commands.cpp
           server/session_files.cpp server/session_undo.cpp server/sessions.cpp
-          server/sandbox_fusion.cpp
+          server/sandbox_fusion.cpp server/wrong_keys.cpp
   USES cloche_engine cloche_http)
 target_compile_definitions(cloche_server PUBLIC CLOCHE_VERSION="${PROJECT_VERSION}")
 cloche_layer(cloche_cli

@@ -151,12 +151,15 @@ Caller Access::guest(std::string name) const {
   return caller_of(std::move(name), config_.service.quota, config_.ceilings);
 }
 
-Caller Access::identify(const http::Socket& socket, const http::Head& head) const {
+Caller Access::identify(const http::Socket& socket, const http::Head& head) {
   const auto holder = [&](const Key& key) { return caller_of(key.name, key.quota, key.ceilings); };
   const std::string secret = bearer_of(head) + password_of(head);
   if (!secret.empty()) {
     // Hashes are compared, so the time that it takes tells nothing of a secret.
     const auto key = std::ranges::find(keys_, digest_of(secret), &Key::sha256);
+    // A caller who gets in without a key may send any.
+    const bool needs_key = !config_.service.no_auth && !config_.service.is_private;
+    if (needs_key) wrong_keys_.check(socket.peer_address(), secret, key != keys_.end());
     if (key != keys_.end()) return holder(*key);
   }
   if (const auto name = socket.peer_name()) {

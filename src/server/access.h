@@ -5,6 +5,7 @@
 #include "engine/admission.h"
 #include "http/address.h"
 #include "http/message.h"
+#include "server/wrong_keys.h"
 
 namespace cloche::server {
 
@@ -25,8 +26,8 @@ class Access {
 
   // Throws Forbidden for what a web page could have sent. It applies to every route.
   void screen(const http::Head& head) const;
-  // Throws Unauthenticated.
-  [[nodiscard]] Caller identify(const http::Socket& socket, const http::Head& head) const;
+  // Throws Unauthenticated, or QuotaExceeded after too many wrong keys.
+  [[nodiscard]] Caller identify(const http::Socket& socket, const http::Head& head);
 
  private:
   void add_secret(std::string name, std::string_view secret);
@@ -36,6 +37,7 @@ class Access {
   const Config& config_;
   bool is_unix_;
   std::vector<Key> keys_;
+  WrongKeys wrong_keys_;
 };
 
 }  // namespace cloche::server

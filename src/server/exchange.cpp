@@ -63,8 +63,8 @@ Exchange::~Exchange() {
 }
 
 void Exchange::admit(const std::string& caller) {
+  on_admission_(caller);
   callers_bytes_ = &buffered_.by_caller[caller];
-  on_admission_();
 }
 
 void Exchange::hold(uint64_t bytes) {

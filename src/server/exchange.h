@@ -18,7 +18,7 @@ struct Buffered {
 class Exchange {
  public:
   Exchange(http::Socket& socket, http::Reader& reader, const Config::Service& settings,
-           Buffered& buffered, std::function<void()> on_admission)
+           Buffered& buffered, std::function<void(const std::string&)> on_admission)
       : socket_(socket),
         reader_(reader),
         settings_(settings),
@@ -27,7 +27,7 @@ class Exchange {
   Exchange(const Exchange&) = delete;
   ~Exchange();
 
-  // Says who is calling. It comes before the body is read.
+  // Says who is calling. It comes before the body is read, and throws what `on_admission` does.
   void admit(const std::string& caller);
   [[nodiscard]] bool is_admitted() const { return callers_bytes_ != nullptr; }
 
@@ -74,7 +74,7 @@ class Exchange {
   http::Reader& reader_;
   const Config::Service& settings_;
   Buffered& buffered_;
-  std::function<void()> on_admission_;
+  std::function<void(const std::string&)> on_admission_;
   uint64_t* callers_bytes_ = nullptr;
   http::Head head_;
   std::optional<Error> flaw_;

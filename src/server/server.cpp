@@ -135,6 +135,20 @@ Task<> Server::serve(Fd peer) {
   }
 }
 
+// Returns the caller's count, which must be lowered again. Those of strangers make way, and so are
+// as good as free.
+int64_t& Server::count_connection_of(const std::string& caller) {
+  const auto taken = static_cast<int64_t>(service_.connections - strangers_.size());
+  int64_t& count = connections_of_[caller];
+  if (count > 0 && fair_share(count, settings_.max_connections - taken) < 1) {
+    throw Error(Fault::QuotaExceeded,
+                cat("the key ", quote(caller), " holds its share of the server's connections ",
+                    "(max_connections); let some calls end, or close some sessions"),
+                1);
+  }
+  return ++count;
+}
+
 Task<> Server::converse(http::Socket& socket, Latch& evicted) {
   Duration patience = settings_.client_timeout * 1s;
   if (tls_) {
@@ -145,7 +159,14 @@ Task<> Server::converse(http::Socket& socket, Latch& evicted) {
   for (bool goes_on = true; goes_on; patience = kKeepAliveTime) {
     const auto has_request = co_await within(patience, reader.has_message());
     if (has_request != true) co_return;
-    Exchange exchange(socket, reader, settings_, buffered_, [&] { strangers_.remove(&evicted); });
+    int64_t* callers_count = nullptr;
+    const ScopeExit leave([&] {
+      if (callers_count != nullptr) --*callers_count;
+    });
+    Exchange exchange(socket, reader, settings_, buffered_, [&](const std::string& caller) {
+      callers_count = &count_connection_of(caller);
+      strangers_.remove(&evicted);
+    });
     co_await exchange.read_head();
     co_await answer(service_, exchange);
     if (exchange.is_admitted()) strangers_.push_back(&evicted);

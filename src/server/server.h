@@ -24,6 +24,7 @@ class Server {
   Task<> accept_all();
   Task<> serve(Fd peer);
   Task<> converse(http::Socket& socket, Latch& evicted);
+  int64_t& count_connection_of(const std::string& caller);
   Task<> return_memory();
   Task<> until_drained();
 
@@ -37,6 +38,7 @@ class Server {
   bool was_busy_ = false;
   // Connections that are not serving a known caller, the oldest first.
   std::list<Latch*> strangers_;
+  std::map<std::string, int64_t> connections_of_;  // Each known caller.
   TaskGroup connections_{progress_};
 };
 
