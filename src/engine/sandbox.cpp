@@ -55,6 +55,13 @@ jail::HostUsage Sandbox::usage() const {
   return usage;
 }
 
+uint64_t Sandbox::room_for_uploads() const {
+  constexpr uint64_t kSpareKb = 8 * kKiB;  // For the transfer itself.
+  if (!hardware_->backend->capabilities().files_in_memory) return UINT64_MAX;
+  const uint64_t whole_kb = hardware_->size.memory_mb * kKiB;
+  return (whole_kb - std::min(whole_kb, machine_->memory_kb() + kSpareKb)) * kKiB;
+}
+
 Task<> Sandbox::attach(wire::Registry registry) {
   return start_up(link_.command(wire::Attach{registry}));
 }
@@ -168,6 +175,10 @@ Task<> Sandbox::serve(const Request& request, wire::ArchiveWriter uploads, net::
   {
     const Stopwatch setting_up(result.timing.setup);
     co_await configure(request, gateway);
+    if (request.has_uploads() && uploads.content_size() > room_for_uploads()) {
+      refuse("the uploads do not fit in memory_mb, which is ", request.memory_mb,
+             " and holds this backend's files too; raise that");
+    }
     if (request.has_uploads()) co_await upload(link_, request, std::move(uploads));
   }
   const Oversight oversight{.host_cpu = [this] { return usage().cpu; }, .cpu_wait = &cpu_wait};

@@ -51,6 +51,9 @@ class Sandbox {
   wire::Link& link() { return link_; }
   [[nodiscard]] jail::HostUsage usage() const;
 
+  // How much more can be uploaded before the host would kill the code for it.
+  [[nodiscard]] uint64_t room_for_uploads() const;
+
   // These five are for the time of such a conversation.
 
   // The guest then stands still until `carry_on`.

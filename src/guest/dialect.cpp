@@ -36,8 +36,10 @@ Dialect node(std::string source_suffix, std::string warm_up) {
   // V8 would pick a heap limit below the request's, and abort when it got there.
   struct sysinfo machine{};
   sysinfo(&machine);
-  std::vector<std::string> command = {"node",
-                                      cat("--max-old-space-size=", machine.totalram / kMiB)};
+  // In a container that is the host's memory, with which V8 would collect garbage too late.
+  const char* own_mb = std::getenv("cloche_memory_mb");
+  const std::string memory_mb = own_mb != nullptr ? own_mb : cat(machine.totalram / kMiB);
+  std::vector<std::string> command = {"node", "--max-old-space-size=" + memory_mb};
   if (source_suffix == ".ts") command.emplace_back("--enable-source-maps");
   std::string resident = cat("require('/run/cloche/node/session.js').serve('",
                              source_suffix == ".ts" ? "typescript" : "javascript", "');\n");

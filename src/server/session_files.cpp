@@ -85,8 +85,20 @@ std::string piece_from(const json::object& line, Announcer& archive) {
 }
 
 Task<json::object> store(Session& session, ArchiveSource source) {
+  uint64_t room = session.room_for_uploads();
+  const ArchiveSource bounded = [&]() -> Task<std::string> {
+    std::string bytes = co_await source();
+    if (bytes.size() > room) {
+      throw Error(Fault::FileError,
+                  "the upload does not fit in memory_mb, which holds this backend's files too; "
+                  "delete files, or make a session with a larger memory_mb",
+                  0, ENOMEM);
+    }
+    room -= bytes.size();
+    co_return bytes;
+  };
   try {
-    co_await session.use(send_archive(session.link(), std::move(source), true));
+    co_await session.use(send_archive(session.link(), bounded, true));
   } catch (const Error& error) {
     if (error.system_error() != ENOSPC || error.fault() != Fault::FileError) throw;
     throw Error(Fault::FileError,

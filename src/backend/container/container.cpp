@@ -84,7 +84,7 @@ class ContainerBackend final : public Backend {
                         {"/dev/pts", "devpts", "mode=620,ptmxmode=666,max=64"},
                         {"/dev/mqueue", "mqueue", ""}});
     plan.argv = {"init"};
-    plan.env = {"cloche_platform=container"};
+    plan.env = {"cloche_platform=container", cat("cloche_memory_mb=", shape.memory_mb)};
     plan.program = wire::kAgentFd;
     enclosure.oom_path = wire::kOomEvents;
     enclosure.budget.memory_bytes = (shape.memory_mb + kAgentMb) * kMiB;

@@ -32,6 +32,8 @@ class Session {
   Task<> use(Task<> work);
   [[nodiscard]] wire::Link& link() const { return loan_.sandbox->link(); }
 
+  [[nodiscard]] uint64_t room_for_uploads() const { return loan_.sandbox->room_for_uploads(); }
+
   // Cells take turns. Setting `stop` interrupts one, and it then has a result like any other.
   Task<Result> run_cell(const Submission& cell, Streams& streams, Latch& stop);
   Task<Result> run_command(const CommandRequest& command, Streams& streams, Latch& stop);
