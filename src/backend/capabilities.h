@@ -16,6 +16,7 @@ enum class Rehearsal : uint8_t {
 struct Capabilities {
   // It can save and restore a sandbox: snapshots, imports done ahead, checkpoints, forks, pauses.
   bool snapshots = false;
+  bool saves_through_memory = false;  // While it is saved, it takes twice its memory.
   // The guest's kernel enforces memory, CPU and processes, so sandboxes come in size classes. If
   // not, each is made to measure, and the host's cgroups enforce those limits.
   bool guest_limits = false;

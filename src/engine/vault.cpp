@@ -31,8 +31,10 @@ Task<std::shared_ptr<const SavedVm>> Vault::save(Sandbox& sandbox, const Tenant&
                                                (sandbox.machine()->disk_bytes() / kMiB));
   const int64_t room_mb = std::min(admission_.disk_for(owner) + own_mb, kCopies * largest_mb);
   const uint64_t fitting = room_mb * kMiB / kCopies;
-  const auto reservation =
-      admission_.take(owner, {.disk_mb = std::max<int64_t>(room_mb - own_mb, 0)});
+  const bool takes_memory = saved->hardware->backend->capabilities().saves_through_memory;
+  const auto reservation = admission_.take(
+      owner, {.memory_mb = takes_memory ? saved->hardware->size.shape().memory_mb : 0,
+              .disk_mb = std::max<int64_t>(room_mb - own_mb, 0)});
   try {
     saved->files = co_await sandbox.copy(store_, std::min(most - used, fitting));
   } catch (const Error& error) {

@@ -70,6 +70,7 @@ class FirecrackerBackend final : public Backend {
   [[nodiscard]] Capabilities capabilities() const override {
     Capabilities can = kVmCapabilities;
     can.most_cpus = 32;
+    can.saves_through_memory = true;
     return can;
   }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
@@ -111,8 +112,11 @@ class FirecrackerBackend final : public Backend {
   [[nodiscard]] Draft draft_for(Media media, Shape shape) const {
     Draft draft;
     auto& [cell, parts, disks] = draft;
-    for (Fd* file : {&parts.scratch, &parts.memory, &parts.state})
-      *file = file_for_vmm(host_.cache);
+    parts.scratch = file_for_vmm(host_.cache);
+    // Firecracker writes all of the guest's memory for a snapshot, zeros too, and syncs it while
+    // the guest stands still. So it writes to memory, and only the rest goes to the disk.
+    parts.memory = memory_file("memory");
+    parts.state = memory_file("state");
     disks.push_back({"root", cell.pass_readable(media.image.file("root"))});
     disks.push_back({"scratch", cell.pass_writable(parts.scratch.get())});
     if (media.layer != nullptr)
@@ -128,7 +132,7 @@ class FirecrackerBackend final : public Backend {
     cell.plan.devices = {"/dev/null", "/dev/urandom"};
     Kvm::grant(cell);
     cell.plan.largest_file = parts.memory_bytes = shape.memory_mb * kMiB;
-    cell.budget = {.memory_bytes = (shape.memory_mb + kOwnMb) * kMiB,
+    cell.budget = {.memory_bytes = ((2UL * shape.memory_mb) + kOwnMb) * kMiB,
                    .millicpus = (shape.cpus + 1) * 1000,
                    .tasks = shape.cpus + kOwnTasks};
     return draft;

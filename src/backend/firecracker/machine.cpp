@@ -39,31 +39,29 @@ Task<> FirecrackerMachine::write_snapshot() {
 Task<image::Files> FirecrackerMachine::save() {
   image::Files files;
   for (const char* name : {"memory", "state", "scratch"}) files[name] = memory_file(name);
-  co_await copy_into(files);
+  co_await copy_into(files, UINT64_MAX);
   co_await end();
   co_return files;
 }
 
 Task<image::Files> FirecrackerMachine::copy(const image::Store& store, uint64_t most_bytes) {
-  const auto check_size = [&](uint64_t bytes) {
-    if (bytes > most_bytes) fail(Fault::TooLarge, "the VM is too large to save");
-  };
-  check_size(disk_bytes() + kLeastMemory);
-  if (store.free_bytes() < 2 * parts_.memory_bytes)
-    fail(Fault::HostFailure,
-         "the cache's disk has no room for all of the VM's memory; make room on it");
+  if (disk_bytes() + kLeastMemory > most_bytes)
+    fail(Fault::TooLarge, "the VM is too large to save");
   image::Files files;
   for (const char* name : {"memory", "state", "scratch"}) files[name] = store.unnamed_file();
-  co_await followed_by(copy_into(files), carry_on());
-  uint64_t bytes = 0;
-  for (const auto& [name, file] : files) bytes += bytes_used_by(file.get());
-  check_size(bytes);
+  co_await followed_by(copy_into(files, most_bytes), carry_on());
   protect(files);
   co_return files;
 }
 
-Task<> FirecrackerMachine::copy_into(image::Files& files) {
+Task<> FirecrackerMachine::copy_into(image::Files& files, uint64_t most_bytes) {
   co_await write_snapshot();
+  uint64_t bytes = disk_bytes();
+  co_await off_thread([&] {
+    for_each_extent(reopen(parts_.memory.get()).get(),
+                    [&](uint64_t, std::string_view data) { bytes += data.size(); });
+  });
+  if (bytes > most_bytes) fail(Fault::TooLarge, "the VM is too large to save");
   co_await copy_disk(parts_.state.get(), files["state"].get());
   co_await copy_disk(parts_.memory.get(), files["memory"].get());
   co_await copy_disk(parts_.scratch.get(), files["scratch"].get());

@@ -38,7 +38,7 @@ class FirecrackerMachine final : public JailedMachine {
 
  private:
   Task<> write_snapshot();
-  Task<> copy_into(image::Files& files);
+  Task<> copy_into(image::Files& files, uint64_t most_bytes);
   Task<> carry_on();
 
   Parts parts_;
