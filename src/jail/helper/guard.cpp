@@ -1,6 +1,8 @@
 #include <grp.h>
+#include <linux/sched.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -84,12 +86,27 @@ void watch(const GuardPlan& plan, pid_t child, Fd starting, Fd alarm_pipe) {
   }
 }
 
+// As fork, but the child is born in its cgroup if that is of v2, where moving in takes a lock that
+// the whole host shares. `is_inside` tells whether it was.
+pid_t fork_into(const std::vector<CgroupPlan>& cgroups, bool& is_inside) {
+  if (!cgroups.empty() && cgroups.back().join_file == "cgroup.procs") {
+    for (const auto& cgroup : cgroups) enter_cgroup(cgroup, {});
+    const Fd folder = open_file(cgroups.back().folder, O_PATH);
+    clone_args arguments{.flags = CLONE_INTO_CGROUP,
+                         .exit_signal = SIGCHLD,
+                         .cgroup = static_cast<uint64_t>(folder.get())};
+    const auto child = static_cast<pid_t>(syscall(SYS_clone3, &arguments, sizeof(arguments)));
+    is_inside = child >= 0;  // Docker's filter refuses clone3.
+    if (is_inside) return child;
+  }
+  return check(fork(), "start a process");
+}
+
 // Runs in the child. An exception ends it by way of main.
 [[noreturn]] void become(const GuardPlan& plan, pid_t guard, int starting, int alarm) {
   setpgid(0, 0);
   plan.has_daemon ? dup2(starting, kStartingFd) : close(kLifelineFd);
   if (plan.memory_alarm.is_wanted) dup2(alarm, STDOUT_FILENO);
-  for (const auto& cgroup : plan.cgroups) enter_cgroup(cgroup, {0});
   if (!plan.identity.empty()) assume(plan.identity);
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // Only now: a change of uid clears it.
   if (getppid() != guard) _exit(1);
@@ -132,7 +149,11 @@ int guard(const Plan& plan) {
   const pid_t self = getpid();
   Pipe starting = make_pipe();
   Pipe alarm_pipe = make_pipe();
-  const pid_t child = check(fork(), "start a process");
+  bool is_inside = false;
+  const pid_t child = fork_into(plan.guard.cgroups, is_inside);
+  if (child == 0 && !is_inside) {
+    for (const auto& cgroup : plan.guard.cgroups) enter_cgroup(cgroup, {0});
+  }
   if (child == 0) become(plan.guard, self, starting.write.get(), alarm_pipe.read.get());
   setpgid(child, child);
   starting.write.close();
