@@ -47,7 +47,7 @@ cloche_layer(cloche_http
   USES cloche_base OpenSSL::SSL)
 cloche_layer(cloche_wire SOURCES wire/link.cpp USES cloche_base)
 cloche_layer(cloche_jail
-  SOURCES jail/capacity.cpp jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp jail/scope.cpp
+  SOURCES jail/apparmor.cpp jail/capacity.cpp jail/cgroups.cpp jail/guarded.cpp jail/jail.cpp jail/scope.cpp
           jail/system_calls.cpp
   USES cloche_base ${SECCOMP_ARCHIVE})
 cloche_layer(cloche_image

@@ -76,6 +76,23 @@ unpack_packages() {
   rm -rf "$folder/apt" && touch "$folder/unpacked"
 }
 
+# Ubuntu 24.04 gives user namespaces only to programs that a profile names. That is better known
+# before minutes of compiling. src/jail/apparmor.cpp gives the same command.
+need_apparmor_profile() {
+  local name
+  name=cloche-$(printf %s "$build/cloche" | sha256sum | cut -c1-8)
+  ((EUID != 0)) && [[ ! -e /etc/apparmor.d/$name ]] || return 0
+  grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns || return 0
+  if [[ $build == *[^[:alnum:]/._+-]* ]]; then
+    say "AppArmor restricts user namespaces here; clone to a path of plain letters, which a profile can name"
+  else
+    say "AppArmor restricts user namespaces here, which Cloche needs. Allow them for this build, and try again:"
+    echo "  echo 'abi <abi/4.0>, profile $name $build/cloche flags=(unconfined) { userns, }' |" \
+      "sudo tee /etc/apparmor.d/$name | sudo apparmor_parser -r" >&2
+  fi
+  return 1
+}
+
 debian_release() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
 
 # One of July 2024 or later. A build from source names no year.

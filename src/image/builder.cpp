@@ -8,6 +8,7 @@
 #include "base/codec.h"
 #include "base/process.h"
 #include "image/chore.h"
+#include "jail/apparmor.h"
 
 namespace cloche::image {
 namespace {
@@ -32,6 +33,9 @@ Task<Argv> namespace_prefix() {
   const auto failure = co_await failure_of(trial);
   if (!failure) co_return prefix;
   if (geteuid() == 0) co_return Argv();  // As in a container, where root still can chroot.
+  if (const auto remedy = jail::apparmor_remedy())
+    fail(Fault::MissingDependency, "building an image needs user namespaces (", *failure, "); ",
+         *remedy);
   fail(Fault::MissingDependency, "building an image needs user namespaces and subordinate ids (",
        *failure, "); run `sudo usermod --add-subuids ",
        "200000-265535 --add-subgids 200000-265535 $USER`, or see docs/images.md");

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/process_status.h"
 #include "base/scope_exit.h"
+#include "jail/apparmor.h"
 
 namespace cloche::jail {
 namespace {
@@ -175,7 +176,8 @@ Task<> Jail::settle() {
     const size_t complaint = message.find("bwrap: ");
     if (complaint == std::string_view::npos || settled_) throw;
     give_up_namespaces(cat("user namespaces do not work here (", message.substr(complaint), ')'),
-                       "allow unprivileged user namespaces (docs/security.md says how)");
+                       apparmor_remedy().value_or(
+                           "allow unprivileged user namespaces (docs/security.md says how)"));
   }
   settled_ = true;
 }

@@ -4,10 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from harness import assert_refused, cgroups_of, descendant_named
+from harness import ROOT, assert_refused, cgroups_of, descendant_named, in_own_mounts
 from service import Server
 
 pytestmark = pytest.mark.on("qemu")
@@ -83,6 +85,24 @@ def test_a_jail_that_has_worked_is_not_given_up_after_a_failure(cloche):
         assert "No space left" in server.post({"code": ""}).json["error"]["message"]
         mark.unlink()
         assert "namespaces" in server.run("")["isolation"]["layers"]
+
+
+def test_where_apparmor_restricts_namespaces_the_remedy_names_the_program(ordinary, yard):
+    restrict = "mount -t tmpfs tmpfs /proc/sys/kernel; "
+    restrict += "echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+    (clone := Path(tempfile.mkdtemp(dir=yard))).chmod(0o755)
+    shutil.copytree(ROOT / "tools", clone / "tools")
+    shutil.copy(ROOT / "dev", clone)
+    user = ordinary.but(prefix=in_own_mounts(restrict) + ordinary.prefix)
+    early = user.but(binary=clone / "dev")("run", "1")
+    assert (early.returncode, (clone / "build").exists()) == (1, False)
+    command = early.stderr.decode().splitlines()[-1].strip()
+    assert f" {clone}/build/cloche flags=(unconfined) {{ userns, }}" in command
+
+    (clone / "build").mkdir()
+    built = user.but(binary=shutil.copy(user.binary, clone / "build"))
+    refused = built.but(prefix=(*built.prefix, user.cwd / "without", "namespaces"))
+    assert command in refused("doctor").stdout.decode()
 
 
 def test_with_no_jail_at_all_the_operator_must_agree(cloche):

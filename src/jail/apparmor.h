@@ -1,0 +1,12 @@
+// Ubuntu 24.04 gives user namespaces only to the programs that an AppArmor profile names.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace cloche::jail {
+
+// How to get such a profile for this very program. Nothing if the host does not ask for one.
+std::optional<std::string> apparmor_remedy();
+
+}  // namespace cloche::jail
