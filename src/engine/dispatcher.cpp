@@ -183,12 +183,21 @@ Task<std::unique_ptr<backend::Machine>> Dispatcher::restore(const SavedVm& saved
 
 Task<std::unique_ptr<Admission::Ticket>> Dispatcher::take_turn(const Request& request,
                                                                const Tenant& tenant,
-                                                               const Admission::Ticket& kept) {
-  const int64_t rest_mb = std::max<int64_t>(kept.demand().memory_mb - kept.held().memory_mb, 0);
+                                                               int64_t memory_mb) {
   const Admission::Demand demand{
-      {millicpus_of(request), rest_mb}, from_seconds(request.timeout), true};
+      {millicpus_of(request), memory_mb}, from_seconds(request.timeout), true};
   auto ticket = admission_.enqueue(tenant, demand);
   if (!ticket->is_admitted()) co_await ticket->wait_for_turn();
+  co_return ticket;
+}
+
+Task<std::unique_ptr<Admission::Ticket>> Dispatcher::reserve_memory(const Tenant& tenant,
+                                                                    int64_t memory_mb) {
+  const Resources memory{.memory_mb = memory_mb};
+  if (memory_mb <= std::max(admission_.spare_memory_mb(), kOverheadMb))
+    co_return admission_.take(tenant, memory);
+  auto ticket = admission_.enqueue(tenant, {.resources = memory, .is_turn = true});
+  co_await ticket->wait_for_turn();
   co_return ticket;
 }
 

@@ -38,9 +38,11 @@ class Dispatcher {
   // The CPUs, the memory and the disk for a sandbox.
   Task<std::unique_ptr<Admission::Ticket>> reserve(const Request& request, const Tenant& tenant);
   static Task<std::unique_ptr<backend::Machine>> restore(const SavedVm& saved);
-  // The CPUs, and the rest of its memory, for some work in a session that holds `kept`.
+  // The CPUs, and that much more memory, for some work in a session.
   Task<std::unique_ptr<Admission::Ticket>> take_turn(const Request& request, const Tenant& tenant,
-                                                     const Admission::Ticket& kept);
+                                                     int64_t memory_mb);
+  // Memory alone, for a session. It joins the queue only if there is too little.
+  Task<std::unique_ptr<Admission::Ticket>> reserve_memory(const Tenant& tenant, int64_t memory_mb);
 
   // True once a sandbox has started. Until then, `obstacle` is why the last attempt failed.
   [[nodiscard]] bool is_ready() const { return engine_.has_started(); }

@@ -37,14 +37,16 @@ Monitor::Watch::Watch(Monitor& monitor, std::function<Workload()> describe)
   monitor_.changed_.notify();
 }
 
-// Only a sample lowers it again, so that a stream of short cells writes to no cgroup.
-void Monitor::Watch::raise_priority() {
+// On a quiet server only a sample lowers it, so that a stream of short cells writes to no cgroup.
+void Monitor::Watch::update_priority() {
   const Workload workload = describe_();
   backend::Machine* machine = machine_of(workload);
   if (machine == nullptr) return;
-  set_frozen(*machine, false);
-  machine->set_priority(Priority::Admitted);
-  last_sample_.reset();
+  if (workload.turn == nullptr) last_sample_.reset();
+  const Priority priority = priority_of(workload);
+  if (priority != Priority::Background) set_frozen(*machine, false);
+  if (priority > priority_ || monitor_.admission_.running() > 0)
+    machine->set_priority(priority_ = priority);
 }
 
 void Monitor::Watch::set_frozen(backend::Machine& machine, bool is_frozen) {
@@ -89,18 +91,20 @@ int64_t Monitor::memory_to_keep(const Sandbox& sandbox, int64_t whole_mb) {
   return std::max(used_mb, std::min(used_mb + kRoomToGrowMb, whole_mb));
 }
 
-// A turn holds the rest of a session's size.
+// A turn that runs code holds the rest of a session's size.
 void Monitor::Watch::sample_memory_and_disk(const Workload& workload) {
   const auto written_mb = static_cast<int64_t>(workload.sandbox->machine()->disk_bytes() / kMiB);
   Admission::Ticket* turn = workload.turn;
   if (workload.session == nullptr) {
-    if (turn != nullptr) turn->set_use(turn->held().memory_mb, written_mb);
+    // A VM can hold more than its code may, up to its size class.
+    const auto used_mb = static_cast<int64_t>(workload.sandbox->machine()->memory_kb() / kKiB);
+    if (turn != nullptr) turn->set_use(std::max(turn->demand().memory_mb, used_mb), written_mb);
     return;
   }
   const int64_t whole_mb = workload.session->demand().memory_mb;
   const int64_t kept_mb = memory_to_keep(*workload.sandbox, whole_mb);
   if (kept_mb >= workload.session->held().memory_mb + kLeastGrowthMb) grown_ = Clock::now();
-  const int64_t rest_mb = std::max<int64_t>(whole_mb - kept_mb, 0);
+  const int64_t rest_mb = workload.runs_code ? std::max<int64_t>(whole_mb - kept_mb, 0) : 0;
   // Whichever grows goes first, so that nothing is admitted in between.
   if (turn != nullptr && rest_mb > turn->held().memory_mb) turn->set_use(rest_mb, 0);
   workload.session->set_use(kept_mb, written_mb);
@@ -117,11 +121,15 @@ void Monitor::sample(bool includes_memory) {
     const bool runs_code = machine != nullptr && workload.turn != nullptr && workload.runs_code;
     if (workload.turn != nullptr) workload.turn->is_preemptible = runs_code;
     runs_code ? watch->sample_cpu(workload) : watch->last_sample_.reset();
+    if (workload.buffers != nullptr) {
+      if (workload.buffers_mb > workload.buffers->held().memory_mb) watch->grown_ = Clock::now();
+      workload.buffers->set_use(workload.buffers_mb, 0);
+    }
     if (machine == nullptr) continue;
     if (includes_memory) watch->sample_memory_and_disk(workload);
 
     const Priority priority = priority_of(workload);
-    machine->set_priority(priority);
+    machine->set_priority(watch->priority_ = priority);
     // An ordinary user can lower a process's priority, but never raise it again.
     const bool competes = priority == Priority::Background && !is_quiet &&
                           !has_cgroup(*workload.sandbox) &&

@@ -16,9 +16,12 @@ struct Workload {
   Sandbox* sandbox = nullptr;
   Admission::Ticket* turn = nullptr;     // It has the CPUs; and for a run, all else too.
   Admission::Ticket* session = nullptr;  // What a session holds between its turns.
-  bool runs_code = false;                // The turn is for that, and not for a checkpoint, say.
-  bool has_caller = false;               // A call or a connection is using the session.
-  bool is_moving = false;  // It is being saved or replaced, which others may be waiting for.
+  // For the output and the connections that the server holds for a session, even a paused one.
+  Admission::Ticket* buffers = nullptr;
+  int64_t buffers_mb = 0;
+  bool runs_code = false;   // The turn is for that, and not for a checkpoint, say.
+  bool has_caller = false;  // A call or a connection is using the session.
+  bool is_moving = false;   // It is being saved or replaced, which others may be waiting for.
 };
 
 class Monitor {
@@ -30,8 +33,8 @@ class Monitor {
     Watch(const Watch&) = delete;
     ~Watch() { monitor_.watches_.erase(place_); }
 
-    // To be called when it gets a caller or a turn, which must not wait for the next sample.
-    void raise_priority();
+    // To be called when a caller or a turn comes or goes, which must not wait for the next sample.
+    void update_priority();
     // True if a session's memory has grown in the last second or so.
     [[nodiscard]] bool is_growing() const { return Clock::now() < grown_ + 1s; }
 
@@ -46,6 +49,7 @@ class Monitor {
     std::list<Watch*>::iterator place_;
     std::optional<std::pair<Clock::time_point, Duration>> last_sample_;  // Of a turn's CPU time.
     int idle_samples_ = 0, busy_samples_ = 0;                            // In a row.
+    jail::Priority priority_ = jail::Priority::Admitted;
     bool is_frozen_ = false;
     Clock::time_point grown_;
   };

@@ -22,7 +22,7 @@ class ExposedPorts {
   Task<> serve(wire::Link& link);
   // A client waits for this before the guest is dialled.
   void set_doorbell(std::function<Task<>()> doorbell) { doorbell_ = std::move(doorbell); }
-  [[nodiscard]] bool has_clients() const { return incoming_.size() + peers_.size() > 0; }
+  [[nodiscard]] size_t clients() const { return incoming_.size() + peers_.size(); }
   // The internal ports that had a client, and never an answer for one.
   [[nodiscard]] std::vector<int64_t> silent_ports() const;
 

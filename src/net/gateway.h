@@ -23,7 +23,7 @@ class Gateway {
   Task<> serve(wire::Link& link);
   // Waits a while for what the code wrote to its sockets before it ended.
   Task<> drain();
-  [[nodiscard]] bool has_connections() const { return connections_ > 0 || exposed_.has_clients(); }
+  [[nodiscard]] size_t connections() const { return connections_ + exposed_.clients(); }
   // Those since the last call, each once. `is_complete` is cleared if there were too many.
   std::vector<Denial> take_denials(bool& is_complete);
 

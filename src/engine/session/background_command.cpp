@@ -70,6 +70,13 @@ void BackgroundCommand::finish(Result result) {
   changed_.notify();
 }
 
+uint64_t BackgroundCommand::bytes_held() const {
+  const Request& request = command_->request;
+  const uint64_t in_result =
+      std::min<uint64_t>(bytes_written_, request.max_stdout() + request.max_stderr());
+  return in_result + std::min<uint64_t>(unread_.out.total() + unread_.err.total(), 2 * kMostUnread);
+}
+
 // Input that came with the request is all that there is.
 Task<std::string> BackgroundCommand::read_input() {
   if (!command_->has_input) co_await forever();
@@ -83,6 +90,7 @@ Task<> BackgroundCommand::write_output(wire::Stdio stdio, std::string_view bytes
     co_await within(last_read_ + kPatienceWithReader - Clock::now(), changed_.until(fits));
   }
   (stdio == wire::Stdio::Out ? unread_.out : unread_.err).append(bytes);
+  bytes_written_ += bytes.size();
   changed_.notify();
 }
 

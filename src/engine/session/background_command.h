@@ -46,6 +46,8 @@ class BackgroundCommand : public Streams {
   void kill(uint8_t signal);
   Task<> until_ended();
 
+  // About what its output takes of the server's memory.
+  [[nodiscard]] uint64_t bytes_held() const;
   [[nodiscard]] bool is_restored() const { return is_restored_; }
   [[nodiscard]] const CommandRequest& command() const { return *command_; }
   [[nodiscard]] const std::optional<Result>& result() const { return result_; }
@@ -59,6 +61,7 @@ class BackgroundCommand : public Streams {
   std::unique_ptr<wire::Job> job_;
   bool is_restored_ = false;
   bool has_fed_ = false;
+  uint64_t bytes_written_ = 0;
   Output unread_;
   Clock::time_point last_read_;
   bool is_writing_ = false;

@@ -111,7 +111,7 @@ Task<> Session::install_step(Request& request, const Ceilings& ceilings, const P
   }
   validate(request, ceilings);
   Turn turn;
-  co_await take_turn(request, turn);
+  co_await take_turn(request, turn, false);
   std::vector<std::string> warnings;
   const Hardware& hardware = *loan_.sandbox->hardware();
   const image::Entry layer = co_await layers.obtain(request, hardware, progress, warnings);

@@ -51,9 +51,10 @@ Session::Session(Tenant owner, SessionRequest request, Dispatcher& dispatcher,
   record_.packages[request_.request.registry()] = request_.request.packages;
   if (loan_.gateway)
     loan_.gateway->exposed().set_doorbell([this] {
-      watch_.raise_priority();
+      watch_.update_priority();
       return wake();
     });
+  buffers_->keep(0);
   if (origin != nullptr) take_up(*origin);
 }
 
@@ -71,17 +72,22 @@ Task<> Session::live() {
   loan_.gateway.reset();
   co_await loan_.sandbox->end();
   loan_.ticket.reset();
+  buffers_.reset();
   checkpoints_.clear();
   paused_.reset();
 }
 
 Workload Session::workload() const {
-  const bool has_connections = loan_.gateway && loan_.gateway->has_connections();
+  const size_t connections = loan_.gateway ? loan_.gateway->connections() : 0;
+  uint64_t buffered = connections * 2 * wire::kWindow;
+  for (const auto& [number, command] : commands_) buffered += command->bytes_held();
   return {.sandbox = loan_.sandbox.get(),
           .turn = active_turn(),
           .session = loan_.ticket.get(),
+          .buffers = buffers_.get(),
+          .buffers_mb = static_cast<int64_t>(buffered / kMiB),
           .runs_code = is_busy() && moves_.empty(),
-          .has_caller = users_ > 0 || has_connections,
+          .has_caller = users_ > 0 || connections > 0,
           .is_moving = !moves_.empty()};
 }
 
@@ -116,10 +122,11 @@ Task<> Session::keep_time() {
 // Makes the work a use of the session, and ends it if the session ends.
 Task<> Session::hold(Task<> work) {
   ++users_;
-  watch_.raise_priority();
+  watch_.update_priority();
   const ScopeExit leave([&] {
     --users_;
     last_use_ = Clock::now();
+    watch_.update_priority();
   });
   bool is_done = false;
   try {
@@ -156,16 +163,17 @@ Task<> Session::beside_cells(Task<> work) {
 
 // A step may share the turn of one that waited for it, as they do one machine. It cannot pass that
 // turn on, or overlapping steps would hold it for ever.
-Task<> Session::take_turn(const Request& request, Turn& turn) {
+Task<> Session::take_turn(const Request& request, Turn& turn, bool runs_code) {
   if (const Turn first = turn_.lock()) {
     dispatcher_.charge(owner_);
     turn = std::make_shared<Turn::element_type>(*first);
     co_return;
   }
-  auto ticket = co_await dispatcher_.take_turn(request, owner_, *loan_.ticket);
+  const int64_t rest_mb = runs_code ? loan_.ticket->demand().memory_mb - memory_mb() : 0;
+  auto ticket = co_await dispatcher_.take_turn(request, owner_, std::max<int64_t>(rest_mb, 0));
   turn_ = turn = std::make_shared<Turn::element_type>(std::move(ticket));
   ticket_ = *turn;
-  watch_.raise_priority();
+  watch_.update_priority();
 }
 
 Result Session::result_for(const Request& request) const {

@@ -119,7 +119,8 @@ class Session {
   Task<> in_turn(Task<> work);
   Task<> when_first(Task<> work);
   Task<> beside_cells(Task<> work);
-  Task<> take_turn(const Request& request, Turn& turn);
+  // Code may grow to the session's whole size, so its turn needs that memory too.
+  Task<> take_turn(const Request& request, Turn& turn, bool runs_code = true);
   Task<> oversee(wire::Job& job, const Request& request, Streams& streams, Latch& stop,
                  Latch& started, Result& result, bool is_restored = false) const;
   [[nodiscard]] Result result_for(const Request& request) const;
@@ -161,6 +162,7 @@ class Session {
   SessionRequest request_;
   Dispatcher& dispatcher_;
   Dispatcher::Loan loan_;
+  std::unique_ptr<Admission::Ticket> buffers_ = dispatcher_.admission().take(owner_, {});
   Result blank_;
   OnEnd on_end_;
 

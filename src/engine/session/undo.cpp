@@ -52,7 +52,7 @@ Task<> Session::checkpoint_step(SharedCheckpoint& checkpoint) {
   checkpoint = paused_;
   if (checkpoint) co_return;
   Turn turn;
-  co_await take_turn(request_.request, turn);
+  co_await take_turn(request_.request, turn, false);
   const Place place(moves_, changed_);
   co_await place.until_first();
   co_await move(save(checkpoint, false));
@@ -112,7 +112,7 @@ Task<> Session::pause_step() {
   const auto is_alone = [this] { return users_beside_ == 0; };
   co_await within(kPatienceWithCalls, changed_.until(is_alone));
   Turn turn;
-  if (is_alone()) co_await take_turn(request_.request, turn);
+  if (is_alone()) co_await take_turn(request_.request, turn, false);
   const Place place(moves_, changed_);
   co_await place.until_first();
   if (!is_alone()) {
@@ -128,7 +128,7 @@ bool Session::may_pause_for_room(bool is_urgent) const {
       !loan_.sandbox->hardware()->backend->capabilities().snapshots)
     return false;
   const bool is_reachable =
-      loan_.gateway && (loan_.gateway->has_connections() || !loan_.gateway->ports().empty());
+      loan_.gateway && (loan_.gateway->connections() > 0 || !loan_.gateway->ports().empty());
   return is_urgent || (Clock::now() >= found_at_work_ + kTimeBetweenAttempts &&
                        background_.size() == 0 && !is_reachable);
 }
@@ -145,7 +145,7 @@ Task<bool> Session::pause_for_room(bool is_urgent) {
   if (!may_pause_for_room(is_urgent)) co_return false;
   const Place first_of_steps(line_, changed_);
   const Place first_of_moves(moves_, changed_);
-  watch_.raise_priority();
+  watch_.update_priority();
   try {
     bool is_at_work = true;
     if (!is_urgent) co_await move(assign(is_at_work, has_processes()));
@@ -203,6 +203,11 @@ Task<> Session::undo_if_failed(SharedCheckpoint before, Result& result) {
 Task<> Session::restore(SharedCheckpoint checkpoint, bool goes_back) {
   std::unique_ptr<Admission::Ticket> ticket;
   if (is_paused()) ticket = co_await dispatcher_.reserve(request_.request, owner_);
+  // For a moment there are two machines.
+  const auto second_mb =
+      std::min(static_cast<int64_t>(checkpoint->vm->bytes / kMiB), request_.request.memory_mb);
+  std::unique_ptr<Admission::Ticket> second;
+  if (!ticket) second = co_await dispatcher_.reserve_memory(owner_, second_mb);
   auto machine = co_await Dispatcher::restore(*checkpoint->vm);
   const ScopeExit leave([&] {
     if (!ticket || is_paused()) return;
