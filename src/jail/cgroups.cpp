@@ -219,6 +219,17 @@ CgroupPlan Cgroup::plan_for(Priority priority) const {
   return {cpu_, "", {{unified_ ? "cpu.weight" : "cpu.shares", cat(value), false}}};
 }
 
+// In v1, the limit on memory and swap together must never be the lower one.
+CgroupPlan Cgroup::plan_for_memory(uint64_t bytes, bool is_raise) const {
+  if (unified_) return {memory_, "", {{"memory.max", cat(bytes)}}};
+  CgroupPlan plan{
+      memory_,
+      "",
+      {{"memory.limit_in_bytes", cat(bytes)}, {"memory.memsw.limit_in_bytes", cat(bytes), false}}};
+  if (is_raise) std::ranges::reverse(plan.settings);
+  return plan;
+}
+
 bool Cgroup::set_priority(Priority priority) const {
   const auto [name, value, required] = plan_for(priority).settings[0];
   const Fd file(open((cpu_ / name).c_str(), O_WRONLY | O_CLOEXEC));

@@ -37,6 +37,7 @@ class Cgroup {
   [[nodiscard]] fs::path memory_statistics() const { return memory_ / "memory.stat"; }
 
   [[nodiscard]] CgroupPlan plan_for(Priority priority) const;
+  [[nodiscard]] CgroupPlan plan_for_memory(uint64_t bytes, bool is_raise) const;
   // False if it could not be written.
   [[nodiscard]] bool set_priority(Priority priority) const;
 

@@ -232,8 +232,12 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
       plan.guard.cgroups = cgroups_->plan(enclosure.budget);
     }
     const Cgroup made = cgroups_->made_by(plan.guard);
-    if (enclosure.memory_alarm.is_wanted)
-      plan.guard.memory_alarm.statistics = made.memory_statistics();
+    if (MemoryAlarmPlan& alarm = plan.guard.memory_alarm; alarm.is_wanted) {
+      const uint64_t limit = enclosure.budget.memory_bytes;
+      alarm.statistics = made.memory_statistics();
+      alarm.with_loan = made.plan_for_memory(limit + alarm.loan_bytes, true);
+      alarm.without_loan = made.plan_for_memory(limit, false);
+    }
     if (enclosure.oom_path.empty()) {
       plan.guard.oom_events = made.oom_events();
     } else {

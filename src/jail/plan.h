@@ -54,6 +54,11 @@ struct MemoryAlarmPlan {
   std::string statistics;  // The cgroup's memory.stat. Without it, the pipe stays silent.
   uint64_t bytes = 0;
   uint32_t cpus = 0;  // They bound how fast the memory can grow.
+  // Nothing can stop a system call that commits memory, such as mmap with MAP_POPULATE. So while
+  // the host can afford it, the guard lends the cgroup `loan_bytes` for half a minute, in which the
+  // program can end the one process, where the host's kernel would end them all.
+  uint64_t loan_bytes = 0;
+  CgroupPlan with_loan, without_loan;
 };
 
 struct GuardPlan {

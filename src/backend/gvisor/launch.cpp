@@ -15,6 +15,7 @@ namespace json = boost::json;
 
 // For gVisor's kernel, and for code that passes its memory before the agent sees that.
 constexpr uint64_t kSpareMb = 384;
+constexpr uint64_t kLoanMb = 4096;
 constexpr uint32_t kRunscTasks = 256;
 constexpr const char* kCrashLog = "/tmp/crash";
 
@@ -78,8 +79,10 @@ Launch::Launch(jail::Enclosure enclosure, const fs::path& runsc, Shape shape)
     plan.loopback_addresses.push_back({subnet.address, subnet.prefix});
   show_own_memory();
   plan.daemon = {.is_daemon = true, .cpus = shape.cpus, .crash_log = kCrashLog};
-  enclosure_.memory_alarm = {
-      .is_wanted = true, .bytes = shape.memory_mb * kMiB, .cpus = shape.cpus};
+  enclosure_.memory_alarm = {.is_wanted = true,
+                             .bytes = shape.memory_mb * kMiB,
+                             .cpus = shape.cpus,
+                             .loan_bytes = kLoanMb * kMiB};
   enclosure_.budget.memory_bytes = (shape.memory_mb + (shape.memory_mb / 8) + kSpareMb) * kMiB;
   enclosure_.budget.tasks = (3 * shape.max_processes) + kRunscTasks;
 }

@@ -20,17 +20,6 @@
 namespace cloche::jail {
 namespace {
 
-void apply_settings(const CgroupPlan& cgroup) {
-  const fs::path folder = cgroup.folder;
-  for (const auto& [file, value, required] : cgroup.settings) {
-    try {
-      write_file(folder / file, value);
-    } catch (const Error&) {
-      if (required) throw;
-    }
-  }
-}
-
 void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
   const fs::path folder = cgroup.folder;
   fs::create_directory(folder);  // Two controllers may share a hierarchy, and so a folder.
@@ -59,28 +48,29 @@ int milliseconds_until(Clock::time_point time) {
   return static_cast<int>(std::max<Duration>(time - Clock::now() + 999us, 0s) / 1ms);
 }
 
-// Returns when the child has ended, or must be ended.
-void watch(const GuardPlan& plan, pid_t child, Fd starting, Fd alarm_pipe) {
+// Returns when the child has ended, or must be ended. True if that is for its memory.
+bool watch(const GuardPlan& plan, pid_t child, Fd starting, Fd alarm_pipe) {
   const Fd ended = open_pidfd(child);
   MemoryAlarm alarm(plan.memory_alarm, std::move(alarm_pipe));
   IdleSuspender suspender;
   while (true) {
     const auto due = std::min(alarm.advance(), suspender.advance());
+    if (alarm.is_overdrawn()) return true;
     const int input = suspender.has_stopped_them() ? plan.wakening_input : -1;
     std::array<pollfd, 4> events{};
     size_t next = 0;
     for (const int fd : {ended.get(), kLifelineFd, starting.get(), input})
       events.at(next++) = {fd, POLLIN, 0};
     TEMP_FAILURE_RETRY(poll(events.data(), events.size(), milliseconds_until(due)));
-    if (events[0].revents != 0) return;
+    if (events[0].revents != 0) return false;
     if (events[1].revents != 0) {
       char order = 0;
-      if (read(kLifelineFd, &order, 1) != 1) return;
+      if (read(kLifelineFd, &order, 1) != 1) return false;
       suspender.set_allowed(order == kMaySleep);
     }
     if (events[2].revents != 0) {
       starting.close();
-      if (!take_charge_of_daemons(plan, child, suspender)) return;
+      if (!take_charge_of_daemons(plan, child, suspender)) return false;
     }
     if (events[3].revents != 0) suspender.wake();
   }
@@ -131,6 +121,17 @@ void end_orphans() {
 
 }  // namespace
 
+void apply_settings(const CgroupPlan& cgroup) {
+  const fs::path folder = cgroup.folder;
+  for (const auto& [file, value, required] : cgroup.settings) {
+    try {
+      write_file(folder / file, value);
+    } catch (const Error&) {
+      if (required) throw;
+    }
+  }
+}
+
 void assume(std::span<const uint32_t> identity) {
   const auto groups = identity.subspan(2);
   check(setgroups(groups.size(), groups.data()), "drop root's groups");
@@ -162,7 +163,8 @@ int guard(const Plan& plan) {
     if (fd != plan.guard.wakening_input) close(fd);
   }
 
-  watch(plan.guard, child, std::move(starting.read), std::move(alarm_pipe.write));
+  const bool is_overdrawn =
+      watch(plan.guard, child, std::move(starting.read), std::move(alarm_pipe.write));
   for (const auto& cgroup : plan.guard.ending_cgroups) apply_settings(cgroup);
   kill(-child, SIGKILL);
   int status = 0;
@@ -177,7 +179,7 @@ int guard(const Plan& plan) {
   if (!plan.guard.epilogue.empty()) {
     Child({.argv = plan.guard.epilogue, .env = own_environment()}).wait();
   }
-  return was_killed ? kOutOfMemoryExit : exit_code_of(status);
+  return was_killed || is_overdrawn ? kOutOfMemoryExit : exit_code_of(status);
 }
 
 }  // namespace cloche::jail

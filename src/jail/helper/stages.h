@@ -10,6 +10,8 @@ namespace cloche::jail {
 
 // Runs the plan's command until it ends or the lifeline closes. Returns its exit code.
 int guard(const Plan& plan);
+// Writes the files of a cgroup that exists.
+void apply_settings(const CgroupPlan& cgroup);
 // Changes from root to a uid, a gid and any supplementary groups.
 void assume(std::span<const uint32_t> identity);
 
