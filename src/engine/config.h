@@ -73,7 +73,9 @@ struct Config {
   bool kvm = true;
   int64_t kvm_trial_seconds = 30;
   bool import_ahead = true;
-  std::string vmm_user = "nobody";
+  // Whoever shares this uid can read a sandbox's memory, and many services run as `nobody`. Debian,
+  // Red Hat and systemd all leave this one unused.
+  std::string vmm_user = "60900";
   bool allow_unjailed = false;
   bool allow_unlimited = false;
 

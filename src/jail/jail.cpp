@@ -28,7 +28,8 @@ std::vector<uint32_t> identity_of(const std::string& user) {
   std::vector identity = {entry != nullptr ? entry->pw_uid : number.value_or(0),
                           entry != nullptr ? entry->pw_gid : number.value_or(0)};
   if (identity[0] == 0 || identity[1] == 0 || identity[0] == UINT32_MAX) {
-    fail(Fault::InvalidConfig, "vmm_user ", quote(user), " is privileged; name one like nobody");
+    fail(Fault::InvalidConfig, "vmm_user ", quote(user),
+         " is privileged; name one that nothing else runs as");
   }
   return identity;
 }
