@@ -80,14 +80,13 @@ def runs_a_second(
 
 def while_idle(counts: list[int]) -> dict[str, Any]:
     """Sessions that have run one cell: their memory, and what they cost a run from a snapshot."""
-    # Admission reserves all that a session may use, and these use little of it.
-    os.environ["CLOCHE_CAPACITY_MEMORY_MB"] = str(1024 * (max(counts) + 2))
+    # With little disk each, so that none is paused to make room.
     report = {}
     with cloche.Client(pool=0) as client, ExitStack() as stack:
         run, opened = in_cloche(client, "snapshot"), 0
         for count in 0, *sorted(counts):
             for _ in range(count - opened):
-                stack.enter_context(client.session()).exec("x = 1", timeout=600)
+                stack.enter_context(client.session(disk_mb=64)).exec("x = 1", timeout=600)
             opened = count
             time.sleep(2)
             held = held_by_children() if count else 0
