@@ -39,7 +39,7 @@ def prepared(cwd):
 def fill(cloche):
     """Tests may add to their cache and remove from it, but must change none of its files."""
     with prepared(cloche.cwd) as kept:
-        for kind in "image", "snapshot":
+        for kind in "image", "snapshot", "facts":
             link_tree(kept.cache / "v1" / kind, cloche.cache / "v1" / kind)
         cloche("cache", "list")  # It makes the cache's other folders.
         for tree in kept.entries("tree"):
