@@ -62,6 +62,12 @@ std::string read_if_present(const fs::path& path, size_t most) {
   return text;
 }
 
+Duration cpu_time_in(const fs::path& file) {
+  constexpr std::string_view kKey = "usage_usec ";
+  const std::string text = read_if_present(file, kKiB);
+  return text.starts_with(kKey) ? numeric_field(text, kKey) * 1us : numeric_field(text, "") * 1ns;
+}
+
 Duration cpu_time_of(pid_t pid) {
   clockid_t clock = 0;
   timespec time{};

@@ -27,6 +27,8 @@ struct ProcessStatus {
 
 // Its own. Zero if it has gone.
 Duration cpu_time_of(pid_t pid);
+// A cgroup's, from its cpu.stat in v2 or its cpuacct.usage in v1. Zero if that has gone.
+Duration cpu_time_in(const fs::path& file);
 // None if it has gone.
 std::vector<pid_t> threads_of(pid_t pid);
 // True if it runs, or waits for a CPU.

@@ -76,8 +76,12 @@ class Marked final : public Group {
   }
   // A child's time is rounded down when its parent reaps it, yet the sum must never fall.
   [[nodiscard]] uint64_t cpu_us() const override {
-    Duration sum = ledger_[mark_];
-    for (const auto& process : census(mark_)) sum += process.cpu();
+    // Only a cgroup also counts the children that nobody waits for, as when SIGCHLD is ignored.
+    const Duration whole = mark_ == kAnyMark ? cpu_time_in(wire::kCpuUsage) : 0s;
+    Duration sum = whole > 0s ? whole - cpu_time_of(getpid()) : ledger_[mark_];
+    if (whole == 0s) {
+      for (const auto& process : census(mark_)) sum += process.cpu();
+    }
     return (most_cpu_ = std::max(most_cpu_, sum)) / 1us;
   }
 

@@ -185,10 +185,14 @@ Cgroup Cgroups::made_by(const GuardPlan& guard) const {
   return cgroup;
 }
 
+fs::path Cgroup::cpu_usage() const {
+  if (unified_) return cpu_ / "cpu.stat";
+  return cpuacct_.empty() ? fs::path() : cpuacct_ / "cpuacct.usage";
+}
+
 std::optional<Duration> Cgroup::cpu_time() const {
-  if (unified_) return numeric_field(read_if_present(cpu_ / "cpu.stat", kKiB), "usage_usec ") * 1us;
-  if (cpuacct_.empty()) return std::nullopt;
-  return numeric_field(read_if_present(cpuacct_ / "cpuacct.usage", kKiB), "") * 1ns;
+  const fs::path file = cpu_usage();
+  return file.empty() ? std::nullopt : std::optional(cpu_time_in(file));
 }
 
 uint64_t Cgroup::memory_peak_kb() const {

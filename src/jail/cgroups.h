@@ -34,6 +34,8 @@ class Cgroup {
   [[nodiscard]] fs::path oom_events() const {
     return memory_ / (unified_ ? "memory.events" : "memory.oom_control");
   }
+  // Empty if there is none.
+  [[nodiscard]] fs::path cpu_usage() const;
   [[nodiscard]] fs::path memory_statistics() const { return memory_ / "memory.stat"; }
 
   [[nodiscard]] CgroupPlan plan_for(Priority priority) const;

@@ -239,6 +239,8 @@ Task<Inmate> Jail::start(Enclosure enclosure) const {
       alarm.with_loan = made.plan_for_memory(limit + alarm.loan_bytes, true);
       alarm.without_loan = made.plan_for_memory(limit, false);
     }
+    if (!enclosure.cpu_usage_path.empty() && !made.cpu_usage().empty())
+      plan.enclose.mounts.push_back({enclosure.cpu_usage_path, "", made.cpu_usage()});
     if (enclosure.oom_path.empty()) {
       plan.guard.oom_events = made.oom_events();
     } else {

@@ -45,6 +45,7 @@ struct Enclosure {
   // If set, where the cgroup's count of OOM kills is to be seen. If not, such a kill makes the
   // exit code kOutOfMemoryExit.
   std::string oom_path;
+  std::string cpu_usage_path;           // If set, where the cgroup's CPU time is to be seen.
   bool is_suspended_when_idle = false;  // See helper/idle_suspender.h.
   MemoryAlarmPlan memory_alarm;         // The jail fills in the cgroup's file.
 };

@@ -24,6 +24,7 @@ inline constexpr int kAgentFd = 8;  // The agent's own program.
 // descriptors can be restored.
 inline constexpr int kMemoryAlarmFd = 1;
 inline constexpr const char* kOomEvents = "/run/oom";  // Of a container's cgroup.
+inline constexpr const char* kCpuUsage = "/run/cpu";   // The same.
 
 inline constexpr const char* kLayerFolder = "/opt/packages";
 // Where a registry's layer is kept in the scratch space. A container cannot mount anything once

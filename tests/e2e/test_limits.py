@@ -108,6 +108,20 @@ def test_cpu_seconds_count_every_process_but_not_sleep(cloche):
     assert cloche.sh("sleep 1.5; echo rested", *limit) == "rested\n"
 
 
+@pytest.mark.on("gvisor", "qemu", "container")
+def test_children_that_nobody_waits_for_count_as_cpu_time(cloche):
+    code = """
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for _ in range(200):
+    done, held = os.pipe()
+    if os.fork() == 0:
+        while time.process_time() < 0.05: pass
+        os._exit(0)
+    os.close(held), os.read(done, 1), os.close(done)"""
+    assert cloche.result(code, "--limit", "cpu_seconds=1.5")["status"] == "cpu_limit"
+
+
 def test_a_fraction_of_a_cpu(cloche):
     result = cloche.result("while :; do :; done", "--cpus", "0.25", "-t", "3", language="shell")
     most = 0.4 if cloche.backend == "qemu" else 0.75  # gVisor's kernel has a quarter of its own.

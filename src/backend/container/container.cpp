@@ -87,6 +87,7 @@ class ContainerBackend final : public Backend {
     plan.env = {"cloche_platform=container", cat("cloche_memory_mb=", shape.memory_mb)};
     plan.program = wire::kAgentFd;
     enclosure.oom_path = wire::kOomEvents;
+    enclosure.cpu_usage_path = wire::kCpuUsage;
     enclosure.budget.memory_bytes = (shape.memory_mb + kAgentMb) * kMiB;
     enclosure.budget.tasks = shape.max_processes + kAgentTasks;
     return enclosure;

@@ -20,6 +20,9 @@ class GvisorPlatform final : public HostedPlatform {
   void set_up() override {
     unpack_kit();
     share_out_scratch();
+    // gVisor's own cgroups enforce nothing, but they do count.
+    mount_at("/run/cpuacct", "cgroup", MS_RDONLY, "cpuacct");
+    fs::create_symlink("cpuacct/cpuacct.usage", wire::kCpuUsage);
   }
   [[nodiscard]] std::unique_ptr<Cage> make_cage() const override { return make_gvisor_cage(); }
 
