@@ -41,6 +41,9 @@ Task<> status(Service& service, Exchange& exchange, const Caller& caller) {
   const Admission& admission = service.dispatcher.admission();
   const Pool& pool = service.dispatcher.pool();
   std::optional<Error> problem = service.dispatcher.obstacle();
+  if (service.dispatcher.is_disk_full())
+    problem.emplace(Fault::HostFailure,
+                    "the cache's disk has no room for a sandbox; make room on it");
   json::array pools;
   for (const Pool::Level& level : pool.levels()) {
     pools.emplace_back(json::object{{"backend", level.backend},
