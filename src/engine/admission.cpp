@@ -39,7 +39,11 @@ void Admission::Ticket::change(State state, Resources held) {
   const bool was_admitted = is_admitted();
   if (state_ == State::Queued) account_.queue.remove(this), --admission_.queued_;
   if (state_ == State::Ready && state != State::Ready) account_.ready.remove(this);
-  if (state == State::Queued) account_.queue.push_back(this), ++admission_.queued_;
+  if (state == State::Queued) {
+    account_.queue.insert(demand().millicpus == 0 ? account_.queue.begin() : account_.queue.end(),
+                          this);
+    ++admission_.queued_;
+  }
   if (state == State::Ready && state_ != State::Ready) account_.ready.push_back(this);
   for (Resources* total : {&admission_.used_, &account_.used}) (*total -= held_) += held;
   for (Resources* total : {&admission_.kept_, &account_.kept}) {
@@ -48,8 +52,10 @@ void Admission::Ticket::change(State state, Resources held) {
   }
   state_ = state;
   held_ = held;
-  if (is_admitted() && !was_admitted) admission_.running_.push_back(this), ++account_.running;
-  if (was_admitted && !is_admitted()) admission_.running_.remove(this), --account_.running;
+  if (is_admitted() == was_admitted) return;
+  is_admitted() ? admission_.running_.push_back(this) : void(admission_.running_.remove(this));
+  account_.running += is_admitted() ? 1 : -int{is_counted_};
+  is_counted_ = is_admitted();
 }
 
 Task<> Admission::Ticket::wait_for_turn() {
@@ -65,6 +71,12 @@ Task<> Admission::Ticket::wait_for_turn() {
 void Admission::Ticket::set_asleep(bool is_asleep) {
   if (!is_admitted() || is_asleep == this->is_asleep()) return;
   change(is_asleep ? State::Asleep : State::Ready, without_cpu());
+  admission_.admit();
+}
+
+void Admission::Ticket::wait_for_tool() {
+  if (std::exchange(is_counted_, false)) --account_.running;
+  set_asleep(true);
   admission_.admit();
 }
 
@@ -106,11 +118,12 @@ std::unique_ptr<Admission::Ticket> Admission::enqueue(const Tenant& tenant, Dema
   wanted.millicpus = std::min(wanted.millicpus, limits_.capacity.millicpus);
   Account& account = account_of(tenant);
   const Quota& quota = account.quota;
-  const auto paid_until = price_of_run(tenant);
+  const auto paid_until = wanted.millicpus > 0 ? price_of_run(tenant) : account.paid_until;
 
   auto ticket = std::make_unique<Ticket>(*this, account, demand);
   ticket->change(Ticket::State::Queued, {});
   admit();
+  if (wanted.millicpus == 0) return ticket;
   if (quota.max_waiting > 0 && std::ssize(account.queue) > quota.max_waiting) {
     throw busy(Fault::QuotaExceeded, cat("the key ", quote(tenant.name), " has ", quota.max_waiting,
                                          " runs waiting already (max_waiting)"));
@@ -181,14 +194,15 @@ std::optional<Admission::Shortage> Admission::shortage_for(const Ticket& ticket,
   const Account& account = ticket.account_;
   const int64_t memory_mb = limits_.capacity.memory_mb - used.memory_mb;
   const int64_t disk_mb = wanted.disk_mb > 0 ? whole_disk_mb() - used.disk_mb : 0;
-  if (wanted.memory_mb > std::max<int64_t>(memory_mb, 0)) return Shortage{.is_of_disk = false};
-  if (wanted.disk_mb > disk_mb) return Shortage{.is_of_disk = true};
+  if (wanted.memory_mb > std::max<int64_t>(memory_mb, 0))
+    return Shortage{false, wanted.memory_mb - memory_mb};
+  if (wanted.disk_mb > disk_mb) return Shortage{true, wanted.disk_mb - disk_mb};
   if (!limits_.is_shared || ticket.demand_.is_turn) return std::nullopt;
   if (own.memory_mb > 0 && wanted.memory_mb > fair_share(own.memory_mb, memory_mb))
-    return Shortage{false, account.name};
+    return Shortage{.is_of_disk = false, .tenant = account.name};
   const int64_t own_disk_mb = own.disk_mb + account.stored_mb;
   if (own.disk_mb > 0 && wanted.disk_mb > 0 && wanted.disk_mb > fair_share(own_disk_mb, disk_mb))
-    return Shortage{true, account.name};
+    return Shortage{.is_of_disk = true, .tenant = account.name};
   return std::nullopt;
 }
 
@@ -203,8 +217,16 @@ std::optional<std::pair<Admission::Ticket*, Admission::Shortage>> Admission::fir
 }
 
 std::optional<Admission::Shortage> Admission::shortage() const {
-  const auto found = first_that_cannot_fit();
-  return found ? std::optional(found->second) : std::nullopt;
+  if (auto found = first_that_cannot_fit()) {
+    found->second.is_lasting = true;
+    return found->second;
+  }
+  if (queued_ == 0 || kept_.memory_mb == 0) return std::nullopt;
+  for (const Ticket* head : heads()) {
+    auto lack = shortage_for(*head, used_, head->account_.used);
+    if (lack && head->demand().millicpus <= idle_millicpus()) return lack;
+  }
+  return std::nullopt;
 }
 
 // It would hold up the very cells after which a session might close.
@@ -237,11 +259,11 @@ std::vector<Admission::Ticket*> Admission::heads() const {
   for (const auto& [name, account] : accounts_) {
     int64_t most = account.quota.max_running;
     if (most == 0) most = kMostRunsPerCpu * limits_.capacity.millicpus / 1000;
-    if (!account.ready.empty()) {
-      heads.push_back(account.ready.front());
-    } else if (!account.queue.empty() && account.running < most) {
-      heads.push_back(account.queue.front());
-    }
+    Ticket* first = account.queue.empty() ? nullptr : account.queue.front();
+    if (!account.ready.empty()) heads.push_back(account.ready.front());
+    if (first != nullptr &&
+        (first->demand().millicpus == 0 || (account.ready.empty() && account.running < most)))
+      heads.push_back(first);
   }
   std::ranges::sort(heads, {}, [](const Ticket* head) {
     return std::tuple(head->account_.used.millicpus, head->account_.last_turn, head->since_);
@@ -255,9 +277,9 @@ Admission::Ticket* Admission::next_to_run() const {
     const auto lack = shortage_for(*head, used_, head->account_.used);
     if (lack && lack->tenant) continue;  // It waits for its tenant's own runs.
     const bool fits = !lack && head->demand().millicpus <= idle_millicpus();
-    // One that has been admitted only brings the end of its own hold nearer.
-    if (fits && (head->is_admitted() || Clock::now() + head->demand_.time < must_end_by))
-      return head;
+    // Work that has been admitted only brings the end of its own hold nearer.
+    const bool is_under_way = head->is_admitted() || head->demand().millicpus == 0;
+    if (fits && (is_under_way || Clock::now() + head->demand_.time < must_end_by)) return head;
     if (fits) continue;
     const Resources wanted =
         head->is_admitted() ? Resources{head->demand().millicpus} : head->demand();

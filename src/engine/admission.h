@@ -53,6 +53,9 @@ class Admission {
     Task<> wait_for_turn();
     // A run that sleeps holds no CPU. Once awake, it is first in its tenant's queue for one.
     void set_asleep(bool is_asleep);
+    // As that, for a cell that calls a tool. The tool may need a run of its own, so this one no
+    // longer counts toward max_running.
+    void wait_for_tool();
     // The run is over, but its memory and disk have not been freed yet.
     void release_cpu();
     // As that, for a session, whose memory and disk are not worth waiting for.
@@ -77,6 +80,7 @@ class Admission {
     Resources held_;
     int64_t written_mb_ = 0;
     Clock::time_point since_ = Clock::now();  // It began to wait, or to run.
+    bool is_counted_ = false;                 // In its account's `running`.
     std::string refusal_;
     Latch decided_;
   };
@@ -89,11 +93,13 @@ class Admission {
     bool is_shared = false;  // There may be several tenants, so none may take everything.
   };
 
-  // What keeps a run from fitting even when all other runs have ended.
+  // What keeps a run from fitting, besides CPUs.
   struct Shortage {
     bool is_of_disk = false;
+    int64_t missing_mb = 0;
     // Set if there is enough, but this tenant has had its share.
     std::optional<std::string> tenant;
+    bool is_lasting = false;  // It would hold even when all other runs have ended.
   };
 
   // `on_change` is called whenever `idle_millicpus` or `shortage` may have changed.
@@ -101,7 +107,8 @@ class Admission {
       : limits_(std::move(limits)), on_change_(std::move(on_change)) {}
 
   // Throws Busy or QuotaExceeded, or InvalidRequest if the run could never fit. A run that wants
-  // more CPUs than there are gets them all.
+  // more CPUs than there are gets them all. What wants none is for work that has been admitted,
+  // and perhaps holds the CPUs that others wait for, so it goes first and meets no quota.
   std::unique_ptr<Ticket> enqueue(const Tenant& tenant, Demand demand);
   // Counts these at once, whether or not they fit.
   std::unique_ptr<Ticket> take(const Tenant& tenant, Resources resources);
@@ -116,7 +123,8 @@ class Admission {
   void admit();
   // Takes CPUs from a tenant who has most, for one who has been waiting with fewer.
   void rebalance();
-  // Whoever can free memory and disk must look at this, and call the next if it cannot be helped.
+  // Whoever can free memory and disk must look at this, and call the next if it is lasting and
+  // cannot be helped.
   [[nodiscard]] std::optional<Shortage> shortage() const;
   void refuse_for_shortage();
 
@@ -136,6 +144,8 @@ class Admission {
   [[nodiscard]] int64_t disk_for(const Tenant& tenant);
   [[nodiscard]] Resources kept_by(const Tenant& tenant) { return account_of(tenant).kept; }
   [[nodiscard]] bool lacks_cpus() const;
+  // It grows with each run that gets CPUs.
+  [[nodiscard]] uint64_t turns() const { return turns_; }
   [[nodiscard]] size_t running() const { return running_.size(); }
   [[nodiscard]] size_t queued() const { return queued_; }
 

@@ -13,6 +13,8 @@ constexpr int64_t kLeastMillicpus = 250;
 constexpr int64_t kOverheadMb = 192;  // The guest's kernel and agent, and the VMM.
 // For logs, the cache's own files, and what sandboxes write between two samples.
 constexpr int64_t kDiskMarginMb = 128;
+constexpr int64_t kUsualInstallMb = 1024;  // Of disk.
+constexpr Duration kTimeToMakeRoom = 5s;
 
 Admission::Limits limits_for(const Config::Service& service, const image::Store& cache,
                              bool is_shared) {
@@ -81,9 +83,10 @@ Dispatcher::~Dispatcher() {
 // It works on the CPUs of the run that needs it. Those runs may hold all of the memory, and free
 // none until it is done, so one installer goes ahead with whatever is left.
 Task<std::shared_ptr<void>> Dispatcher::reserve_for_installer(int64_t memory_mb) {
+  const Tenant installers{"cloche:installers"};
+  co_await make_room_on_disk(installers, kUsualInstallMb);
   co_await load_changed_.until(
       [&] { return installers_ == 0 || admission_.spare_memory_mb() >= memory_mb; });
-  const Tenant installers{"cloche:installers"};
   const int64_t counted_mb = std::clamp<int64_t>(admission_.spare_memory_mb(), 0, memory_mb);
   auto ticket = admission_.take(installers, {.memory_mb = counted_mb});
   ++installers_;
@@ -96,6 +99,25 @@ Task<std::shared_ptr<void>> Dispatcher::reserve_for_installer(int64_t memory_mb)
 
 Task<> Dispatcher::maintain() {
   return both(both(teardowns_.run(), vault_.maintain()), both(monitor_.run(), prove_host()));
+}
+
+Task<> Dispatcher::make_room_on_disk(const Tenant& tenant, int64_t disk_mb) {
+  if (admission_.disk_for(tenant) >= disk_mb) co_return;
+  const auto ticket = admission_.enqueue(tenant, {{.disk_mb = disk_mb}});
+  try {
+    co_await within(kTimeToMakeRoom, ticket->wait_for_turn());
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): less may do.
+  }
+}
+
+void Dispatcher::check_disk_for(const Request& request, size_t count) const {
+  const int64_t needed_mb = demand_of(request, engine_.backend_for(request)).resources.disk_mb *
+                            static_cast<int64_t>(count);
+  if (count == 1 || needed_mb <= admission_.whole_disk_mb()) return;
+  throw Error(Fault::Busy,
+              cat(count, " sandboxes need ", needed_mb,
+                  " MB of the cache's disk; make fewer, lower disk_mb, or make room on it"),
+              60);
 }
 
 bool Dispatcher::is_disk_full() const {

@@ -44,6 +44,12 @@ class Dispatcher {
   // Memory alone, for a session. It joins the queue only if there is too little.
   Task<std::unique_ptr<Admission::Ticket>> reserve_memory(const Tenant& tenant, int64_t memory_mb);
 
+  // Has idle sessions paused, or the cache trimmed, if that would free so much. It promises
+  // nothing.
+  Task<> make_room_on_disk(const Tenant& tenant, int64_t disk_mb);
+  // Throws Busy if the disk could not hold so many sandboxes even with no others.
+  void check_disk_for(const Request& request, size_t count) const;
+
   // True once a sandbox has started. Until then, `obstacle` is why the last attempt failed.
   [[nodiscard]] bool is_ready() const { return engine_.has_started(); }
   [[nodiscard]] std::optional<Error> obstacle() const {
@@ -77,7 +83,7 @@ class Dispatcher {
   Condition load_changed_;
   Pool pool_;
   Admission admission_;
-  Monitor monitor_{admission_};
+  Monitor monitor_{admission_, load_changed_};
   Vault vault_;
   TaskGroup teardowns_{progress_};
 };

@@ -6,6 +6,8 @@ namespace {
 using jail::Priority;
 
 constexpr Duration kSampleInterval = 100ms;
+constexpr Duration kContentionTime = 1s;
+constexpr Duration kLongestFreeze = 3s;  // Then the agent gets a moment, to keep its deadlines.
 constexpr int kSamplesToSleep = 3;
 constexpr int kSamplesToWake = 2;
 // Of a run's first CPU. The agent, and gVisor's kernel, use a tenth of one when the code is idle.
@@ -21,14 +23,19 @@ bool has_cgroup(const Sandbox& sandbox) {
   return sandbox.hardware()->backend->isolation().has(Layer::Cgroup);
 }
 
-Priority priority_of(const Workload& workload) {
-  if (workload.is_moving || (workload.turn != nullptr && workload.turn->has_cpu()))
-    return Priority::Admitted;
-  return workload.turn != nullptr || workload.has_caller ? Priority::Interactive
-                                                         : Priority::Background;
+bool is_unattended(const Workload& workload) {
+  return workload.turn == nullptr && !workload.has_caller && !workload.is_moving;
 }
 
 }  // namespace
+
+Priority Monitor::priority_of(const Workload& workload) const {
+  if (!is_contended_ || workload.is_moving ||
+      (workload.turn != nullptr && workload.turn->has_cpu()))
+    return Priority::Admitted;
+  return is_unattended(workload) && !workload.has_commands ? Priority::Background
+                                                           : Priority::Interactive;
+}
 
 Monitor::Watch::Watch(Monitor& monitor, std::function<Workload()> describe)
     : monitor_(monitor),
@@ -43,14 +50,16 @@ void Monitor::Watch::update_priority() {
   backend::Machine* machine = machine_of(workload);
   if (machine == nullptr) return;
   if (workload.turn == nullptr) last_sample_.reset();
-  const Priority priority = priority_of(workload);
-  if (priority != Priority::Background) set_frozen(*machine, false);
+  const Priority priority = monitor_.priority_of(workload);
+  if (!is_unattended(workload)) set_frozen(*machine, false);
   if (priority > priority_ || monitor_.admission_.running() > 0)
     machine->set_priority(priority_ = priority);
 }
 
 void Monitor::Watch::set_frozen(backend::Machine& machine, bool is_frozen) {
-  if (std::exchange(is_frozen_, is_frozen) != is_frozen) machine.set_frozen(is_frozen);
+  if (std::exchange(is_frozen_, is_frozen) == is_frozen) return;
+  machine.set_frozen(is_frozen);
+  frozen_since_ = Clock::now();
 }
 
 // Little CPU time alone is no sign of sleep, since the host may have none to give.
@@ -114,7 +123,9 @@ void Monitor::Watch::sample_memory_and_disk(const Workload& workload) {
 void Monitor::sample(bool includes_memory) {
   admission_.rebalance();
   int64_t spare_millicpus = admission_.idle_millicpus();
-  const bool is_quiet = spare_millicpus == admission_.limits().capacity.millicpus;
+  if (std::exchange(turns_seen_, admission_.turns()) != admission_.turns() || !is_quiet())
+    last_contention_ = Clock::now();
+  if (Clock::now() > last_contention_ + kContentionTime) is_contended_ = false;
   for (Watch* watch : watches_) {
     const Workload workload = watch->describe_();
     backend::Machine* machine = machine_of(workload);
@@ -128,20 +139,29 @@ void Monitor::sample(bool includes_memory) {
     if (machine == nullptr) continue;
     if (includes_memory) watch->sample_memory_and_disk(workload);
 
-    const Priority priority = priority_of(workload);
-    machine->set_priority(watch->priority_ = priority);
+    machine->set_priority(watch->priority_ = priority_of(workload));
     // An ordinary user can lower a process's priority, but never raise it again.
-    const bool competes = priority == Priority::Background && !is_quiet &&
+    const bool competes = is_unattended(workload) && !is_quiet() &&
                           !has_cgroup(*workload.sandbox) &&
                           (watch->is_frozen_ || machine->is_runnable());
     if (competes) spare_millicpus -= 1000L * workload.sandbox->hardware()->size.cpus;
-    watch->set_frozen(*machine, competes && spare_millicpus < 0);
+    const bool is_due = watch->is_frozen_ && Clock::now() > watch->frozen_since_ + kLongestFreeze;
+    watch->set_frozen(*machine, competes && spare_millicpus < 0 && !is_due);
   }
   // So they take turns at the spare CPUs.
   watches_.splice(watches_.end(), watches_, watches_.begin());
 }
 
-Task<> Monitor::run() {
+Task<> Monitor::notice_contention() {
+  while (true) {
+    co_await load_changed_.until([this] { return !is_contended_ && !is_quiet(); });
+    is_contended_ = true;
+    last_contention_ = Clock::now();
+    for (Watch* watch : watches_) watch->update_priority();
+  }
+}
+
+Task<> Monitor::sample_regularly() {
   for (bool includes_memory = false;; includes_memory = !includes_memory) {
     co_await changed_.until([this] { return !watches_.empty(); });
     co_await sleep_for(kSampleInterval);

@@ -19,9 +19,10 @@ struct Workload {
   // For the output and the connections that the server holds for a session, even a paused one.
   Admission::Ticket* buffers = nullptr;
   int64_t buffers_mb = 0;
-  bool runs_code = false;   // The turn is for that, and not for a checkpoint, say.
-  bool has_caller = false;  // A call or a connection is using the session.
-  bool is_moving = false;   // It is being saved or replaced, which others may be waiting for.
+  bool runs_code = false;     // The turn is for that, and not for a checkpoint, say.
+  bool has_caller = false;    // A call or a connection is using the session.
+  bool has_commands = false;  // In the background. The host holds the agent to their deadlines.
+  bool is_moving = false;     // It is being saved or replaced, which others may be waiting for.
 };
 
 class Monitor {
@@ -51,21 +52,36 @@ class Monitor {
     int idle_samples_ = 0, busy_samples_ = 0;                            // In a row.
     jail::Priority priority_ = jail::Priority::Admitted;
     bool is_frozen_ = false;
+    Clock::time_point frozen_since_;
     Clock::time_point grown_;
   };
 
-  explicit Monitor(Admission& admission) : admission_(admission) {}
+  // `load_changed` is notified of each change in `admission`.
+  Monitor(Admission& admission, Condition& load_changed)
+      : admission_(admission), load_changed_(load_changed) {}
 
   // Ends only by cancellation.
-  Task<> run();
+  Task<> run() { return both(sample_regularly(), notice_contention()); }
   // What a session counts as between its turns, if it may grow to `whole_mb`.
   static int64_t memory_to_keep(const Sandbox& sandbox, int64_t whole_mb);
 
  private:
+  Task<> sample_regularly();
   void sample(bool includes_memory);
+  Task<> notice_contention();
+  [[nodiscard]] bool is_quiet() const {
+    return admission_.idle_millicpus() == admission_.limits().capacity.millicpus;
+  }
+  [[nodiscard]] jail::Priority priority_of(const Workload& workload) const;
 
   Admission& admission_;
+  Condition& load_changed_;
   std::list<Watch*> watches_;
+  // A low weight also loses to the host's other programs, so nothing has one unless some work has
+  // lately been admitted.
+  bool is_contended_ = false;
+  Clock::time_point last_contention_;
+  uint64_t turns_seen_ = 0;
   Condition changed_;
 };
 

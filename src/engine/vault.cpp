@@ -4,7 +4,7 @@ namespace cloche {
 namespace {
 
 constexpr int64_t kCopies = 2;      // What a sandbox has written is copied before it is trusted.
-constexpr uint64_t kStateMb = 256;  // Of a VMM's devices, or of gVisor's kernel.
+constexpr uint64_t kStateMb = 128;  // Of a VMM's devices, or of gVisor's kernel.
 constexpr int64_t kSecondsToMakeRoom = 60;
 
 [[noreturn]] void refuse_to_save(const Tenant& owner, uint64_t used) {
@@ -21,15 +21,22 @@ Task<> delete_files(image::Files files) {
 
 }  // namespace
 
+// A VM also saves the memory that it shares with its snapshot, which the host does not count.
+int64_t Vault::room_needed_mb(const Sandbox& sandbox) {
+  const Hardware& hardware = *sandbox.hardware();
+  const backend::Machine& machine = *sandbox.machine();
+  const uint64_t measured_mb = hardware.size.is_exact ? machine.memory_kb() / kKiB : 0;
+  const uint64_t memory_mb = measured_mb > 0 ? measured_mb : hardware.size.shape().memory_mb;
+  return kCopies * static_cast<int64_t>(memory_mb + kStateMb + (machine.disk_bytes() / kMiB));
+}
+
 Task<std::shared_ptr<const SavedVm>> Vault::save(Sandbox& sandbox, const Tenant& owner,
                                                  int64_t own_mb) {
   uint64_t& used = bytes_of_[owner.name];
   const uint64_t most = owner.quota.max_checkpoint_mb * kMiB;
   auto saved = std::make_unique<SavedVm>();
   saved->hardware = sandbox.hardware();
-  const auto largest_mb = static_cast<int64_t>(saved->hardware->size.shape().memory_mb + kStateMb +
-                                               (sandbox.machine()->disk_bytes() / kMiB));
-  const int64_t room_mb = std::min(admission_.disk_for(owner) + own_mb, kCopies * largest_mb);
+  const int64_t room_mb = std::min(admission_.disk_for(owner) + own_mb, room_needed_mb(sandbox));
   const uint64_t fitting = room_mb * kMiB / kCopies;
   const bool takes_memory = saved->hardware->backend->capabilities().saves_through_memory;
   const auto reservation = admission_.take(

@@ -21,6 +21,8 @@ class Vault {
   // Ends only by cancellation.
   Task<> maintain() { return deletions_.run(); }
 
+  // At most, while it is being saved.
+  static int64_t room_needed_mb(const Sandbox& sandbox);
   // The sandbox must be at rest. `own_mb` is disk that was promised to it, and that it will not
   // need. Throws QuotaExceeded, or Busy if the disk has no room.
   Task<std::shared_ptr<const SavedVm>> save(Sandbox& sandbox, const Tenant& owner, int64_t own_mb);

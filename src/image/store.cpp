@@ -262,16 +262,22 @@ std::vector<Listing> Store::evict(uint64_t bytes, std::string_view kind) {
   return removed;
 }
 
-bool Store::evict_one() {
+bool Store::evict_for(uint64_t bytes) {
   auto entries = list();
   std::ranges::reverse(entries);
-  return std::ranges::any_of(entries, [this](const Listing& entry) {
-    if (entry.kind == "image" || entry.last_used.tv_sec + 60 > std::time(nullptr)) return false;
+  std::map<fs::path, Fd> unused;
+  uint64_t found = 0;
+  for (const Listing& entry : entries) {
+    if (found >= bytes || entry.last_used.tv_sec + 60 > std::time(nullptr)) break;
     const fs::path folder = root_ / entry.kind / entry.name;
-    const Fd unused = claim(folder);
-    if (unused) remove(folder);
-    return static_cast<bool>(unused);
-  });
+    Fd lock = entry.kind == "image" ? Fd() : claim(folder);
+    if (!lock) continue;
+    unused[folder] = std::move(lock);
+    found += entry.bytes;
+  }
+  if (found < bytes) return false;
+  for (const auto& [folder, lock] : unused) remove(folder);
+  return true;
 }
 
 void Store::forget_facts() const {

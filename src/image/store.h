@@ -80,9 +80,9 @@ class Store {
   // Removes the least recently used entries that nobody is using, until at most `bytes` remain.
   // Damaged ones go in any case. A `kind` confines it to entries of that kind.
   std::vector<Listing> evict(uint64_t bytes, std::string_view kind = "");
-  // Removes the least recently used entry that is quick to make again, and has not been used for a
-  // minute. False if there is none.
-  bool evict_one();
+  // Frees that much, or else nothing, from the least recently used entries that are quick to make
+  // again and have not been used for a minute. False if they are too few.
+  bool evict_for(uint64_t bytes);
   void forget_facts() const;
   // Removes abandoned work, and returns what it could not: files of subordinate uids.
   std::vector<fs::path> sweep();

@@ -168,14 +168,10 @@ def test_a_vm_that_dies_ends_its_session_and_no_other(server, remote):
     assert other.exec("1").value == "1"
 
 
-def test_an_idle_session_holds_memory_but_no_cpu(cloche):
-    with Server(cloche, capacity=1, capacity_memory_mb=1500) as server:
-        client = server.client()
+def test_an_idle_session_holds_no_cpu(cloche):
+    with Server(cloche, capacity=1) as server, server.client() as client:
         first, second = client.session(), client.session()
         assert [first.exec("1").value, second.exec("2").value] == ["1", "2"]
-        with pytest.raises(sdk.BusyError, match="sessions hold"):
-            client.exec("1")
-        second.close()
         assert client.exec("print(1)").ok
 
 

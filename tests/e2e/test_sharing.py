@@ -45,7 +45,7 @@ def test_admitted_work_outweighs_work_in_the_background(cloche):
         spinner = a.session(**SHELL)
         spinner.exec(f"{SPIN} &")
         [background] = eventually(lambda: len(vmms := vmms_of(server.pid)) == 1 and vmms)
-        eventually(lambda: weight_of(background) <= 0.01)
+        eventually(lambda: weight_of(background) == 1)  # On a quiet server it gives way to nobody.
         weights = {}
 
         def note_weights(_):
@@ -125,8 +125,17 @@ def test_idle_sessions_count_as_what_they_use_and_are_paused_before_anyone_is_re
         assert [info.paused for info in a.sessions()][:2] == [False, True]  # The idlest first.
         with pytest.raises(sdk.BusyError, match="capacity_memory_mb"):
             b.exec("", memory_mb=1300, **SHELL)
-        assert [info.paused for info in a.sessions()] == [False, True, True]
         assert first.exec("echo $mine").stdout == f"{first.id}\n"
+
+
+@pytest.mark.on("gvisor")
+def test_idle_sessions_are_paused_for_a_second_run_too(cloche):
+    with Server(cloche, capacity=2, capacity_memory_mb=1450) as server, server.client() as client:
+        session = client.session(**SHELL)
+        first = server.occupy(code="sleep 999")
+        assert client.exec("echo 1", **SHELL).ok
+        assert session.info().paused
+        first.close()
 
 
 @pytest.mark.on("gvisor")

@@ -310,13 +310,18 @@ def test_a_pause_makes_room_for_another_session(cloche):
         Server(cloche, capacity_memory_mb=1000) as server,
         server.client() as client,
     ):
+        hoard = "held = b'x' * (300 << 20); import time; time.sleep(0.5)"  # Until it is measured.
         first = client.session(cold=True)
-        first.exec("x = 1")
+        first.exec("x = 1; " + hoard)
+        first.command(["sleep", "999"], background=True)
         with pytest.raises(sdk.BusyError):
             first.fork()
         first.pause()
-        with client.session(), pytest.raises(sdk.BusyError, match="capacity_memory_mb"):
-            first.exec("x")
+        with client.session() as second:
+            second.exec(hoard)
+            second.command(["sleep", "999"], background=True)
+            with pytest.raises(sdk.BusyError, match="capacity_memory_mb"):
+                first.exec("x")
         assert value(first, "x") == "1"
 
 

@@ -182,5 +182,26 @@ TEST(Admission, NeverPromisesMoreThanItHasAndAlwaysMakesProgress) {
   }));
 }
 
+TEST(Admission, WorkThatHoldsTheCpusGetsItsMemoryBeforeThoseWhoWaitForThem) {
+  Admission admission = with_cpus(1);
+  const Tenant tenant{"a", {.max_running = 1}};
+  const Ticket cell = admission.enqueue(tenant, kSmall);
+  const Ticket waiting = admission.enqueue(tenant, kSmall);
+  EXPECT_TRUE(admission.enqueue(tenant, {{.memory_mb = 500}})->is_admitted());
+  cell->wait_for_tool();
+  EXPECT_TRUE(waiting->has_cpu());
+}
+
+TEST(Admission, ARunThatWaitsOnlyForWhatSessionsAndRunsHoldTogetherIsAShortageThatPasses) {
+  Admission admission = with_cpus(2);
+  const Ticket session = admission.enqueue({"a"}, kSmall);
+  session->keep(400);
+  const Ticket first = admission.enqueue({"a"}, {{1000, 400}});
+  const Ticket second = admission.enqueue({"a"}, {{1000, 400}});
+  const auto shortage = admission.shortage().value_or(Admission::Shortage{.is_lasting = true});
+  EXPECT_FALSE(shortage.is_lasting);
+  EXPECT_EQ(shortage.missing_mb, 200);
+}
+
 }  // namespace
 }  // namespace cloche

@@ -68,6 +68,7 @@ Task<> Session::prepare_cell(const Request& request, Turn& turn, SharedCheckpoin
   co_await wake();
   co_await take_turn(request, turn);
   if (!request_.rolls_back) co_return;
+  co_await make_room_to_save();
   const Place place(moves_, changed_);
   co_await place.until_first();
   co_await move(save(before, false));
@@ -77,7 +78,7 @@ Task<> Session::prepare_cell(const Request& request, Turn& turn, SharedCheckpoin
 // A tool may itself need a sandbox, so a cell that calls one gives up its CPUs.
 Task<> Session::relay_calls(const Request& request, Streams& streams, Latch& stop, Latch& started,
                             Turn& turn) {
-  co_await either(tool_calls_.relay(streams, [&] { turn.reset(); }),
+  co_await either(tool_calls_.relay(streams, [&] { (*turn)->wait_for_tool(); }),
                   either(stop.wait(), until_overdue(request, started)));
   co_await forever();
 }

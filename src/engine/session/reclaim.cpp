@@ -20,32 +20,44 @@ class Reclaimer {
   }
 
   Task<> make_room() {
+    const auto is_short = [this] {
+      return admission_.spare_memory_mb() < 0 || admission_.shortage();
+    };
     while (true) {
-      co_await dispatcher_.load_changed().until(
-          [this] { return admission_.spare_memory_mb() < 0 || admission_.shortage(); });
-      const auto shortage = admission_.shortage();
-      const bool has_tried = co_await free_some(shortage.value_or(Admission::Shortage()));
-      if (!has_tried && shortage) admission_.refuse_for_shortage();
-      if (!has_tried && !shortage) co_await sleep_for(kRecheckInterval);
+      co_await dispatcher_.load_changed().until(is_short);
+      if (const auto shortage = admission_.shortage(); shortage && shortage->is_lasting) {
+        const bool has_tried = co_await free_for(*shortage);
+        has_tried ? admission_.admit() : admission_.refuse_for_shortage();
+        continue;
+      }
+      // A sandbox that is just ending may be all that it takes.
+      co_await sleep_for(kRecheckInterval);
+      const auto session =
+          is_short() ? idlest(admission_.shortage().value_or(Admission::Shortage())) : nullptr;
+      if (session) co_await session->pause_for_room(false);
     }
   }
 
-  // False if there is nothing left to try.
-  Task<bool> free_some(Admission::Shortage shortage) {
-    if (const auto session = idlest(shortage)) {
-      co_await session->pause_for_room(false);
-      co_return true;
+  // False if nothing would help. A request that cannot fit anyway disturbs nobody.
+  Task<bool> free_for(Admission::Shortage shortage) {
+    int64_t missing_mb = shortage.missing_mb;
+    for (const auto& [id, session] : sessions_) {
+      if (session->may_pause_for_room(false))
+        missing_mb -= shortage.is_of_disk ? session->held().disk_mb : session->held().memory_mb;
+    }
+    if (missing_mb <= 0) {
+      const auto session = idlest(shortage);
+      if (session) co_await session->pause_for_room(false);
+      co_return session != nullptr;
     }
     bool has_evicted = false;
-    if (shortage.is_of_disk && !shortage.tenant) {
-      try {
-        co_await off_thread(
-            [&] { has_evicted = dispatcher_.engine().library().cache().evict_one(); });
-      } catch (const std::exception& failure) {
-        if (is_cancellation(failure)) throw;
-      }
+    image::Store& cache = dispatcher_.engine().library().cache();
+    try {
+      if (shortage.is_of_disk)
+        co_await off_thread([&] { has_evicted = cache.evict_for(missing_mb * kMiB); });
+    } catch (const std::exception& failure) {
+      if (is_cancellation(failure)) throw;
     }
-    if (has_evicted) admission_.admit();
     co_return has_evicted;
   }
 
@@ -73,7 +85,7 @@ class Reclaimer {
         if (!session->is_growing() || !session->ending().empty()) continue;
         if (session->may_pause_for_room(true)) {
           pauses_.start(pause_urgently(session));
-        } else if (largest == nullptr || session->memory_mb() > largest->memory_mb()) {
+        } else if (largest == nullptr || session->held().memory_mb > largest->held().memory_mb) {
           largest = session.get();
         }
       }

@@ -56,6 +56,7 @@ Task<std::vector<std::shared_ptr<Session>>> Sessions::fork(Session& parent, size
   const Tenant& owner = parent.owner();
   int64_t& opening = claim(owner, static_cast<int64_t>(count));
   const ScopeExit leave([&] { opening -= static_cast<int64_t>(count); });
+  dispatcher_.check_disk_for(parent.request().request, count);
   if (!checkpoint) checkpoint = co_await parent.checkpoint(false);
 
   std::vector<Seed> seeds(count);

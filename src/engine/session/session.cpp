@@ -88,6 +88,7 @@ Workload Session::workload() const {
           .buffers_mb = static_cast<int64_t>(buffered / kMiB),
           .runs_code = is_busy() && moves_.empty(),
           .has_caller = users_ > 0 || connections > 0,
+          .has_commands = background_.size() > 0,
           .is_moving = !moves_.empty()};
 }
 
@@ -169,7 +170,7 @@ Task<> Session::take_turn(const Request& request, Turn& turn, bool runs_code) {
     turn = std::make_shared<Turn::element_type>(*first);
     co_return;
   }
-  const int64_t rest_mb = runs_code ? loan_.ticket->demand().memory_mb - memory_mb() : 0;
+  const int64_t rest_mb = runs_code ? loan_.ticket->demand().memory_mb - held().memory_mb : 0;
   auto ticket = co_await dispatcher_.take_turn(request, owner_, std::max<int64_t>(rest_mb, 0));
   turn_ = turn = std::make_shared<Turn::element_type>(std::move(ticket));
   ticket_ = *turn;

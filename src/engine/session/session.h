@@ -74,9 +74,8 @@ class Session {
   [[nodiscard]] bool is_growing() const {
     return !is_paused() && moves_.empty() && active_turn() == nullptr && watch_.is_growing();
   }
-  [[nodiscard]] int64_t memory_mb() const {
-    return loan_.ticket ? loan_.ticket->held().memory_mb : 0;
-  }
+  // Between its turns.
+  [[nodiscard]] Resources held() const { return loan_.ticket ? loan_.ticket->held() : Resources(); }
 
   ToolCalls& tool_calls() { return tool_calls_; }
   [[nodiscard]] const std::string& id() const { return id_; }
@@ -150,6 +149,7 @@ class Session {
   Task<> roll_back_step(SharedCheckpoint checkpoint);
   Task<> pause_step();
   Task<bool> has_processes();
+  Task<> make_room_to_save();
   Task<> save(SharedCheckpoint& checkpoint, bool then_pause);
   Task<> restore(SharedCheckpoint checkpoint, bool goes_back);
   Task<> switch_to(std::unique_ptr<backend::Machine> machine, SharedCheckpoint checkpoint,

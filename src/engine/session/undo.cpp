@@ -53,9 +53,14 @@ Task<> Session::checkpoint_step(SharedCheckpoint& checkpoint) {
   if (checkpoint) co_return;
   Turn turn;
   co_await take_turn(request_.request, turn, false);
+  co_await make_room_to_save();
   const Place place(moves_, changed_);
   co_await place.until_first();
   co_await move(save(checkpoint, false));
+}
+
+Task<> Session::make_room_to_save() {
+  return dispatcher_.make_room_on_disk(owner_, Vault::room_needed_mb(*loan_.sandbox));
 }
 
 SharedCheckpoint Session::find_checkpoint(std::optional<std::string_view> id) const {
