@@ -78,6 +78,8 @@ while time.process_time() < began + 0.05: pass
 if os.fork() == 0: os._exit(0 if pickle.loads(pickle.dumps(time.process_time))() >= 0 else 1)
 print(os.wait()[1], os.popen("python3 -c 'import pandas, time; print(time.process_time())'").read())
 """
+    if cloche.backend == "qemu":  # There an interpreter's own start takes long enough.
+        code = code.replace("pandas, ", "")
     *clocks, status, import_alone = map(float, cloche.out(code).split())
     assert status == 0
     assert 0 <= min(clocks) <= max(clocks) < import_alone / 2

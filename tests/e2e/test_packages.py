@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,15 @@ import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox
-from harness import assert_refused, descendants, eventually, only_vmm_of, vmms_of
+from harness import (
+    assert_refused,
+    cgroups_of,
+    descendant_named,
+    eventually,
+    only_vmm_of,
+    proc,
+    vmms_of,
+)
 from registries import Registries
 from service import KEY, Server
 
@@ -104,12 +113,12 @@ def test_a_source_is_built_in_a_sandbox(registries, user):
 
 
 def test_a_session_outlives_the_sandbox_that_builds_for_it(registries, user):
-    registries.source("endless", "import time; time.sleep(999)")
+    registries.source("endless", "import time; held = b'x' * (200 << 20); time.sleep(999)")
     listen = f"unix:{user.cwd}/s"
     with (
+        ThreadPoolExecutor() as threads,
         Server(user, listen=listen) as server,
         server.client() as client,
-        ThreadPoolExecutor() as threads,
     ):
         session = client.session(timeout=200)
         session.exec("kept = 42")
@@ -117,10 +126,20 @@ def test_a_session_outlives_the_sandbox_that_builds_for_it(registries, user):
         own = only_vmm_of(server.pid)
         installing = threads.submit(session.install, "endless", validate_packages=False)
         [builder] = eventually(lambda: set(vmms_of(server.pid)) - {own})
-        eventually(lambda: len(descendants(builder)) > 4, pause=0.1)  # Its script has begun.
+        [statistics] = [file for at in cgroups_of(builder) for file in at.glob("memory.stat")]
+        eventually(lambda: int(re.search(r"\bshmem (\d+)", statistics.read_text())[1]) > 150 << 20)
         os.kill(builder, signal.SIGKILL)
         assert "prepares the packages" in str(installing.exception())
         assert session.exec("kept").value == "42"
+
+
+def test_an_installer_is_filtered_and_has_a_limit_on_its_memory(registries, user):
+    registries.module("watched")
+    with user.start("prefetch", "-q", "-ljs", "-pwatched", ANY) as process:
+        npm = descendant_named(process, "npm")
+        status, cgroups = proc(npm, "status"), cgroups_of(npm)
+        process.terminate()
+    assert ("Seccomp:\t2" in status, bool(cgroups)) == (True, True)
 
 
 def test_an_install_script_runs_in_a_sandbox(registries, user):

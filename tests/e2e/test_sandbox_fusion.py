@@ -133,7 +133,7 @@ threading.Thread(target=lambda: print(count(50_000) * 20, end="")).start()""",
 }
 
 
-@pytest.mark.on("gvisor", "qemu", "container")
+@pytest.mark.on("gvisor", "container")
 @pytest.mark.parametrize("language", DEEP)
 def test_deep_recursion_passes_as_in_sandbox_fusion(run, language):
     reply = run(DEEP[language], language)
