@@ -43,6 +43,7 @@ class Machine {
   virtual void set_frozen(bool frozen) = 0;
   // As those of jail::Inmate.
   virtual void set_priority(jail::Priority priority) = 0;
+  [[nodiscard]] virtual Duration code_cpu() const = 0;
   [[nodiscard]] virtual bool is_runnable() const = 0;
   [[nodiscard]] virtual uint64_t memory_kb() const = 0;
   // What its files take on the cache's disk.

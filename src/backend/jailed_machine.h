@@ -19,6 +19,7 @@ class JailedMachine : public Machine {
   [[nodiscard]] bool is_stricken() const override { return inmate_.is_stricken(); }
   void set_frozen(bool frozen) override { inmate_.set_frozen(frozen); }
   void set_priority(jail::Priority priority) override { inmate_.set_priority(priority); }
+  [[nodiscard]] Duration code_cpu() const override { return inmate_.code_cpu(); }
   [[nodiscard]] bool is_runnable() const override { return inmate_.is_runnable(); }
   [[nodiscard]] uint64_t memory_kb() const override { return inmate_.memory_kb(); }
   Task<> end() override { return inmate_.end(); }

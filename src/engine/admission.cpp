@@ -9,7 +9,7 @@ namespace cloche {
 namespace {
 
 // For a tenant without max_running. Sleeping runs hold no CPU, but they may all wake at once.
-constexpr int64_t kMostRunsPerCpu = 8;
+constexpr int64_t kMostRunsPerCpu = 4;
 // A shorter wait is not worth taking another's CPU for.
 constexpr Duration kWaitBeforePreemption = 300ms;
 

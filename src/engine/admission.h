@@ -41,10 +41,9 @@ class Admission {
     Ticket(const Ticket&) = delete;
     ~Ticket();
 
-    [[nodiscard]] bool is_admitted() const {
-      return has_cpu() || is_asleep() || state_ == State::Ready;
-    }
+    [[nodiscard]] bool is_admitted() const { return has_cpu() || is_asleep() || waits_for_cpu(); }
     [[nodiscard]] bool has_cpu() const { return state_ == State::Running; }
+    [[nodiscard]] bool waits_for_cpu() const { return state_ == State::Ready; }
     [[nodiscard]] bool is_asleep() const { return state_ == State::Asleep; }
     [[nodiscard]] const Resources& demand() const { return demand_.resources; }
     [[nodiscard]] const Resources& held() const { return held_; }
@@ -167,7 +166,7 @@ class Admission {
   // The account's next `paid_until`.
   Clock::time_point price_of_run(const Tenant& tenant);
   void start(Ticket& ticket);
-  void refuse(Ticket& ticket, std::string cause);
+  static void refuse(Ticket& ticket, std::string cause);
   // The first of each tenant that may run more, in the order in which they deserve to.
   [[nodiscard]] std::vector<Ticket*> heads() const;
   [[nodiscard]] Ticket* next_to_run() const;

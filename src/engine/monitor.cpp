@@ -9,9 +9,13 @@ constexpr Duration kSampleInterval = 100ms;
 constexpr Duration kContentionTime = 1s;
 constexpr Duration kLongestFreeze = 3s;  // Then the agent gets a moment, to keep its deadlines.
 constexpr int kSamplesToSleep = 3;
-constexpr int kSamplesToWake = 2;
-// Of a run's first CPU. The agent, and gVisor's kernel, use a tenth of one when the code is idle.
-constexpr double kLeastBusyShare = 0.3;
+// One that waits for a CPU gets so little that it may seem idle. As a sleeper it has its full
+// weight, which shows whether it is.
+constexpr int kSamplesToDoubt = 10;
+// Of a run's first CPU, what is used while the code is idle: by the agent, and with gVisor's
+// kernel.
+constexpr double kIdleShareOfAgent = 0.04;
+constexpr double kIdleShareOfSandbox = 0.1;
 constexpr int64_t kRoomToGrowMb = 64;
 constexpr int64_t kLeastGrowthMb = 4;
 
@@ -31,7 +35,7 @@ bool is_unattended(const Workload& workload) {
 
 Priority Monitor::priority_of(const Workload& workload) const {
   if (!is_contended_ || workload.is_moving ||
-      (workload.turn != nullptr && workload.turn->has_cpu()))
+      (workload.turn != nullptr && !workload.turn->waits_for_cpu()))
     return Priority::Admitted;
   return is_unattended(workload) && !workload.has_commands ? Priority::Background
                                                            : Priority::Interactive;
@@ -62,34 +66,39 @@ void Monitor::Watch::set_frozen(backend::Machine& machine, bool is_frozen) {
   frozen_since_ = Clock::now();
 }
 
-// Little CPU time alone is no sign of sleep, since the host may have none to give.
 void Monitor::Watch::sample_cpu(const Workload& workload) {
   Admission::Ticket& turn = *workload.turn;
   Sandbox& sandbox = *workload.sandbox;
-  const auto now = std::pair(Clock::now(), sandbox.usage().cpu);
+  const backend::Machine& machine = *sandbox.machine();
+  const CpuSample now{Clock::now(), machine.usage().cpu, machine.code_cpu(), machine.is_runnable()};
   const auto before = std::exchange(last_sample_, now);
   if (!before) {
-    idle_samples_ = busy_samples_ = 0;
+    idle_samples_ = 0;
     return;
   }
-  const Duration elapsed = now.first - before->first;
-  // The time that this much work takes when nothing holds it up.
-  const Duration worked =
-      (now.second - before->second) * 1000 / std::min<int64_t>(turn.demand().millicpus, 1000);
-  const bool is_starved = worked < elapsed * 0.9 && sandbox.machine()->is_runnable();
-  const bool is_busy = is_starved || worked > elapsed * kLeastBusyShare;
+  const Duration elapsed = now.time - before->time;
+  const double cpus = std::min(static_cast<double>(turn.demand().millicpus) / 1000, 1.0);
+  const auto share_of = [&](Duration used) {
+    return in_seconds(used) / in_seconds(elapsed) / cpus;
+  };
+  // Little CPU time alone is no sign of sleep, since the host may have none to give.
+  const bool wants_cpu = now.is_runnable && before->is_runnable;
+  const bool is_busy = wants_cpu || share_of(now.of_code - before->of_code) > kIdleShareOfAgent;
   idle_samples_ = is_busy ? 0 : idle_samples_ + 1;
-  busy_samples_ = is_busy ? busy_samples_ + 1 : 0;
 
   const Admission& admission = monitor_.admission_;
-  const bool is_outweighed = !turn.has_cpu() || (admission.lacks_cpus() && !has_cgroup(sandbox));
-  if (is_starved && is_outweighed && busy_samples_ > 1) {
-    sandbox.cpu_wait.total += elapsed - std::max<Duration>(worked, 0s);
-    sandbox.cpu_wait.grown.notify();
-  }
   const bool is_wanted = admission.queued() > 0 || admission.lacks_cpus();
-  if (idle_samples_ >= kSamplesToSleep && is_wanted) turn.set_asleep(true);
-  if (busy_samples_ >= kSamplesToWake) turn.set_asleep(false);
+  if (is_busy) turn.set_asleep(false);
+  if (is_wanted && idle_samples_ >= (turn.waits_for_cpu() ? kSamplesToDoubt : kSamplesToSleep))
+    turn.set_asleep(true);
+
+  // Those that have just woken have their full weight, and so slow even one that holds its CPUs.
+  if (!turn.waits_for_cpu() && !(wants_cpu && admission.lacks_cpus())) return;
+  const double share = share_of(now.whole - before->whole);
+  const double progress =
+      std::clamp((share - kIdleShareOfSandbox) / (1 - kIdleShareOfSandbox), 0.0, 1.0);
+  sandbox.cpu_wait.total += from_seconds(in_seconds(elapsed) * (1 - progress));
+  sandbox.cpu_wait.grown.notify();
 }
 
 // Only a pause can stop a session's growth, so one that cannot be paused counts as its whole size.

@@ -41,6 +41,12 @@ class Monitor {
 
    private:
     friend class Monitor;
+    struct CpuSample {
+      Clock::time_point time;
+      Duration whole, of_code;
+      bool is_runnable;
+    };
+
     void sample_cpu(const Workload& workload);
     void sample_memory_and_disk(const Workload& workload);
     void set_frozen(backend::Machine& machine, bool is_frozen);
@@ -48,8 +54,8 @@ class Monitor {
     Monitor& monitor_;
     std::function<Workload()> describe_;
     std::list<Watch*>::iterator place_;
-    std::optional<std::pair<Clock::time_point, Duration>> last_sample_;  // Of a turn's CPU time.
-    int idle_samples_ = 0, busy_samples_ = 0;                            // In a row.
+    std::optional<CpuSample> last_sample_;  // In this turn.
+    int idle_samples_ = 0;                  // In a row.
     jail::Priority priority_ = jail::Priority::Admitted;
     bool is_frozen_ = false;
     Clock::time_point frozen_since_;

@@ -248,7 +248,7 @@ void Agent::obey(const wire::Postpone& order) {
 }
 
 void Agent::obey(const wire::FindProcesses& order) {
-  const wire::Exited answer{.code = session().has_other_processes()};
+  const wire::Exited answer{.code = static_cast<uint8_t>(session().has_other_processes())};
   jobs_.push_back(std::make_unique<Answer>(mux_, order.job, answer));
 }
 

@@ -106,6 +106,13 @@ uint64_t Inmate::memory_kb() const {
   return numeric_field(status, "RssAnon:") + numeric_field(status, "RssShmem:");
 }
 
+Duration Inmate::code_cpu() const {
+  Duration cpu = usage().cpu;
+  if (!has_daemon_) return cpu;
+  for (const pid_t daemon : children_of(pid_)) cpu -= cpu_time_of(daemon);
+  return cpu;
+}
+
 // Code that has very many threads is taken to be at work, as it would take long to ask them all.
 bool Inmate::is_runnable() const {
   constexpr size_t kMostThreads = 128;

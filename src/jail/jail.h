@@ -77,6 +77,8 @@ class Inmate {
   void set_priority(Priority priority);
   // What the host cannot take back.
   [[nodiscard]] uint64_t memory_kb() const;
+  // Without that of its daemons, which use some even when the code is idle.
+  [[nodiscard]] Duration code_cpu() const;
   // True if some of its code runs, or waits for a CPU, at this moment.
   [[nodiscard]] bool is_runnable() const;
   // The way to one of its own paths.

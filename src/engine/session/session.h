@@ -148,7 +148,7 @@ class Session {
   Task<> checkpoint_step(SharedCheckpoint& checkpoint);
   Task<> roll_back_step(SharedCheckpoint checkpoint);
   Task<> pause_step();
-  Task<bool> has_processes();
+  [[nodiscard]] Task<bool> has_processes() const;
   Task<> make_room_to_save();
   Task<> save(SharedCheckpoint& checkpoint, bool then_pause);
   Task<> restore(SharedCheckpoint checkpoint, bool goes_back);

@@ -139,7 +139,7 @@ bool Session::may_pause_for_room(bool is_urgent) const {
 }
 
 // A guest that does not answer at once is at work.
-Task<bool> Session::has_processes() {
+Task<bool> Session::has_processes() const {
   wire::Job job(link(), wire::FindProcesses());
   const auto answer = co_await job.expect_within<wire::Exited>(kPatienceWithGuest);
   co_return !answer || answer->code != 0;
@@ -208,11 +208,12 @@ Task<> Session::undo_if_failed(SharedCheckpoint before, Result& result) {
 Task<> Session::restore(SharedCheckpoint checkpoint, bool goes_back) {
   std::unique_ptr<Admission::Ticket> ticket;
   if (is_paused()) ticket = co_await dispatcher_.reserve(request_.request, owner_);
-  // For a moment there are two machines.
+  // For a moment there are two machines. A VM only maps its checkpoint, where gVisor loads it.
   const auto second_mb =
       std::min(static_cast<int64_t>(checkpoint->vm->bytes / kMiB), request_.request.memory_mb);
   std::unique_ptr<Admission::Ticket> second;
-  if (!ticket) second = co_await dispatcher_.reserve_memory(owner_, second_mb);
+  if (!ticket && checkpoint->vm->hardware->size.is_exact)
+    second = co_await dispatcher_.reserve_memory(owner_, second_mb);
   auto machine = co_await Dispatcher::restore(*checkpoint->vm);
   const ScopeExit leave([&] {
     if (!ticket || is_paused()) return;
