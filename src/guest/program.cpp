@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "base/process_status.h"
+
 namespace cloche::guest {
 namespace {
 
@@ -14,6 +16,12 @@ constexpr int kLeastRounds = 2;
 constexpr int kMostRounds = 24;
 constexpr uint64_t kIdleCpuUs = 2'000;  // In a round.
 constexpr auto kRecheckInterval = 5ms;
+
+// On a busy host, one that is at work may get no CPU for a whole round.
+bool wants_cpu(const Group& group) {
+  return std::ranges::any_of(
+      group.members(), [](pid_t pid) { return std::ranges::any_of(threads_of(pid), is_runnable); });
+}
 
 }  // namespace
 
@@ -134,7 +142,8 @@ void Program::linger() {
   if (bytes_since_end() > wire::kLateOutputBytes) return sweep(true);
   if (Clock::now() < phase_ends_) return;
   const uint64_t before = std::exchange(cpu_at_round_us_, cage_.all().cpu_us());
-  const bool is_busy = is_held_back() || cpu_at_round_us_ - before > kIdleCpuUs;
+  const bool is_busy =
+      is_held_back() || cpu_at_round_us_ - before > kIdleCpuUs || wants_cpu(cage_.all());
   if (!is_held_back()) ++rounds_;
   if (!is_busy && rounds_ >= kLeastRounds) return sweep(false);
   if (rounds_ >= kMostRounds || Clock::now() >= deadline_) return sweep(is_busy);
