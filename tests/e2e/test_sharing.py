@@ -51,7 +51,8 @@ def test_admitted_work_outweighs_work_in_the_background(cloche):
         def note_weights(_):
             weights.update({vmm: weight_of(vmm) for vmm in vmms_of(server.pid)})
 
-        b.exec("echo; sleep 0.5", on_stdout=note_weights, **SHELL)
+        # Just after a cell, its session keeps its weight until the server's next sample.
+        b.exec("sleep 0.5; echo; sleep 0.5", on_stdout=note_weights, **SHELL)
         assert (weights.pop(background) <= 0.01, list(weights.values())) == (True, [1])
         spinner.exec("echo; sleep 0.5", on_stdout=note_weights)
         assert weights[background] == 1
