@@ -23,16 +23,24 @@ def megabytes(text: str, field: str) -> float:
     return int(re.findall(rf"^{field}:\s*(\d+)", text, re.M)[0]) / 1024
 
 
+def read_if_alive(path: Path) -> str:
+    """A file in /proc, or nothing if its process has ended."""
+    try:
+        return path.read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
 def family(pid: int) -> list[int]:
     tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for task in tasks for child in task.read_text().split()]
+    children = [int(child) for task in tasks for child in read_if_alive(task).split()]
     return [pid, *(member for child in children for member in family(child))]
 
 
 def held_by_children() -> float:
     """In MB. A page that several processes share is counted once."""
-    rollups = (Path(f"/proc/{pid}/smaps_rollup") for pid in family(os.getpid())[1:])
-    return sum(megabytes(rollup.read_text(), "Pss") for rollup in rollups)
+    rollups = (read_if_alive(Path(f"/proc/{pid}/smaps_rollup")) for pid in family(os.getpid())[1:])
+    return sum(megabytes(rollup, "Pss") for rollup in rollups if rollup)
 
 
 def describe_host(cloche: Path) -> str:
