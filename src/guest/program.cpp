@@ -12,8 +12,8 @@ using wire::Ending;
 constexpr auto kSampleInterval = 100ms;
 constexpr auto kFlushTime = 200ms;
 constexpr auto kLingerRound = 125ms;
-constexpr int kLeastRounds = 2;
-constexpr int kMostRounds = 24;
+constexpr auto kShortestLinger = 250ms;
+constexpr auto kLongestLinger = 3s;
 constexpr uint64_t kIdleCpuUs = 2'000;  // In a round.
 constexpr auto kRecheckInterval = 5ms;
 
@@ -144,9 +144,10 @@ void Program::linger() {
   const uint64_t before = std::exchange(cpu_at_round_us_, cage_.all().cpu_us());
   const bool is_busy =
       is_held_back() || cpu_at_round_us_ - before > kIdleCpuUs || wants_cpu(cage_.all());
-  if (!is_held_back()) ++rounds_;
-  if (!is_busy && rounds_ >= kLeastRounds) return sweep(false);
-  if (rounds_ >= kMostRounds || Clock::now() >= deadline_) return sweep(is_busy);
+  // On a busy host a round ends late, and the host will not wait for ever.
+  if (!is_held_back()) lingered_ += kLingerRound + (Clock::now() - phase_ends_);
+  if (!is_busy && lingered_ >= kShortestLinger) return sweep(false);
+  if (lingered_ >= kLongestLinger || Clock::now() >= deadline_) return sweep(is_busy);
   enter(Phase::Lingering, kLingerRound);
 }
 

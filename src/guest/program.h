@@ -48,7 +48,7 @@ class Program : public Job {
   uint64_t cpu_at_start_us_ = 0;
   uint64_t memory_peak_kb_ = 0;
   uint64_t cpu_at_round_us_ = 0;
-  int rounds_ = 0;         // Of lingering.
+  Duration lingered_{};
   bool is_alone_ = false;  // The cage holds only the main process, which has finished.
   bool cut_short_ = false;
 };
