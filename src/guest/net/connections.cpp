@@ -13,13 +13,25 @@ constexpr Duration kHandshakeTime = 10s;  // It fails only if the code has stopp
 constexpr Duration kRedialTime = 50ms;
 
 // Nothing if it is refused. One that is under way counts, since loopback refuses at once.
+// By the kernel's table for that protocol.
+bool is_bound(std::string_view protocol, int family, uint16_t port) {
+  const std::string table = read_file(cat("/proc/net/", protocol, family == AF_INET ? "" : "6"));
+  return std::ranges::any_of(split(table, '\n'), [port](std::string_view line) {
+    const auto fields = split(line, ':');  // The slot, the address, and then the port.
+    return fields.size() > 2 && std::strtoul(std::string(fields[2]).c_str(), nullptr, 16) == port;
+  });
+}
+
 Fd dial_loopback(int family, int type, uint16_t port) {
   Fd line(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const auto reaches = [&](auto address) {
     const auto* any = reinterpret_cast<sockaddr*>(&address);
     if (connect(line.get(), any, sizeof(address)) == 0) return true;
     pollfd state{.fd = line.get(), .events = POLLOUT, .revents = 0};
-    return errno == EINPROGRESS && poll(&state, 1, 10) >= 0 && (state.revents & POLLERR) == 0;
+    if (errno != EINPROGRESS) return false;
+    // No answer means a full backlog, or a refusal that is late because the host is busy.
+    if (poll(&state, 1, 10) <= 0) return is_bound("tcp", family, port);
+    return (state.revents & POLLERR) == 0;
   };
   const bool is_open =
       family == AF_INET ? reaches(sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}})
@@ -27,18 +39,10 @@ Fd dial_loopback(int family, int type, uint16_t port) {
   return is_open ? std::move(line) : Fd();
 }
 
-// A datagram to the wrong family would be lost, so the kernel's table decides.
-bool has_udp_socket(int family, uint16_t port) {
-  const std::string table = read_file(family == AF_INET ? "/proc/net/udp" : "/proc/net/udp6");
-  return std::ranges::any_of(split(table, '\n'), [port](std::string_view line) {
-    const auto fields = split(line, ':');  // The slot, the address, and then the port.
-    return fields.size() > 2 && std::strtoul(std::string(fields[2]).c_str(), nullptr, 16) == port;
-  });
-}
-
 Fd dial(const wire::Dial& order) {
   for (const int family : {AF_INET, AF_INET6}) {
-    if (order.is_udp && !has_udp_socket(family, order.port)) continue;
+    // A datagram to the wrong family would be lost.
+    if (order.is_udp && !is_bound("udp", family, order.port)) continue;
     if (Fd line = dial_loopback(family, order.is_udp ? SOCK_DGRAM : SOCK_STREAM, order.port))
       return line;
   }
