@@ -12,7 +12,6 @@ using wire::Stdio;
 constexpr Duration kHandshakeTime = 10s;  // It fails only if the code has stopped waiting.
 constexpr Duration kRedialTime = 50ms;
 
-// Nothing if it is refused. One that is under way counts, since loopback refuses at once.
 // By the kernel's table for that protocol.
 bool is_bound(std::string_view protocol, int family, uint16_t port) {
   const std::string table = read_file(cat("/proc/net/", protocol, family == AF_INET ? "" : "6"));
@@ -22,6 +21,7 @@ bool is_bound(std::string_view protocol, int family, uint16_t port) {
   });
 }
 
+// Nothing if it is refused. One that is under way counts if the port is bound.
 Fd dial_loopback(int family, int type, uint16_t port) {
   Fd line(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const auto reaches = [&](auto address) {
