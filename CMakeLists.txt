@@ -12,6 +12,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Headers take most of a file's time, so compiling files in batches halves a first build.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several files as one")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "How many files; 0 is a whole target")
 include(CheckPIESupported)
 check_pie_supported()
 
@@ -23,7 +26,8 @@ if(NOT CLOCHE_SANITIZE)
   add_compile_definitions(_FORTIFY_SOURCE=2)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protector-strong
-                    -ffunction-sections $<$<BOOL:${CLOCHE_WERROR}>:-Werror>)
+                    -ffunction-sections -fno-semantic-interposition
+                    $<$<BOOL:${CLOCHE_WERROR}>:-Werror>)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # These misfire on std::string, and on coroutine frames.
   add_compile_options(-Wno-restrict -Wno-mismatched-new-delete -Wno-subobject-linkage)

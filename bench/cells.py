@@ -11,26 +11,15 @@ import subprocess
 from pathlib import Path
 
 import cloche
-from host import DEFAULT_BINARY, describe_host, family, megabytes, timed
+from host import children_of, describe_host, held_by_children, megabytes, timed
 
 CODE = {"python": "print(1)", "javascript": "console.log(1)", "shell": "echo 1"}
-# A new process would touch fresh pages of the guest's, which QEMU then keeps.
-READ_MEMORY = {
-    "python": "print(open('/proc/meminfo').read())",
-    "javascript": "console.log(require('fs').readFileSync('/proc/meminfo', 'utf8'))",
-    "shell": 'echo "$(< /proc/meminfo)"',
-}
 
 
-def memory(session: cloche.Session) -> str:
-    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in family(os.getpid())[1:]]
-    server, vmm = statuses[0], next(text for text in statuses if text.startswith("Name:\tqemu"))
-    guest = session.exec(READ_MEMORY[session.info().language]).stdout
-    used = sum(megabytes(guest, field) for field in ("AnonPages", "Shmem", "SUnreclaim"))
-    return (
-        f"server {megabytes(server, 'RssAnon'):5.1f} MB, guest {used:5.1f} MB, "
-        f"QEMU {megabytes(vmm, 'RssAnon'):5.1f} MB"
-    )
+def memory() -> str:
+    [server] = children_of(os.getpid())
+    own = megabytes(Path(f"/proc/{server}/status").read_text(), "RssAnon")
+    return f"server {own:5.1f} MB; with the sandbox {held_by_children():5.1f} MB"
 
 
 def main() -> None:
@@ -48,15 +37,14 @@ def main() -> None:
         if (result := session.exec(CODE[args.language])).stdout != "1\n":
             raise SystemExit(f"the cell did not print 1: {result}")
 
-    print(describe_host(Path(os.environ.get("CLOCHE_BINARY", DEFAULT_BINARY))))
+    print(describe_host())
     times: dict[str, list[float]] = {"bare python3": [], "cell": []}
     with cloche.Client(pool=0) as client, client.session(language=args.language) as session:
-        memory(session)  # Its own first use takes some.
         for number in range(1, args.cells + 1):
             times["bare python3"].append(timed(bare))
             times["cell"].append(timed(cell))
             if number == 10 or number % max(args.cells // 4, 1) == 0:
-                print(f"after {number:5} cells: {memory(session)}")
+                print(f"after {number:5} cells: {memory()}")
 
     baseline = statistics.median(times["bare python3"])
     for name, values in times.items():

@@ -22,7 +22,7 @@ import cloche
 import humaneval
 import undo
 from contenders import Contender, client_of, in_cloche, on_the_host
-from host import DEFAULT_BINARY, describe_host, held_by_children, timed
+from host import BUILD, describe_host, held_by_children, timed
 from programs import HEAVY, SHORT, Workload
 
 LEAST_ROUNDS = 5
@@ -100,7 +100,7 @@ def show(label: str, found: dict[str, Any]) -> None:
 
 
 def after(*pooled: cloche.Client) -> Callable[[], None]:
-    """Returns what waits until those clients' pools are full, and the last sandbox has ended."""
+    """Returns a function that waits until the clients' pools are full and no sandbox is ending."""
 
     def settle() -> None:
         for client in pooled:
@@ -171,7 +171,7 @@ def ratios_in(report: dict[str, Any]) -> dict[str, float]:
 
 
 def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
-    host = describe_host(Path(os.environ.get("CLOCHE_BINARY", DEFAULT_BINARY)))
+    host = describe_host()
     print(host)
     others = on_the_host(scratch)
     report: dict[str, Any] = {"version": 2, "host": host, **short_programs(args, others)}
@@ -190,7 +190,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--out", type=Path, default=DEFAULT_BINARY.parent / "bench", help="a folder")
+    add("--out", type=Path, default=BUILD / "bench", help="a folder")
     add("--seconds", type=float, default=20, help="for each program, past five rounds")
     add("--humaneval", type=Path, help="HumanEval.jsonl.gz, to measure its runs a second too")
     add("--idle", type=int, nargs="+", default=[10, 100], help="how many idle sessions")

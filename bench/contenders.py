@@ -43,7 +43,7 @@ def on_the_host(scratch: Path) -> dict[str, Contender]:
 
 
 def client_of(backend: str, pool: int) -> cloche.Client:
-    """One whose server has that backend as its default, and so its pool."""
+    """A client whose server has that backend as its default, and therefore in its pool."""
     with mock.patch.dict(os.environ, CLOCHE_BACKEND=backend):
         client = cloche.Client(pool=pool)
         client.wait_ready()

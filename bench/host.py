@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-DEFAULT_BINARY = Path(__file__).resolve().parent.parent / "build" / "cloche"
+BUILD = Path(__file__).resolve().parent.parent / "build"
+BINARY = Path(os.environ.get("CLOCHE_BINARY", BUILD / "cloche"))
 
 
 def timed(work: Callable[[], object]) -> float:
@@ -31,19 +32,26 @@ def read_if_alive(path: Path) -> str:
         return ""
 
 
-def family(pid: int) -> list[int]:
-    tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for task in tasks for child in read_if_alive(task).split()]
-    return [pid, *(member for child in children for member in family(child))]
+def children_of(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+    lists = (read_if_alive(Path(f"/proc/{pid}/task/{thread}/children")) for thread in threads)
+    return [int(child) for text in lists for child in text.split()]
+
+
+def descendants(pid: int) -> list[int]:
+    return [each for child in children_of(pid) for each in (child, *descendants(child))]
 
 
 def held_by_children() -> float:
     """In MB. A page that several processes share is counted once."""
-    rollups = (read_if_alive(Path(f"/proc/{pid}/smaps_rollup")) for pid in family(os.getpid())[1:])
+    rollups = (read_if_alive(Path(f"/proc/{pid}/smaps_rollup")) for pid in descendants(os.getpid()))
     return sum(megabytes(rollup, "Pss") for rollup in rollups if rollup)
 
 
-def describe_host(cloche: Path) -> str:
+def describe_host(cloche: Path = BINARY) -> str:
     report = json.loads(subprocess.check_output([cloche, "doctor", "--json"]))
     vmm = next(check["detail"] for check in report["checks"] if check["name"] == "backend")
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

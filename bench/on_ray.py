@@ -12,13 +12,13 @@ import ray
 
 import cloche
 from cloche.ray import RayClient
-from host import DEFAULT_BINARY, describe_host, timed
+from host import describe_host, timed
 
 
 def run_batch(client: cloche.Client | RayClient, size: int) -> None:
     programs = (f"print({n})" for n in range(size))
     for n, result in enumerate(client.map(programs, timeout=600)):
-        if isinstance(result, cloche.SandboxError) or result.stdout != f"{n}\n":
+        if not isinstance(result, cloche.ExecResult) or result.stdout != f"{n}\n":
             raise SystemExit(f"program {n} went wrong: {result}")
 
 
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--programs", type=int, default=40, help="in each round")
     args = parser.parse_args()
-    print(describe_host(DEFAULT_BINARY))
+    print(describe_host())
     ray.init("local", num_cpus=len(os.sched_getaffinity(0)), include_dashboard=False)
     with cloche.Client(pool=0) as direct, RayClient(pool=0) as through_ray:
         clients: dict[str, cloche.Client | RayClient] = {"direct": direct, "Ray": through_ray}

@@ -11,7 +11,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from host import DEFAULT_BINARY, describe_host, timed
+from host import BINARY, describe_host, timed
 
 PAIRS = {
     "python": ("print(1)", ["-p", "polars", "-p", "requests"]),
@@ -30,7 +30,7 @@ for number in range(20):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cloche", type=Path, default=DEFAULT_BINARY)
+    parser.add_argument("--cloche", type=Path, default=BINARY)
     parser.add_argument("--rounds", type=int, default=30)
     args = parser.parse_args()
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import cloche
-from host import DEFAULT_BINARY, describe_host, family, megabytes, timed
+from host import children_of, describe_host, megabytes, timed
 
 
 def expect(found: object, wanted: object) -> None:
@@ -61,7 +61,7 @@ def measure(work: Work, size: int) -> tuple[float, float]:
     with cloche.Client(pool=0) as client:
         sessions(client, 1)
         code(client, 1)
-        status = Path(f"/proc/{family(os.getpid())[1]}/status")
+        status = Path(f"/proc/{children_of(os.getpid())[0]}/status")
         status.with_name("clear_refs").write_text("5")  # It resets the peak.
         before = megabytes(status.read_text(), "VmHWM")
         took = timed(lambda: work(client, size))
@@ -69,7 +69,7 @@ def measure(work: Work, size: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(describe_host(DEFAULT_BINARY))
+    print(describe_host())
     for work, size in USUAL.items():
         (short, small), (long, large) = measure(work, size), measure(work, 10 * size)
         print(

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import cloche
-from host import DEFAULT_BINARY, describe_host
+from host import BINARY, describe_host
 
 SPINNING, IDLE = 8, 25
 ROUNDS, RUNS = 3, 5
@@ -27,7 +27,7 @@ def server() -> Iterator[str]:
     """Yields its URL."""
     with tempfile.TemporaryDirectory() as folder:
         (settings := Path(folder, "cloche.toml")).write_text(SETTINGS)
-        command = [str(DEFAULT_BINARY), "serve", "--listen", "127.0.0.1:0"]
+        command = [str(BINARY), "serve", "--listen", "127.0.0.1:0"]
         env = os.environ | {"CLOCHE_CONFIG": str(settings)}
         with (log := Path(folder, "log")).open("w") as file:
             process = subprocess.Popen(command, env=env, stderr=file)
@@ -53,7 +53,7 @@ def run(client: cloche.Client, steps: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    print(describe_host(DEFAULT_BINARY))
+    print(describe_host())
     alone, beside = [], []
     with (
         server() as url,

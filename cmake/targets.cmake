@@ -10,12 +10,26 @@ function(cloche_host_code target)
   target_link_options(${target} PUBLIC ${SANITIZE})
 endfunction()
 
-# cloche_layer(NAME SOURCES file... [USES library...])
-function(cloche_layer name)
+# cloche_library(NAME SOURCES file... [USES library...])
+function(cloche_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
   add_library(${name} STATIC ${ARG_SOURCES})
   target_link_libraries(${name} PUBLIC ${ARG_USES})
   cloche_host_code(${name})
+endfunction()
+
+# Sets VARIABLE to the sources beneath FOLDER, without those that follow it.
+function(sources_in folder variable)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
+  list(REMOVE_ITEM found "" ${ARGN})
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+# cloche_folder(FOLDER [EXCEPT file...] USES library...) makes the library cloche_FOLDER.
+function(cloche_folder folder)
+  cmake_parse_arguments(ARG "" "" "EXCEPT;USES" ${ARGN})
+  sources_in(${folder} sources ${ARG_EXCEPT})
+  cloche_library(cloche_${folder} SOURCES ${sources} USES ${ARG_USES})
 endfunction()
 
 # A small static program that `cloche` carries inside itself.
@@ -41,10 +55,9 @@ function(cloche_program name agent)
       guest/runners/node/native.node $<TARGET_FILE:cloche_node_addon>
       cloche-jail $<TARGET_FILE:cloche-jail>
       gvisor-loader $<TARGET_FILE:cloche-gvisor-loader>
-      qemu-shim $<TARGET_FILE:cloche_qemu_shim>
-      openapi.json ${PROJECT_SOURCE_DIR}/src/server/openapi.json)
+      qemu-shim $<TARGET_FILE:cloche_qemu_shim>)
   file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${runners}
-       ${runners}/python/*.py ${runners}/node/*.js ${runners}/shell/*.sh)
+       ${runners}/python/*.py ${runners}/node/*.js ${runners}/shell/*.sh ${runners}/package_settings/*)
   foreach(script IN LISTS scripts)
     list(APPEND assets guest/runners/${script} ${runners}/${script})
   endforeach()
@@ -70,5 +83,8 @@ function(cloche_program name agent)
   add_executable(${name} ${generated})
   set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(${name} PRIVATE cloche_main cloche_cli)
+  if(NOT CLOCHE_SANITIZE)
+    target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc)  # It starts sooner.
+  endif()
   cloche_host_code(${name})
 endfunction()

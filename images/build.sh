@@ -1,7 +1,9 @@
 #!/bin/bash
 # Turns a recipe into a guest image. src/image/builder.cpp runs this as the root of new namespaces.
 #
-#   build.sh WORK RELEASE [package=NAME | pip=SPEC | npm=SPEC | setup=COMMAND | javascript=NAME]...
+#   build.sh WORK RELEASE [KEY=VALUE]...
+#
+# The keys are package, pip, wheel, npm, setup and javascript.
 #
 # It works in the folder WORK, and writes to four files in WORK/out: root (EROFS), kernel, modules
 # (a cpio archive for the initramfs) and inventory. If there is a WORK/toolbox.sh, that adds more. A
@@ -15,11 +17,12 @@ unset "${!PYTHON@}" "${!XDG_DATA@}" TMPDIR
 work=$1 release=$2
 shift 2
 tree=$work/tree out=$work/out
-packages=(bash passwd) pip=() npm=() setup=() javascript=node
+packages=(bash passwd) pip=() wheels=() npm=() setup=() javascript=node
 for item; do
   case $item in
     package=*) packages+=("${item#*=}") ;;
     pip=*) pip+=("${item#*=}") ;;
+    wheel=*) wheels+=("${item#*=}") ;;
     npm=*) npm+=("${item#*=}") ;;
     setup=*) setup+=("${item#*=}") ;;
     javascript=*) javascript=${item#*=} ;;
@@ -45,10 +48,13 @@ install_debian() {
   local fetch_kernel='cd "$1/.." && export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG &&
     apt-get download lz4 $(apt-cache depends "linux-image-cloud-$(dpkg --print-architecture)" |
       sed -n "s/^ *Depends: \(linux-image-\)/\1/p")'
+  # The manuals are left out, but Java's install script fails without their folder.
+  # shellcheck disable=SC2016
   TMPDIR=$work mmdebstrap --mode=root --variant=apt --format=directory \
     --include="${packages[*]}" --aptopt="$work/apt.conf" --dpkgopt=force-unsafe-io \
     --dpkgopt='path-exclude=/usr/share/'{man,info,locale,doc}'/*' \
     --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+    --essential-hook='mkdir -p "$1/usr/share/man/man1"' \
     --customize-hook="$fetch_kernel" "$release" "$tree"
   in_tree useradd --uid 1000 --user-group --shell /bin/bash --home-dir /home/user user
   in_tree install -d -o user -g user /home/user
@@ -70,6 +76,12 @@ install_wheels() {
   download_wheels --dest "$tree/tmp/wheels" -- "${pip[@]}"
   in_tree pip install --no-cache-dir --break-system-packages --no-index --find-links /tmp/wheels \
     -- "${pip[@]}"
+}
+
+# With the network off, pip and uv install from this folder. See runners/package_settings.
+keep_wheels() {
+  mkdir -p "$tree/usr/share/python-wheels"
+  ((${#wheels[@]} == 0)) || download_wheels --dest "$tree/usr/share/python-wheels" -- "${wheels[@]}"
 }
 
 # Node.js cannot run outside its tree, so this user's npm settings visit /tmp, which is emptied.
@@ -102,9 +114,29 @@ run_setup() {
   done
 }
 
+# Lets git commit, and npm install commands, with no set-up. A recipe's own settings stay.
+configure_tools() {
+  local npmrc=$tree/usr/share/nodejs/npm/npmrc path
+  # shellcheck disable=SC2016
+  [[ ! -e $npmrc ]] || sed -i 's|^prefix=.*|prefix=${HOME}/.local|' "$npmrc"
+  [[ -e $tree/etc/gitconfig ]] ||
+    printf '[user]\nname = user\nemail = user@cloche\n[init]\ndefaultBranch = master\n[safe]\ndirectory = *\n' > "$tree/etc/gitconfig"
+  # A login shell starts no other program, each of which would double its time on gVisor.
+  # shellcheck disable=SC2016
+  sed -i 's|\$(id -u)|${EUID:-&}|; s|\$(run-parts --list .* /etc/profile.d)|/etc/profile.d/*.sh|' "$tree/etc/profile"
+  # Debian's /etc/profile would give a login shell a PATH without the installed programs.
+  # shellcheck disable=SC2016
+  echo 'PATH=$HOME/.local/bin:/opt/packages/pypi/bin:/opt/packages/npm/bin:$PATH' > "$tree/etc/profile.d/cloche.sh"
+  # The guest agent changes the files behind these links to suit the network.
+  mkdir -p "$tree/etc/uv"
+  for path in pip.conf npmrc uv/uv.toml apt/apt.conf.d/apt.conf; do
+    [[ -e $tree/etc/$path ]] || ln -s "/run/cloche/package_settings/${path##*/}" "$tree/etc/$path"
+  done
+}
+
 # What the agent expects of an image. installer/container.py gives the same to an imported one.
 furnish() {
-  mkdir -p "$tree"/{etc/cloche,opt/packages/{pypi,npm},usr/lib/python3/dist-packages}
+  mkdir -p "$tree"/{etc/cloche,mnt/data,opt/packages/{pypi,npm},usr/lib/python3/dist-packages,workspace}
   ln -s /opt/packages/npm/node_modules "$tree/home/node_modules"
   ln -s /opt/packages/pypi/packages.pth "$tree/usr/lib/python3/dist-packages"
   echo "$javascript" > "$tree/etc/cloche/javascript"
@@ -112,7 +144,8 @@ furnish() {
 
 forget_host() {
   rm -f "$tree"/etc/{resolv.conf,apt/apt.conf.d/99mmdebstrap}
-  find "$tree"/{tmp,var/tmp,var/log,run,dev} -mindepth 1 -delete
+  find "$tree"/{tmp,var/tmp,run,dev} -mindepth 1 -delete
+  find "$tree/var/log" ! -type d -delete
   echo cloche > "$tree/etc/hostname"
   printf '127.0.0.1 localhost cloche\n::1 localhost ip6-localhost\n' > "$tree/etc/hosts"
   echo 'nameserver 127.0.0.1' > "$tree/etc/resolv.conf"
@@ -172,7 +205,7 @@ pack_modules() {
   depmod -b "$root" "$version"
   mkdir "$work/modules"
   modprobe -C /dev/null -d "$root" -S "$version" --show-depends -a \
-    virtio_mmio virtio_blk virtio_console erofs ext4 loop vmw_vsock_virtio_transport |
+    virtio_{mmio,blk,console,balloon} erofs ext4 loop overlay zram vmw_vsock_virtio_transport |
     sed -n 's/^insmod \(.*[^ ]\) *$/\1/p' | awk '!seen[$0]++' |
     while IFS= read -r module; do
       count=$((count + 1))
@@ -186,6 +219,7 @@ pack_modules() {
   for fd in {3..20}; do exec {fd}>&-; done
   install_debian
   install_wheels
+  keep_wheels
   install_modules
   run_setup
 )
@@ -197,6 +231,7 @@ dpkg-deb -x "$work"/linux-image-*.deb "$work/kernel"
 unpack_kernel "$work"/kernel/boot/vmlinuz-*
 pack_modules "$work/kernel"
 furnish
+configure_tools
 take_inventory | sort -u > "$out/inventory"
 forget_host
 # gVisor can map only files that are in whole blocks. src/image/erofs.h says how the UUID tells that.

@@ -21,6 +21,16 @@ pack() {
   cat "$tree/tmp/pack.tar" > "$archive"
 }
 
+# Where the image's pip, npm and apt go by default: a line for each, with its kind and its URL.
+# shellcheck disable=SC2016
+list_registries() {
+  in_tree python3 -c 'from pip._internal.models.index import PyPI
+print("pypi", PyPI.simple_url)
+print("pypi-files https://" + PyPI.file_storage_domain)'
+  echo "npm $(in_tree npm config get registry)"
+  in_tree apt-get indextargets --no-release-info --format 'apt $(REPO_URI)' | sort -u
+}
+
 pack_python() {
   local programs=(/usr/bin/{python3,setpriv,mkfs.erofs,zstd} /usr/local/bin/uv /usr/bin/sh) more
   # Starts this Python on any host, with its own C library.
@@ -35,8 +45,9 @@ END
     libraries_of "${programs[@]}" "${modules[@]}"
     cd "$tree" && printf '/%s\n' usr/lib/*/ld-linux-*.so.? usr/lib/python3.*
   )
-  pack "$out/python.tar" /python "${programs[@]}" "${more[@]}" /etc/ssl/certs/ca-certificates.crt
-  rm "$tree/python"
+  list_registries > "$tree/registries"
+  pack "$out/python.tar" /python /registries "${programs[@]}" "${more[@]}" /etc/ssl/certs/ca-certificates.crt
+  rm "$tree"/{python,registries}
 }
 
 pack_node() {

@@ -1,51 +1,66 @@
-"""A guest's root, from an OCI or `docker save` archive.
+"""A guest's root, from an OCI or `docker save` archive, a registry, or a session.
 
 The layers are merged as one archive, and never unpacked. So no name or link in them can touch the
 host, and owners survive although this user could not create such files.
 """
 
-import copy
 import gzip
 import hashlib
-import io
 import json
 import os
 import posixpath
 import re
+import shlex
 import shutil
 import tarfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from .inventory import packages_at
 from .jail import Jail
-from .job import Job, RefusalError
+from .job import InstallError, Job
+from .registry import download, too_large
+from .tree import LARGEST_DOCUMENT, Node, Tree
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
-LARGEST_DOCUMENT = 2**24
 MALFORMED = (LookupError, ValueError, TypeError, AttributeError, RecursionError)
 # As in images/build.sh, so that gVisor can mount it.
 WHOLE_BLOCKS = "-Enoinline_data", "-Uc10c4e00-b10c-4000-8000-000000000001"
-FOLDERS = "dev etc/cloche opt/packages/npm opt/packages/pypi proc run sys tmp var/tmp"
+PACKAGE_SETTINGS = (
+    "etc/pip.conf etc/uv/uv.toml etc/npmrc usr/local/etc/npmrc etc/apt/apt.conf.d/apt.conf"
+)
+FOLDERS = """dev etc/cloche mnt/data opt/packages/npm opt/packages/pypi proc run sys tmp var/tmp
+workspace"""
 SITE_FOLDER = re.compile(r"(.*/)?lib/python3[\d.]*/(site|dist)-packages")
 
 
 class Archive:
-    def __init__(self, file: tarfile.TarFile) -> None:
-        self._file = file
-        self._members = {posixpath.normpath(member.name): member for member in file}
+    def __init__(self, members: dict[str, Callable[[], IO[bytes] | None]]) -> None:
+        self._members = members
+
+    @classmethod
+    def in_tar(cls, file: tarfile.TarFile) -> "Archive":
+        return cls({posixpath.normpath(it.name): partial(file.extractfile, it) for it in file})
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Archive":
+        def read(path: Path) -> IO[bytes]:
+            return path.open("rb")
+
+        return cls({str(it.relative_to(folder)): partial(read, it) for it in folder.rglob("*")})
 
     def open(self, name: str) -> IO[bytes]:
         """A blob that is named after its hash is checked against that."""
-        file = self._file.extractfile(self._members[posixpath.normpath(name)])
+        file = self._members[posixpath.normpath(name)]()
         if file is None:
             raise KeyError(name)
         if named := re.fullmatch(r"blobs/sha256/(\w+)", name):
             if hashlib.file_digest(file, "sha256").hexdigest() != named[1]:  # type: ignore[call-overload]
-                raise RefusalError(f"the archive's {name} is damaged; save the image again")
+                raise InstallError(f"the archive's {name} is damaged; save the image again")
             file.seek(0)
         return file
 
@@ -71,100 +86,7 @@ class Archive:
                 yield from self._listed_in(self.document(blob(descriptor)))
 
 
-@dataclass
-class Node:
-    member: tarfile.TarInfo
-    content: IO[bytes] | None = None
-    children: dict[str, "Node"] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, kind: bytes, mode: int, text: str = "", **facts: Any) -> "Node":
-        member = tarfile.TarInfo()
-        member.type, member.mode, member.size = kind, mode, len(text.encode())
-        for name, value in facts.items():
-            setattr(member, name, value)
-        return cls(member, io.BytesIO(text.encode()) if kind == tarfile.REGTYPE else None)
-
-    def text(self) -> str:
-        if not self.content:
-            return ""
-        self.content.seek(0)
-        return self.content.read(LARGEST_DOCUMENT).decode(errors="replace")
-
-    def walk(self, path: str = "") -> Iterator[tuple[str, "Node"]]:
-        for name, child in self.children.items():
-            yield path + name, child
-            yield from child.walk(f"{path}{name}/")
-
-
-class Tree:
-    def __init__(self) -> None:
-        self.root = Node.of(tarfile.DIRTYPE, 0o755)
-
-    def folder(self, path: str) -> Node:
-        """Follows links as the guest would, and makes what is missing."""
-        trail, parts, hops = [self.root], path.split("/"), 0
-        while parts:
-            part = parts.pop(0)
-            node = trail[-1].children.get(part)
-            if part in ("", ".", ".."):
-                trail = trail[:-1] or trail if part == ".." else trail
-            elif node and node.member.issym() and (hops := hops + 1) < 40:
-                parts[:0] = node.member.linkname.split("/")
-                trail = trail[:1] if node.member.linkname.startswith("/") else trail
-            else:
-                if not (node and node.member.isdir()):
-                    node = trail[-1].children[part] = Node.of(tarfile.DIRTYPE, 0o755)
-                trail.append(node)
-        return trail[-1]
-
-    def find(self, path: str) -> Node | None:
-        return self.folder(posixpath.dirname(path)).children.get(posixpath.basename(path))
-
-    def put(self, path: str, node: Node) -> None:
-        old = self.find(path)
-        if old and old.member.isdir() and node.member.isdir():
-            node.children = old.children
-        self.folder(posixpath.dirname(path)).children[posixpath.basename(path)] = node
-
-    def apply(self, layer: tarfile.TarFile) -> None:
-        members = [(posixpath.normpath("/" + m.name).lstrip("/"), m) for m in layer]
-        # Whiteouts hide only what lower layers have, so they go first. But a folder takes the
-        # place of a link before any whiteout inside it, which would otherwise follow that link.
-        for path, member in sorted(members, key=lambda it: (it[0].count("/"), it[1].isdir())):
-            parent, name = posixpath.split(path)
-            if name == ".wh..wh..opq":
-                self.folder(parent).children.clear()
-            elif name.startswith(".wh."):
-                self.folder(parent).children.pop(name[4:], None)
-            elif path and member.isdir():
-                self.put(path, Node(member))
-        for path, member in members:
-            if not path or posixpath.basename(path).startswith(".wh.") or member.isdev():
-                continue
-            if not member.islnk():
-                self.put(path, Node(member, layer.extractfile(member) if member.isreg() else None))
-            elif (original := self.find(member.linkname)) and not original.member.isdir():
-                self.put(path, original)
-
-    def write(self, path: Path) -> None:
-        written: dict[int, str] = {}
-        with tarfile.open(path, "w") as archive:
-            for name, node in self.root.walk():
-                member = copy.copy(node.member)
-                member.name, member.pax_headers = name, {}
-                if node.content and written.setdefault(id(node), name) == name:
-                    member.type = tarfile.REGTYPE
-                    node.content.seek(0)
-                    archive.addfile(member, node.content)
-                    continue
-                if node.content:
-                    member.type, member.linkname = tarfile.LNKTYPE, written[id(node)]
-                member.size = 0
-                archive.addfile(member)
-
-
-def _furnish(tree: Tree, variables: list[str]) -> None:
+def _add_guest_files(tree: Tree, config: Any) -> None:
     """Adds what the agent expects of an image, as images/build.sh does."""
 
     def write(path: str, text: str) -> None:
@@ -173,25 +95,37 @@ def _furnish(tree: Tree, variables: list[str]) -> None:
     def link(path: str, target: str) -> None:
         tree.put(path, Node.of(tarfile.SYMTYPE, 0o777, linkname=target))
 
-    def enrol(path: str, entry: str) -> None:
+    def add_account(path: str, entry: str) -> None:
         node = tree.find(path)
         lines = node.text().splitlines() if node else []
         lines = [line for line in lines if not line.startswith("user:")]
         # Of entries with one id, the first counts.
-        rivals = [n for n, line in enumerate(lines) if line.split(":")[2:3] == ["1000"]]
-        lines.insert(min(rivals, default=len(lines)), entry)
+        same_id = [n for n, line in enumerate(lines) if line.split(":")[2:3] == ["1000"]]
+        lines.insert(min(same_id, default=len(lines)), entry)
         write(path, "\n".join([*lines, ""]))
 
+    variables = config.get("Env") or []
     for folder in FOLDERS.split():
         tree.folder(folder)
     tree.put("home/user", Node.of(tarfile.DIRTYPE, 0o755, uid=1000, gid=1000))
-    enrol("etc/passwd", "user:x:1000:1000::/home/user:/bin/bash")
-    enrol("etc/group", "user:x:1000:")
+    shell = "/bin/bash" if tree.find("bin/bash") else "/bin/sh"
+    add_account("etc/passwd", f"user:x:1000:1000::/home/user:{shell}")
+    add_account("etc/group", "user:x:1000:")
     write("etc/hosts", "127.0.0.1 localhost cloche\n::1 localhost ip6-localhost\n")
     write("etc/hostname", "cloche\n")
     write("etc/resolv.conf", "nameserver 127.0.0.1\n")
     write("etc/cloche/environment", "".join(f"{entry}\0" for entry in variables))
+    # /etc/profile would give a login shell a PATH without the image's folders, or the packages'.
+    paths = [shlex.quote(entry[5:]) for entry in variables if entry.startswith("PATH=")]
+    ours = "$HOME/.local/bin:/opt/packages/pypi/bin:/opt/packages/npm/bin"
+    write("etc/profile.d/cloche.sh", f"PATH={':'.join([ours, *paths[-1:], '$PATH'])}\n")
+    write("etc/cloche/user", config.get("User") or "")
+    write("etc/cloche/cwd", config.get("WorkingDir") or "")
+    tree.folder(config.get("WorkingDir") or "")
     link("home/node_modules", "/opt/packages/npm/node_modules")
+    for path in PACKAGE_SETTINGS.split():
+        if not tree.find(path) and (tree.find("etc/apt") or "/apt/" not in path):
+            link(path, f"/run/cloche/package_settings/{path.rpartition('/')[2]}")
     for path, node in list(tree.root.walk()):
         if node.member.isdir() and SITE_FOLDER.fullmatch(path):
             link(f"{path}/packages.pth", "/opt/packages/pypi/packages.pth")
@@ -208,7 +142,7 @@ def _open_plain(jail: Jail, source: IO[bytes], name: str) -> tarfile.TarFile:
         shutil.copyfileobj(gzip.GzipFile(fileobj=source) if is_gzip else source, file)
     if is_zstd:
         jail.run("zstd", "-qd", "--rm", f"{name}.zst")
-    return tarfile.open(jail.outside(name))
+    return tarfile.open(jail.host_path(name))
 
 
 def _merge(job: Job, jail: Jail, archive: Archive) -> Tree:
@@ -216,30 +150,57 @@ def _merge(job: Job, jail: Jail, archive: Archive) -> Tree:
     fitting = [image for image in images if image[0].get("architecture") == ARCHITECTURE]
     if not fitting:
         found = ", ".join(str(config.get("architecture")) for config, _ in images)
-        raise RefusalError(f"the image is for {found[:100]}; save the one for {ARCHITECTURE}")
+        raise InstallError(f"the image is for {found[:100]}; use one for {ARCHITECTURE}")
     if len({tuple(layers) for _, layers in fitting}) > 1:
-        raise RefusalError(f"the archive holds {len(fitting)} images; save one at a time")
+        raise InstallError(f"the archive holds {len(fitting)} images; save one at a time")
     config, layers = fitting[0]
     tree = Tree()
     for number, name in enumerate(layers, 1):
-        job.tell(f"reading layer {number} of {len(layers)}")
+        job.report_progress(f"reading layer {number} of {len(layers)}")
         tree.apply(_open_plain(jail, archive.open(name), f"layer-{number}"))
-    _furnish(tree, (config.get("config") or {}).get("Env") or [])
+    _add_guest_files(tree, config.get("config") or {})
     return tree
 
 
-def make_root(job: Job) -> None:
+def import_archive(job: Job) -> None:
     jail = Jail(job)
+    advice = "give a file from `cloche image export` or `docker save`, or an OCI archive"
+    with _as_one_error(job, advice), open(job.archive, "rb") as file:
+        _make_root(job, jail, _merge(job, jail, Archive.in_tar(_open_plain(jail, file, "archive"))))
+
+
+def pull(job: Job) -> None:
+    jail = Jail(job)
+    with _as_one_error(job, "check that it is a container image"):
+        _make_root(job, jail, _merge(job, jail, Archive.in_folder(download(job))))
+
+
+def commit(job: Job) -> None:
+    with _as_one_error(job, "commit again"), tarfile.open(job.archive, "r:") as system:
+        tree = Tree()
+        tree.apply(system, has_whiteouts=False)
+        _make_root(job, Jail(job), tree)
+
+
+@contextmanager
+def _as_one_error(job: Job, advice: str) -> Iterator[None]:
     try:
-        with open(job.archive, "rb") as file:
-            tree = _merge(job, jail, Archive(_open_plain(jail, file, "archive")))
-            tree.write(jail.work / "root.tar")
-            found = {it for path, node in tree.root.walk() for it in packages_at(path, node.text)}
+        yield
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, *MALFORMED) as error:
-        raise RefusalError(
-            f"{job.subjects[0]} is not a whole image ({str(error).splitlines()[0][:100]}); give "
-            "a file from `cloche image export` or `docker save`, or an OCI archive"
-        ) from error
+        cause = str(error).partition("\n")[0][:100]
+        raise InstallError(f"{job.subjects[0]} is not a whole image ({cause}); {advice}") from error
+
+
+def _make_root(job: Job, jail: Jail, tree: Tree) -> None:
+    job.report_progress("making the file system")
+    size_mb = sum({id(node): node.member.size for _, node in tree.root.walk()}.values()) // 2**20
+    if 0 < job.largest_mb < size_mb:
+        raise InstallError(too_large(job))
+    # The agent mounts its private files on these, and a link could lead that into the code's reach.
+    for name in "dev", "proc", "run", "sys":
+        tree.put(name, Node.of(tarfile.DIRTYPE, 0o755))
+    tree.write(jail.work / "root.tar")
+    found = {it for path, node in tree.root.walk() for it in packages_at(path, node.text)}
     with open(job.inventory, "w", encoding="utf-8", errors="replace") as inventory:
         inventory.writelines(" ".join(package) + "\n" for package in sorted(found))
     jail.make_file_system("root.tar", "--tar=f", *WHOLE_BLOCKS)

@@ -13,7 +13,7 @@ def _field(name: str, record: str) -> str:
 
 
 def packages_at(path: str, read: Callable[[], str]) -> Iterator[tuple[str, str, str]]:
-    """The kind, name and version of each that this file or folder tells of."""
+    """The kind, name and version of each package that this file or folder describes."""
     if path == "var/lib/dpkg/status":
         for record in read().split("\n\n"):
             if re.search(r"^Status: .* installed$", record, re.M):

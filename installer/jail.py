@@ -1,4 +1,4 @@
-"""Runs one of the toolbox's programs where it sees the toolbox, /work, and what it is lent."""
+"""Runs one of the toolbox's programs in a jail that has the toolbox, /work and chosen mounts."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import tarfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from .job import Job, RefusalError
+from .job import InstallError, Job
 
 PYTHON = ("python3", "-I", "-S")
 CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
@@ -17,10 +17,10 @@ class Jail:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._root = job.work / "tools"
-        self._lent: list[str] = []
+        self._mounts: list[str] = []
         self.work = job.work / "jail"
         self.work.mkdir()
-        self.hand_over(self.work)
+        self.chown(self.work)
         for name in ("work", "proc", "dev", "tmp", "lent", "settings"):
             (self._root / name).mkdir()
         for name, target in (("lib", "usr/lib"), ("lib64", "usr/lib64"), ("bin", "usr/bin")):
@@ -34,7 +34,7 @@ class Jail:
             (library / "sitecustomize.py").unlink(missing_ok=True)
             shutil.copyfile(Path(__file__).with_name("no_builds.py"), library / "sitecustomize.py")
 
-    def hand_over(self, path: Path) -> None:
+    def chown(self, path: Path) -> None:
         if self._job.identity:
             os.lchown(path, *self._job.identity)
 
@@ -42,7 +42,7 @@ class Jail:
         """An empty folder in /work."""
         shutil.rmtree(self.work / name, ignore_errors=True)
         (self.work / name).mkdir()
-        self.hand_over(self.work / name)
+        self.chown(self.work / name)
         return self.work / name
 
     def put(self, name: str, text: str) -> str:
@@ -50,18 +50,18 @@ class Jail:
         (self.work / name).unlink(missing_ok=True)
         with (self.work / name).open("x") as file:
             file.write(text)
-        self.hand_over(self.work / name)
+        self.chown(self.work / name)
         return f"/work/{name}"
 
     def read(self, name: str) -> str:
         """A file in /work; "" if there is none. A link cannot lead this to the host's files."""
-        path = self.outside(name)
+        path = self.host_path(name)
         return path.read_text(errors="replace") if path.is_file() else ""
 
-    def outside(self, name: str) -> Path:
+    def host_path(self, name: str) -> Path:
         path = (self.work / name.removeprefix("/work/")).resolve()
         if not path.is_relative_to(self.work.resolve()):
-            raise RefusalError(f"{name} is a link to somewhere else; do not trust that package")
+            raise InstallError(f"{name} is a link to somewhere else; do not trust that package")
         return path
 
     def put_setting(self, name: str, content: bytes) -> str:
@@ -69,29 +69,29 @@ class Jail:
         (self._root / "settings" / name).write_bytes(content)
         return f"/settings/{name}"
 
-    def trust(self, authorities: Iterable[str | None]) -> str:
-        """One bundle of the usual authorities and these."""
+    def ca_bundle(self, authorities: Iterable[str | None]) -> str:
+        """Writes a bundle of the usual authorities and these, and returns its path in the jail."""
         usual = (*CA_BUNDLES, f"{self._root}{CA_BUNDLES[0]}", os.environ.get("SSL_CERT_FILE"))
         paths = [Path(path) for path in (*authorities, self._job.extra_ca, *usual) if path]
         parts = [path.read_bytes() for path in dict.fromkeys(paths) if path.is_file()]
         return self.put_setting("authorities.pem", b"\n".join(parts))
 
-    def lend(self, path: Path) -> str:
-        """Shows the jail a folder of the host's, read-only, and returns its path there."""
-        inside = f"/lent/{len(self._lent)}"
+    def mount_read_only(self, path: Path) -> str:
+        """Mounts a folder of the host's in the jail, and returns its path there."""
+        inside = f"/lent/{len(self._mounts)}"
         (self._root / inside[1:]).mkdir()
-        self._lent += ["--ro-bind", str(path), inside]
+        self._mounts += ["--ro-bind", str(path), inside]
         return inside
 
-    def attempt(
+    def try_run(
         self, *argv: str, network: Mapping[str, str] | None = None, cwd: str = "/work"
     ) -> subprocess.CompletedProcess[str]:
-        """With `network`, which is the variables that it needs, the program can reach one."""
+        """The program has a network only if `network` is given, which holds variables for it."""
         command = [self._job.bubblewrap, "--die-with-parent", "--new-session"]
         command += ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
         command += ["--unshare-net"] if network is None else []
         command += ["--ro-bind", str(self._root), "/", "--bind", str(self.work), "/work"]
-        command += [*self._lent, "--proc", "/proc", "--dev", "/dev", "--chdir", cwd]
+        command += [*self._mounts, "--proc", "/proc", "--dev", "/dev", "--chdir", cwd]
         command += ["--perms", "1777", "--tmpfs", "/tmp", "--perms", "1777", "--tmpfs", "/dev/shm"]
         if self._job.identity:
             uid, gid = self._job.identity
@@ -109,15 +109,15 @@ class Jail:
                 check=False,
             )
         if run.stderr.startswith(("bwrap: ", "setpriv: ")):
-            raise RefusalError(
+            raise InstallError(
                 f"the installer's jail did not start ({run.stderr}); see `cloche doctor`"
             )
         return run
 
     def run(self, *argv: str) -> None:
-        if (run := self.attempt(*argv)).returncode != 0:
+        if (run := self.try_run(*argv)).returncode != 0:
             cause = run.stderr.strip().rpartition("\n")[2]
-            raise RefusalError(f"{argv[0]} failed: {cause}; check the room on the cache's disk")
+            raise InstallError(f"{argv[0]} failed: {cause}; check the room on the cache's disk")
 
     def pack(self, folders: Mapping[str, Path], suffix: str = "") -> Path:
         """An archive for a sandbox: of all files, or of those that have the suffix."""
@@ -131,17 +131,17 @@ class Jail:
         return self._job.work / "packed.tar"
 
     def unpack(self, archive: Path, folder: str) -> None:
-        """Takes in what a sandbox has made."""
+        """Extracts an archive that a sandbox has made, inside the jail."""
         archive.rename(self.work / "out.tar")
         self.run(*PYTHON, "-m", "tarfile", "--filter=data", "-e", "out.tar", folder)
         (self.work / "out.tar").unlink()
 
     def make_file_system(self, source: str, *options: str) -> None:
-        """The job's output, from a folder or an archive in /work."""
+        """Writes the job's output, from a folder or an archive in /work."""
         self.run("mkfs.erofs", "--quiet", "-b4096", "-x-1", *options, "/work/made", source)
-        made = self.outside("made")
-        if 0 < self._job.largest_mb < (size := made.stat().st_size // 2**20):
-            raise RefusalError(
+        made = self.host_path("made")
+        if self._job.inventory < 0 < self._job.largest_mb < (size := made.stat().st_size // 2**20):
+            raise InstallError(
                 f"the packages take {size} MB, and the limit is {self._job.largest_mb} "
                 "(max_layer_mb); name fewer, or raise that"
             )

@@ -1,7 +1,7 @@
 """The jail's sitecustomize. uv may ask this Python what it is, and nothing else.
 
 So when uv starts a package's build, none of that package's code runs. The build fails instead, and
-leaves word of where its source is.
+records the path of its source in /work/unbuilt.
 """
 
 import os

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from .jail import Jail, proxy_variables
-from .job import Job, RefusalError
+from .job import InstallError, Job
 
-# Where to fetch from, and as whom. Settings that change what is installed are not followed.
+# The settings for registries and credentials. Those that change what is installed are ignored.
 FOLLOWED = re.compile(
     r"(@.*:)?registry|//.*|_auth.*|(https-)?proxy|noproxy|strict-ssl|ca(\[\]|file)?|cert|key|fetch-.*"
 )
@@ -31,7 +31,7 @@ tar -cf ../out.tar --hard-dereference node_modules
 """
 
 
-def _user_settings() -> dict[str, str]:
+def read_npm_settings() -> dict[str, str]:
     given = {
         name[11:].lower().replace("_", "-") if name[11] not in "/_" else name[11:]: value
         for name, value in os.environ.items()
@@ -53,10 +53,10 @@ def _user_settings() -> dict[str, str]:
 
 def _configure(job: Job, jail: Jail) -> list[str]:
     """Returns the registries."""
-    settings = _user_settings()
+    settings = read_npm_settings()
     authorities = settings.get("cafile", "").strip('"'), os.environ.get("NODE_EXTRA_CA_CERTS")
     if "ca" not in settings and "ca[]" not in settings:
-        settings["cafile"] = jail.trust(authorities)
+        settings["cafile"] = jail.ca_bundle(authorities)
     for number, (key, value) in enumerate(settings.items()):
         if key.endswith((":certfile", ":keyfile")):
             settings[key] = jail.put_setting(f"{number}.pem", Path(value).read_bytes())
@@ -68,7 +68,7 @@ def _configure(job: Job, jail: Jail) -> list[str]:
 
 
 def _npm(jail: Jail, *arguments: str) -> None:
-    run = jail.attempt(*NPM, *arguments, *OPTIONS, network=proxy_variables(), cwd="/work/layer")
+    run = jail.try_run(*NPM, *arguments, *OPTIONS, network=proxy_variables(), cwd="/work/layer")
     if run.returncode != 0:
         lines = [
             re.sub(r"^npm ERR! ?(404|notarget)?", "", line) for line in run.stderr.splitlines()
@@ -77,7 +77,7 @@ def _npm(jail: Jail, *arguments: str) -> None:
             line for line in lines if line.strip() and not re.match("code|errno|syscall", line)
         ]
         cause = [line for line in cause if "complete log" not in line and "/_logs/" not in line]
-        raise RefusalError(
+        raise InstallError(
             f"cannot install from npm: {' '.join(cause[:3])[:800].rstrip('.')}; check the names, "
             "the versions and npm's settings"
         )
@@ -93,7 +93,7 @@ def _resolve(jail: Jail, specs: list[str]) -> dict[str, Any]:
         # Without these, each package is fetched from the registry, by its name and version.
         package.pop("hasShrinkwrap", None)
         if "resolved" in package or "link" in package:
-            raise RefusalError(f"{place} is not in the registry; choose another package or version")
+            raise InstallError(f"{place} is not in the registry; choose another package or version")
     jail.put("layer/package-lock.json", json.dumps(lock))
     return {place: package for place, package in lock["packages"].items() if place}
 
@@ -104,10 +104,10 @@ def make_layer(job: Job) -> None:
     layer = jail.folder("layer")
     packages = _resolve(jail, job.subjects)
     resolution = [f"{at} {p.get('version')} {p.get('integrity')}" for at, p in packages.items()]
-    if job.is_known("\n".join(resolution + registries)):
+    if job.is_cached("\n".join(resolution + registries)):
         return
 
-    job.tell(f"installing {len(packages)} npm package{'s' * (len(packages) != 1)}")
+    job.report_progress(f"installing {len(packages)} npm package{'s' * (len(packages) != 1)}")
     _npm(jail, "ci")
     scripted = [
         place.rpartition("node_modules/")[2]
@@ -116,7 +116,7 @@ def make_layer(job: Job) -> None:
     ]
     if scripted:
         purpose = f"running the install scripts of {', '.join(scripted)[:200]}"
-        made = job.run_in_vm(SCRIPTS, jail.pack({"layer": layer}), purpose)
+        made = job.run_in_sandbox(SCRIPTS, jail.pack({"layer": layer}), purpose)
         layer = jail.folder("layer")
         jail.unpack(made, "layer")
     if not os.path.lexists(layer / "bin"):

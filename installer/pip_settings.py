@@ -1,4 +1,4 @@
-"""The user's pip settings, as the variables that say the same to uv in the jail."""
+"""The user's pip settings, translated into variables for uv in the jail."""
 
 import configparser
 import os
@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from .jail import Jail, proxy_variables
-from .job import RefusalError
+from .job import InstallError
 
 
 def _files() -> list[Path]:
@@ -23,13 +23,13 @@ def _files() -> list[Path]:
     return [*(folder / "pip.conf" for folder in folders), Path(chosen)]
 
 
-def _read() -> dict[str, str]:
+def read_pip_settings() -> dict[str, str]:
     parser = configparser.RawConfigParser()
     try:
         parser.read(_files(), encoding="utf-8-sig")
     except (configparser.Error, UnicodeError) as error:
         # Its message would quote a line, which may hold a password.
-        raise RefusalError("pip's settings cannot be read; see `pip config debug`") from error
+        raise InstallError("pip's settings cannot be read; see `pip config debug`") from error
     pairs = [
         pair for part in ("global", "install") if part in parser for pair in parser.items(part)
     ]
@@ -37,29 +37,35 @@ def _read() -> dict[str, str]:
     return {name.lower().replace("_", "-").lstrip("-"): value for name, value in pairs if value}
 
 
-def _reach(jail: Jail, place: str) -> str:
-    """A URL, or a folder of the host's. As for pip, a folder that is missing counts for nothing."""
+def has_no_index(pip: dict[str, str]) -> bool:
+    return pip.get("no-index", "no").lower() in ("1", "true", "yes", "on")
+
+
+def _url_in_jail(jail: Jail, place: str) -> str:
+    """`place` is a URL or a folder of the host's. A missing folder is ignored, as by pip."""
     if place.startswith(("http://", "https://")):
         return place
     path = Path(unquote(urlsplit(place).path) if place.startswith("file:") else place).expanduser()
-    return f"file://{jail.lend(path.absolute())}" if path.is_dir() else ""
+    return f"file://{jail.mount_read_only(path.absolute())}" if path.is_dir() else ""
 
 
 def variables_for_uv(jail: Jail) -> dict[str, str]:
-    pip, env = _read(), os.environ
+    pip, env = read_pip_settings(), os.environ
 
     def places(name: str) -> list[str]:
-        return [found for place in pip.get(name, "").split() if (found := _reach(jail, place))]
+        return [
+            found for place in pip.get(name, "").split() if (found := _url_in_jail(jail, place))
+        ]
 
     def copy(name: str, path: str) -> str:
         source = Path(path).expanduser()
         return jail.put_setting(name, source.read_bytes()) if source.is_file() else ""
 
     indexes = places("index-url")
-    if pip.get("no-index", "no").lower() in ("1", "true", "yes", "on"):
+    if has_no_index(pip):
         indexes, pip["extra-index-url"] = ["file:///lent"], ""
     elif "index-url" in pip and not indexes:
-        raise RefusalError("pip's index-url is neither a URL nor a folder; see `pip config list`")
+        raise InstallError("pip's index-url is neither a URL nor a folder; see `pip config list`")
     variables = {
         "UV_INDEX_URL": " ".join(indexes),
         "UV_EXTRA_INDEX_URL": " ".join(places("extra-index-url")),
@@ -67,7 +73,7 @@ def variables_for_uv(jail: Jail) -> dict[str, str]:
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # As pip chooses among several indexes.
         "UV_INSECURE_HOST": " ".join(pip.get("trusted-host", "").split()),
         "UV_HTTP_TIMEOUT": pip.get("timeout", pip.get("default-timeout", "")).partition(".")[0],
-        "SSL_CERT_FILE": jail.trust([pip.get("cert"), env.get("REQUESTS_CA_BUNDLE")]),
+        "SSL_CERT_FILE": jail.ca_bundle([pip.get("cert"), env.get("REQUESTS_CA_BUNDLE")]),
         "SSL_CLIENT_CERT": copy("client.pem", pip.get("client-cert", "")),
         "NETRC": copy("netrc", env.get("NETRC", "~/.netrc")),
     }

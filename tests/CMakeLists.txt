@@ -1,10 +1,10 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 
-cloche_layer(fuzz_targets
-  SOURCES fuzz/from_guests.cpp fuzz/from_users.cpp fuzz/peers.cpp fuzz/targets.cpp
-          ../src/guest/net/dns.cpp ../src/guest/net/packet.cpp
-  USES cloche_engine)
+cloche_library(fuzz_targets
+  SOURCES fuzz/from_e2b.cpp fuzz/from_guests.cpp fuzz/from_users.cpp fuzz/peers.cpp fuzz/targets.cpp
+          fuzz/through_proxy.cpp ../src/guest/net/dns.cpp ../src/guest/net/packet.cpp
+  USES cloche_server)
 set_target_properties(fuzz_targets PROPERTIES UNITY_BUILD ON)
 if(NOT CLOCHE_SANITIZE)
   target_compile_options(fuzz_targets PRIVATE -O0 -U_FORTIFY_SOURCE)
@@ -13,12 +13,8 @@ endif()
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/main.cpp)
 target_link_libraries(fuzzer PRIVATE fuzz_targets -fsanitize=fuzzer)
 
-add_executable(unit-tests
-  unit/admission_test.cpp unit/archive_test.cpp unit/async_test.cpp unit/capture_test.cpp
-  unit/cli_test.cpp unit/http_test.cpp unit/jail_test.cpp unit/mux_test.cpp unit/request_test.cpp
-  unit/net_test.cpp unit/packages_test.cpp unit/store_test.cpp unit/text_test.cpp
-  unit/imports_test.cpp unit/migration_test.cpp unit/fuzz_test.cpp unit/notes_test.cpp
-  unit/qmp_test.cpp unit/link_test.cpp)
+sources_in(unit sources)
+add_executable(unit-tests ${sources})
 target_link_libraries(unit-tests PRIVATE fuzz_targets cloche_cli GTest::gmock_main rapidcheck)
 target_compile_options(unit-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(unit-tests PROPERTIES UNITY_BUILD ON)
@@ -27,7 +23,7 @@ cloche_host_code(unit-tests)
 
 # `cloche` with a guest that misbehaves on request.
 cloche_carried_program(hostile-guest
-  doubles/hostile_guest.cpp ../src/guest/platform/boot.cpp ../src/guest/scratch.cpp)
+  doubles/hostile_guest.cpp ../src/guest/platform/boot.cpp ../src/guest/files/scratch.cpp)
 cloche_program(cloche-hostile hostile-guest)
 
 # Runs a command as if on a host that lacks a kernel feature.

@@ -2,25 +2,38 @@
 # shellcheck shell=bash
 : "${root:?}" "${build:?}"
 
-# Each layer may include its own headers, and those of the layers that are listed for it.
+# Each folder may include its own headers, and those of the folders that are listed for it.
 check_includes() {
-  local layer below status=0
-  while IFS=: read -r layer below; do
-    ! grep -rnP "#include \"(?!(${below// /|}|$layer)/)" "src/$layer" || status=1
-  done <<'END'
+  local folder below status=0
+  local low='base io wire jail http net api' middle='store image config backend packages sandbox'
+  while IFS=: read -r folder below; do
+    ! grep -rnP "#include \"(?!(${below// /|}|$folder)/)" "src/$folder" || status=1
+  done <<END
 base:base
-wire:base
-jail:base
-http:base
+io:base
+wire:base io
+jail:base io
+http:base io
 guest:base wire
-net:base wire
-image:base wire jail
-backend:base wire jail image
-engine:base wire jail image backend net
-server:base wire jail image backend net engine http
-cli:base wire jail image backend net engine http server
+net:base io wire http
+api:base io wire jail net
+judge:base io wire jail net api
+store:base io jail
+image:$low store
+config:$low store image
+backend:$low store image config
+packages:$low store image config backend
+sandbox:$low $middle
+scheduler:$low $middle
+session:$low $middle scheduler
+server:$low $middle scheduler session judge
+server/core:$low $middle scheduler session judge
+server/v1:$low $middle scheduler session judge server/core
+server/e2b:$low $middle scheduler session judge server/core
+server/sandbox_fusion:$low $middle scheduler session judge server/core
+cli:$low $middle scheduler session judge server
 END
-  ((status == 0)) || say "those includes point the wrong way; see docs/architecture.md"
+  ((status == 0)) || say "those includes point the wrong way; see CONTRIBUTING.md"
   return "$status"
 }
 
@@ -40,7 +53,7 @@ lint() {
   "$build/venv/bin/mypy" --cache-dir "$build/venv/mypy" --python-version 3.13 installer
   "$build/node/node_modules/.bin/biome" check runners/node installer
   "$build/node/node_modules/.bin/tsc" -p runners/node/jsconfig.json
-  # src/base/async.h gives the reason.
+  # src/io/task.h gives the reason.
   if grep -nE '\b(if|while|switch) \([^)]*co_await|co_await \(' "${cpp[@]}"; then
     say "GCC 12 miscompiles co_await in a condition or on one; name the value first"
     return 1

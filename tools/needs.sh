@@ -42,11 +42,14 @@ need_basics() {
   grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release && boost=(libboost{,-json}1.81-dev)
   [[ $(uname -m) == aarch64 ]] && qemu='qemu-system-arm'
   install_packages g++ cmake ninja-build ccache "${boost[@]}" libcli11-dev libtomlplusplus-dev \
-    libssl-dev libseccomp-dev libidn2-dev "$qemu" bubblewrap e2fsprogs curl \
+    libssl-dev libseccomp-dev zlib1g-dev libidn2-dev "$qemu" bubblewrap e2fsprogs curl skopeo \
     mmdebstrap debian-archive-keyring ca-certificates erofs-utils uidmap kmod cpio zstd xz-utils "$@"
 }
 
-need_test_tools() { need_basics libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv curl git openssl iproute2 "$@"; }
+need_test_tools() {
+  need_basics libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv curl git openssl \
+    iproute2 buildah docker-registry busybox-static "$@"
+}
 
 # download_packages FOLDER RELEASE PACKAGE...: from the mirror that apt uses, whose own sources stay
 # as they are. A package that only stands for the newest kernel brings that.
@@ -146,15 +149,20 @@ need_python_tools() {
   need_environment venv "${requirements[@]}"
 }
 
+# need_node_packages NAME MANIFEST: installs what a package.json names, in build/NAME.
+need_node_packages() {
+  local folder=$build/$1 manifest=$2
+  command -v npm > /dev/null || install_packages nodejs npm
+  cmp -s "$manifest" "$folder/installed" && return
+  say "installing JavaScript packages in build/$1"
+  mkdir -p "$folder"
+  cp "$manifest" "$folder"
+  quietly npm install --prefix "$folder" --no-audit --no-fund --ignore-scripts
+  cp "$manifest" "$folder/installed"
+}
+
 need_lint_tools() {
-  local node=()
-  command -v npm > /dev/null || node=(nodejs npm)
-  need_test_tools clang-format-19 clang-tidy-19 shellcheck "${node[@]}"
+  need_test_tools clang-format-19 clang-tidy-19 shellcheck
   need_python_tools
-  cmp -s "$root/runners/node/package.json" "$build/node/installed" && return
-  say "installing the JavaScript tools in build/node"
-  mkdir -p "$build/node"
-  cp "$root/runners/node/package.json" "$build/node"
-  quietly npm install --prefix "$build/node" --no-audit --no-fund --ignore-scripts
-  cp "$root/runners/node/package.json" "$build/node/installed"
+  need_node_packages node "$root/runners/node/package.json"
 }

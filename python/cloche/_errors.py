@@ -1,4 +1,4 @@
-"""What Cloche could not do. What the code did is a result, never an exception."""
+"""Errors for what Cloche could not do. A failure of the sandboxed code is a result instead."""
 
 import errno
 from collections.abc import Mapping
@@ -6,153 +6,111 @@ from typing import Any
 
 
 class SandboxError(Exception):
-    """The base of them all. `code` is the stable name that the HTTP API uses."""
+    """The base of Cloche's errors. `code` is the stable name that the HTTP API uses."""
 
     code = "host_failure"
     retry_after: float | None = None
     """Seconds to wait, if waiting is the remedy."""
+
+    def __init_subclass__(cls, code: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.code = code or cls.code
 
     @property
     def message(self) -> str:
         return str(self)
 
 
-class InvalidRequestError(SandboxError, ValueError):
+class InvalidRequestError(SandboxError, ValueError, code="invalid_request"):
     """A field is unknown, malformed or past its limit."""
 
-    code = "invalid_request"
 
-
-class InvalidConfigError(SandboxError, ValueError):
+class InvalidConfigError(SandboxError, ValueError, code="invalid_config"):
     """A setting, or an argument of the client, is wrong."""
 
-    code = "invalid_config"
 
-
-class AuthenticationError(SandboxError):
+class AuthenticationError(SandboxError, code="unauthenticated"):
     """The server did not admit this caller."""
 
-    code = "unauthenticated"
 
-
-class BusyError(SandboxError):
+class BusyError(SandboxError, code="busy"):
     """The server has no room now. Nothing ran, so it is safe to try again."""
 
-    code = "busy"
+
+class QuotaExceededError(BusyError, code="quota_exceeded"):
+    """This key has used up its quota for now."""
 
 
-class QuotaExceededError(BusyError):
-    """This key has had its share for now."""
-
-    code = "quota_exceeded"
-
-
-class UnreachableError(SandboxError, ConnectionError):
+class UnreachableError(SandboxError, ConnectionError, code="unreachable"):
     """No server took the request. Nothing ran."""
 
-    code = "unreachable"
 
-
-class ConnectionLostError(SandboxError, ConnectionError):
+class ConnectionLostError(SandboxError, ConnectionError, code="connection_lost"):
     """The reply did not arrive. The code may have run."""
 
-    code = "connection_lost"
 
-
-class NodeLostError(SandboxError):
+class NodeLostError(SandboxError, code="node_lost"):
     """The node of a cluster that had the run has gone. The code may have run."""
 
-    code = "node_lost"
 
-
-class MissingDependencyError(SandboxError):
+class MissingDependencyError(SandboxError, code="missing_dependency"):
     """The host lacks a program. The message has the command that installs it."""
 
-    code = "missing_dependency"
 
-
-class IsolationUnavailableError(SandboxError):
+class IsolationUnavailableError(SandboxError, code="isolation_unavailable"):
     """The host lacks a layer of isolation that is required. Nothing ran."""
 
-    code = "isolation_unavailable"
 
-
-class BuildError(SandboxError):
+class BuildError(SandboxError, code="build_failed"):
     """The image could not be built."""
 
-    code = "build_failed"
 
-
-class AssetNotFoundError(SandboxError):
+class AssetNotFoundError(SandboxError, code="asset_not_found"):
     """An image or a set of packages is not in the cache, and may not be fetched."""
 
-    code = "asset_not_found"
 
-
-class DownloadError(SandboxError):
+class DownloadError(SandboxError, code="download_failed"):
     """The image could not be downloaded."""
 
-    code = "download_failed"
 
-
-class ChecksumError(SandboxError):
+class ChecksumError(SandboxError, code="checksum_mismatch"):
     """What was downloaded is not what was published, and has been dropped."""
 
-    code = "checksum_mismatch"
+
+class PackageNotAllowedError(SandboxError, ValueError, code="package_not_allowed"):
+    """A package is not on the allowlist. The message names the nearest one that is."""
 
 
-class PackageNotAllowedError(SandboxError, ValueError):
-    """A package is not on the list. The message has the nearest one that is."""
-
-    code = "package_not_allowed"
-
-
-class PackageError(SandboxError):
+class PackageError(SandboxError, code="package_failed"):
     """The packages could not be installed. Nothing ran."""
 
-    code = "package_failed"
 
-
-class PortInUseError(SandboxError):
+class PortInUseError(SandboxError, code="port_in_use"):
     """An external port is taken. Nothing ran."""
 
-    code = "port_in_use"
 
-
-class RolledBackError(SandboxError):
+class RolledBackError(SandboxError, code="rolled_back"):
     """The session was rolled back during this call, which undid what the call had done."""
 
-    code = "rolled_back"
 
-
-class BootError(SandboxError):
+class BootError(SandboxError, code="boot_failed"):
     """The sandbox did not start. Nothing ran."""
 
-    code = "boot_failed"
 
-
-class GuestError(SandboxError):
+class GuestError(SandboxError, code="guest_failure"):
     """The sandbox died, or broke the protocol. The code may have run."""
 
-    code = "guest_failure"
 
-
-class NotFoundError(SandboxError, LookupError):
+class NotFoundError(SandboxError, LookupError, code="not_found"):
     """This key has no such session or command."""
 
-    code = "not_found"
 
-
-class SessionEndedError(SandboxError):
+class SessionEndedError(SandboxError, code="session_ended"):
     """The session was closed, expired or broke. The message says which."""
 
-    code = "session_ended"
 
-
-class FileError(SandboxError, OSError):
+class FileError(SandboxError, OSError, code="file_error"):
     """The guest could not read or write a file. It is also the built-in error of that kind."""
-
-    code = "file_error"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.args, {**vars(self), "errno": self.errno}

@@ -1,4 +1,4 @@
-"""Available at run time too, for tools that read a function's hints."""
+"""Self and Unpack, imported at run time too so that `get_type_hints` works."""
 
 import sys
 

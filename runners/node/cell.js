@@ -2,10 +2,15 @@
 // that a later cell may declare again. Every line stays where it was.
 "use strict";
 
-const { createRequire } = require("node:module");
+const { readFileSync } = require("node:fs");
+const { runInNewContext } = require("node:vm");
 
-// Debian's Node.js needs this parser for itself, so every image with Node.js has it.
-const acorn = createRequire(__filename)("/usr/share/nodejs/acorn/dist/acorn.js");
+// Debian's Node.js needs this parser for itself, so every image with Node.js has it. It gets globals
+// of its own, which no cell can replace.
+const filename = "/usr/share/nodejs/acorn/dist/acorn.js";
+const acorn = runInNewContext(`${readFileSync(filename, "utf8")};acorn`, {}, { filename });
+
+const { Object } = globalThis;
 
 /** @typedef {{ type: string, start: number, end: number, [key: string]: any }} Syntax */
 /** @typedef {{ from: string, options: object, names: [string, string][] }} Import */

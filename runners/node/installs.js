@@ -4,7 +4,7 @@
 const { existsSync } = require("node:fs");
 const Module = /** @type {any} */ (require("node:module"));
 
-const CHANGING = ["/home/node_modules", "/home/user/node_modules"];
+const INSTALL_FOLDERS = ["/home/node_modules", "/home/user/node_modules"];
 
 /** Node.js never forgets that a package.json is missing, so it must not look for one too soon. */
 function expectInstalls() {
@@ -15,7 +15,7 @@ function expectInstalls() {
     /** @param {string} folder */
     const mayHaveIt = (folder) =>
       !name ||
-      !CHANGING.includes(folder) ||
+      !INSTALL_FOLDERS.includes(folder) ||
       ["", ".js", ".json", ".node"].some((ending) => existsSync(`${folder}/${name}${ending}`));
     return find.call(Module, request, folders?.filter(mayHaveIt), ...rest);
   };

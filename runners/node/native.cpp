@@ -19,6 +19,7 @@ int napi_set_named_property(void* env, void* object, const char* name, void* val
 int napi_get_cb_info(void* env, void* info, size_t* count, void** args, void** self, void** data);
 int napi_get_value_int32(void* env, void* value, int32_t* out);
 int napi_create_int32(void* env, int32_t value, void** out);
+int napi_get_uv_event_loop(void* env, void** loop);
 int napi_throw_error(void* env, const char* code, const char* message);
 
 int openssl_poll() asm("RAND_poll");
@@ -87,6 +88,23 @@ void* connect_to_host(void* env, void* /*info*/) {
   return result;
 }
 
+// The start of uv_loop_t, which is public, and the same in every libuv 1.x.
+struct Loop {
+  void* data;
+  unsigned active_handles;
+  std::array<void*, 2> handle_queue;
+  unsigned active_requests;
+};
+
+// activeRequests(): how many file operations, lookups, writes and thread pool jobs are under way.
+void* active_requests(void* env, void* /*info*/) {
+  void* loop = nullptr;
+  napi_get_uv_event_loop(env, &loop);
+  void* result = nullptr;
+  napi_create_int32(env, static_cast<int32_t>(static_cast<Loop*>(loop)->active_requests), &result);
+  return result;
+}
+
 }  // namespace
 
 extern "C" void* napi_register_module_v1(void* env, void* exports) {
@@ -99,5 +117,6 @@ extern "C" void* napi_register_module_v1(void* env, void* exports) {
   offer("restartRandom", restart_random);
   offer("dup2", duplicate);
   offer("connectToHost", connect_to_host);
+  offer("activeRequests", active_requests);
   return exports;
 }

@@ -4,6 +4,7 @@
 const { appendFileSync } = require("node:fs");
 const { inspect, types } = require("node:util");
 
+const { Error, String } = globalThis;
 const LONGEST_TEXT = 16_000;
 
 /** @param {unknown} value */

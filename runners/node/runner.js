@@ -1,5 +1,5 @@
 // Holds a real `node main.js` just before it opens the script, as a --require hook.
-// src/guest/interpreter.h describes the steps.
+// src/guest/exec/interpreter.h describes the steps.
 //
 // Nothing here may draw a random number before the reseed: V8 and Node.js draw them in batches,
 // and every clone would be left with the rest of the batch.
@@ -40,7 +40,7 @@ function markAsModuleIfNeeded(path) {
   const start = /^(#!.*\n)?/.exec(code)?.[0] ?? "";
   const body = code.slice(start.length);
   /** @param {Function} kind */
-  const objection = (kind) => {
+  const syntaxErrorAs = (kind) => {
     try {
       kind(body); // Compiles it, and runs nothing.
       return "";
@@ -48,8 +48,9 @@ function markAsModuleIfNeeded(path) {
       return String(error);
     }
   };
-  const asScript = objection(Function);
-  if (!asScript || asScript.includes("await") || objection((async () => {}).constructor)) return;
+  const asScript = syntaxErrorAs(Function);
+  if (!asScript || asScript.includes("await") || syntaxErrorAs((async () => {}).constructor))
+    return;
   fs.writeFileSync(path, `${start}export {}; ${body}`);
 }
 

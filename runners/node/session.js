@@ -1,27 +1,29 @@
-// Runs a session's cells in one Node.js. src/guest/session/resident.h has the protocol.
+// Runs a session's cells in one Node.js. src/guest/session/session_interpreter.h has the protocol.
 "use strict";
 
 // Cells declare globals, so whatever they might shadow is taken now.
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { Buffer } = require("node:buffer");
-const fs = require("node:fs");
+const fs = { ...require("node:fs") };
 const { createRequire } = require("node:module");
 const net = require("node:net");
 const process = require("node:process");
 const { setImmediate, setTimeout } = require("node:timers");
+const { pathToFileURL } = require("node:url");
 const { inspect, types } = require("node:util");
 const vm = require("node:vm");
 
 const { rewrite } = require("./cell.js");
 const { expectInstalls } = require("./installs.js");
 const { exceptionNote, note } = require("./notes.js");
+const { PendingWork, trackWork } = require("./pending.js");
 const { define } = require("./tools.js");
 const { stripTypes } = require("./typescript.js");
 
 /** @type {{ dup2(from: number, to: number): void, reseed(): void, restartRandom(): void }} */
 const native = createRequire(__filename)("./native.node");
-const [NativeMap, NativeSet] = [Map, Set];
-const HOME = "/home/user";
+const { Array, Map, Number, Object, Reflect, Set, String, SyntaxError } = globalThis;
+const FIRST_CWD = process.cwd();
 const MOST_VARIABLES = 200;
 const BRIEF = {
   depth: 1,
@@ -40,6 +42,7 @@ const globals = globalThis;
  * @property {string[]} env
  * @property {string} code
  * @property {Promise<unknown>[]} dropped
+ * @property {PendingWork} work
  * @property {(exitCode: number, notes?: string) => void} end
  */
 
@@ -53,7 +56,7 @@ const declared = new Set();
 const positions = new Map();
 let folder = "";
 
-const isFromThePast = () => (origin.getStore() ?? current) !== current;
+const isFromEarlierCell = () => (origin.getStore() ?? current) !== current;
 
 /** What process.exit throws, to unwind the cell. */
 class Exit {}
@@ -68,7 +71,7 @@ function reopen(path, mode, descriptor) {
 /** @param {string} path */
 function switchInput(path) {
   reopen(path, "r", 0);
-  /** @type {fs.ReadStream | undefined} */
+  /** @type {import("node:fs").ReadStream | undefined} */
   let stream;
   const get = () => {
     stream ??= fs.createReadStream("", { fd: 0, autoClose: false });
@@ -81,13 +84,13 @@ function switchInput(path) {
 function route(stream) {
   const background = fs.openSync(`/proc/self/fd/${stream.fd}`, "a");
   stream._write = (chunk, encoding, done) => {
-    fs.writeFileSync(isFromThePast() ? background : stream.fd, chunk, encoding);
+    fs.writeFileSync(isFromEarlierCell() ? background : stream.fd, chunk, encoding);
     done();
   };
   stream._writev = undefined;
 }
 
-/** For a copy of the session. Node.js draws two kinds of values in batches, which are used up. */
+/** For a clone. Node.js caches random UUIDs and integers, so this also uses up those caches. */
 function reseed() {
   native.reseed();
   native.restartRandom();
@@ -99,7 +102,7 @@ function reseed() {
 }
 
 /** Leaves the runner's frames out of an error's stack. @param {unknown} thrown */
-function tidy(thrown) {
+function cleanStack(thrown) {
   if (!types.isNativeError(thrown) || typeof thrown.stack !== "string") return;
   const lines = thrown.stack.split("\n");
   const ours = /^\s+at .*(\/run\/cloche\/|node:vm:|node:async_hooks:|\/acorn\.js)/;
@@ -120,9 +123,9 @@ function fail(thrown) {
   if (thrown instanceof Exit) return;
   if (/** @type {any} */ (thrown)?.code === "ERR_SCRIPT_EXECUTION_INTERRUPTED")
     return current?.end(130);
-  tidy(thrown);
+  cleanStack(thrown);
   process.stderr.write(`${inspect(thrown)}\n`);
-  if (!isFromThePast()) current?.end(1, exceptionNote(thrown));
+  if (!isFromEarlierCell()) current?.end(1, exceptionNote(thrown));
 }
 
 /** @param {Iterable<string>} names */
@@ -147,6 +150,13 @@ function variableNotes(names) {
   return notes.join("");
 }
 
+/** The insides of a timer, a server or a child process would only be noise. @param {any} value */
+function textOf(value) {
+  const isHandle =
+    !types.isProxy(value) && typeof value?.unref === "function" && !Object.hasOwn(value, "unref");
+  return isHandle ? `[${value.constructor?.name ?? "Object"}]` : inspect(value);
+}
+
 /** @param {string} code @param {string} filename */
 function evaluate(code, filename) {
   const importModuleDynamically = vm.constants.USE_MAIN_CONTEXT_DEFAULT_LOADER;
@@ -157,7 +167,7 @@ function evaluate(code, filename) {
 /** @param {Cell} cell @param {boolean} isTypeScript @param {Set<string>} bound */
 async function execute(cell, isTypeScript, bound) {
   const name = `cell-${cell.number}.${isTypeScript ? "ts" : "js"}`;
-  const file = `${HOME}/${name}`;
+  const file = `${FIRST_CWD}/${name}`;
   const plain = isTypeScript
     ? stripTypes(cell.code, name)
     : { code: cell.code, position: undefined };
@@ -186,31 +196,34 @@ async function execute(cell, isTypeScript, bound) {
   if (cell !== current) return;
   if (functions) evaluate(functions, file);
   const value = await evaluate(script, file);
-  const notes = value === undefined ? "" : note("value", inspect(value));
+  const notes = value === undefined ? "" : note("value", textOf(value));
   for (const promise of cell.dropped.splice(0)) await promise;
-  const settle = () => {
+  cell.work.beginWaiting();
+  // By the next turn of the event loop, a handle that is closing now has closed.
+  const end = () =>
+    cell === current && cell.end(Number(process.exitCode ?? 0), notes + cell.work.note());
+  const endWhenIdle = () => {
     if (cell !== current) return;
-    const usesFiles = process
-      .getActiveResourcesInfo()
-      .some((kind) => /^(FSReq|CloseReq)/.test(kind));
-    if (usesFiles) setTimeout(() => setImmediate(settle), 1);
-    else cell.end(Number(process.exitCode ?? 0), notes);
+    // This timer must not count as the cell's work, which it would as long as it held the process.
+    if (cell.work.isWorthWaiting()) setTimeout(() => setImmediate(endWhenIdle), 1).unref();
+    else if (cell.work.isEmpty()) end();
+    else setImmediate(end);
   };
-  setImmediate(settle); // A promise that was rejected just now is reported before this.
+  setImmediate(endWhenIdle); // A promise that was rejected just now is reported before this.
 }
 
-/** @param {Omit<Cell, "end" | "dropped">} order @param {boolean} isTypeScript @param {(exitCode: number, notes: string) => void} report */
-function run(order, isTypeScript, report) {
-  if (order.flags.includes("o")) {
+/** @param {Omit<Cell, "end" | "dropped" | "work">} request @param {boolean} isTypeScript @param {(exitCode: number, notes: string) => void} report */
+function run(request, isTypeScript, report) {
+  if (request.flags.includes("o")) {
     reopen(`${folder}/out`, "w", 1);
     reopen(`${folder}/err`, "w", 2);
   }
-  if (order.flags.includes("r")) reseed();
-  if (order.number === 0) return report(0, variableNotes(declared));
+  if (request.flags.includes("r")) reseed();
+  if (request.number === 0) return report(0, variableNotes(declared));
 
-  const hasInput = order.flags.includes("i");
+  const hasInput = request.flags.includes("i");
   if (hasInput) switchInput(`${folder}/in`);
-  const envBefore = order.env.map((entry) => {
+  const envBefore = request.env.map((entry) => {
     const name = entry.slice(0, entry.indexOf("="));
     const old = process.env[name];
     process.env[name] = entry.slice(name.length + 1);
@@ -218,14 +231,15 @@ function run(order, isTypeScript, report) {
   });
   /** @param {string} name */
   const peek = (name) => Object.getOwnPropertyDescriptor(globals, name)?.value;
-  const before = new NativeMap(Object.keys(globals).map((name) => [name, peek(name)]));
+  const before = new Map(Object.keys(globals).map((name) => [name, peek(name)]));
   /** @type {Set<string>} */
-  const bound = new NativeSet();
+  const bound = new Set();
 
   /** @type {Cell} */
   const cell = {
-    ...order,
+    ...request,
     dropped: [],
+    work: new PendingWork(Number(request.flags.replace(/\D/g, ""))),
     end(exitCode, notes = "") {
       if (current !== cell) return;
       current = process.exitCode = undefined;
@@ -239,6 +253,7 @@ function run(order, isTypeScript, report) {
       );
       for (const name of changed) declared.add(name);
       before.clear();
+      cell.work.forget();
       report(exitCode & 255, notes + variableNotes(changed));
     },
   };
@@ -246,7 +261,7 @@ function run(order, isTypeScript, report) {
   origin.run(cell, () => execute(cell, isTypeScript, bound).catch(fail));
 }
 
-/** Null if it has not all come yet. @param {Buffer} bytes */
+/** Null if the message is not complete yet. @param {Buffer} bytes */
 function parse(bytes) {
   const fields = [];
   let at = 0;
@@ -261,23 +276,27 @@ function parse(bytes) {
   return { number: Number(number), flags, env, code: bytes.toString("utf8", at) };
 }
 
-function furnish() {
+function setUpGlobals() {
   const fields = fs.readFileSync(`${folder}/../tools`, "utf8").split("\0");
   for (let at = 0; at + 3 < fields.length; at += 3) {
     const value = define(fields[at], fields[at + 1], fields[at + 2]);
     Reflect.defineProperty(globals, fields[at], { value, writable: true, configurable: true });
   }
   const script = { exports: {} };
-  const require = Object.assign(createRequire(`${HOME}/cell.js`), { main: script });
+  const require = Object.assign(createRequire(`${FIRST_CWD}/cell.js`), { main: script });
   const usual = {
     require,
     module: script,
     exports: script.exports,
     _keep: (/** @type {unknown} */ value) =>
       typeof value === "object" && types.isPromise(value) && origin.getStore()?.dropped.push(value),
-    _importMeta: { url: `file://${HOME}/cell.js`, dirname: HOME, filename: `${HOME}/cell.js` },
-    __dirname: HOME,
-    __filename: `${HOME}/cell.js`,
+    _importMeta: {
+      url: pathToFileURL(`${FIRST_CWD}/cell.js`).href,
+      dirname: FIRST_CWD,
+      filename: `${FIRST_CWD}/cell.js`,
+    },
+    __dirname: FIRST_CWD,
+    __filename: `${FIRST_CWD}/cell.js`,
   };
   for (const [name, value] of Object.entries(usual)) {
     Object.defineProperty(globals, name, { value, writable: true, configurable: true });
@@ -288,10 +307,10 @@ function furnish() {
   route(process.stderr);
 
   process.exit = (code) => {
-    if (!isFromThePast()) current?.end(Number(code ?? process.exitCode ?? 0));
+    if (!isFromEarlierCell()) current?.end(Number(code ?? process.exitCode ?? 0));
     throw new Exit();
   };
-  // That is for the option by which a cell's `import` works.
+  // Hides the warning about the experimental option that a cell's `import` relies on.
   const warn = process.emitWarning;
   process.emitWarning = (/** @type {any} */ warning, /** @type {any[]} */ ...rest) =>
     String(warning).includes("USE_MAIN_CONTEXT_DEFAULT_LOADER") || warn(warning, ...rest);
@@ -302,9 +321,11 @@ function furnish() {
 
 /** @param {"javascript" | "typescript"} language */
 function serve(language) {
-  folder = `/run/cloche/session/${language}`;
-  furnish();
+  folder = process.env._cloche_folder ?? `/run/cloche/session/${language}`;
+  delete process.env._cloche_folder;
+  setUpGlobals();
   expectInstalls();
+  trackWork(() => (isFromEarlierCell() || !origin.getStore() ? undefined : current?.work));
   const up = fs.openSync(`${folder}/up`, "w");
   const notesFile = fs.openSync(`${folder}/notes`, "a");
   /** @param {number} exitCode @param {string} notes */
@@ -316,10 +337,10 @@ function serve(language) {
   const down = new net.Socket({ fd: fs.openSync(`${folder}/down`, "r"), writable: false });
   down.on("data", (bytes) => {
     pending = Buffer.concat([pending, bytes]);
-    const order = parse(pending);
-    if (!order) return;
+    const request = parse(pending);
+    if (!request) return;
     pending = Buffer.alloc(0);
-    run(order, language === "typescript", report);
+    run(request, language === "typescript", report);
   });
   fs.writeSync(up, "ready\n");
 }

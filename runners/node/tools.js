@@ -1,4 +1,4 @@
-// Functions that run on the host. docs/sessions.md has the form of a call and of its answer.
+// Functions that run on the host. docs/sessions-http.md describes a call and its answer.
 //
 // They block, so they work with or without `await`.
 "use strict";
@@ -44,15 +44,15 @@ function unpack(value) {
 
 /** @param {string} request */
 function exchange(request) {
-  const line = native.connectToHost();
-  if (line < 0) throw new Error("the tool cannot be reached; close some files or sockets");
+  const socket = native.connectToHost();
+  if (socket < 0) throw new Error("the tool cannot be reached; close some files or sockets");
   try {
-    fs.writeFileSync(line, request);
+    fs.writeFileSync(socket, request);
     const pieces = [];
     for (let size = -1; size !== 0; ) {
       const piece = Buffer.allocUnsafe(65_536);
       try {
-        size = fs.readSync(line, piece);
+        size = fs.readSync(socket, piece);
         pieces.push(piece.subarray(0, size));
       } catch (error) {
         if (/** @type {any} */ (error).code !== "EINTR") throw error;
@@ -60,7 +60,7 @@ function exchange(request) {
     }
     return Buffer.concat(pieces).toString();
   } finally {
-    fs.closeSync(line);
+    fs.closeSync(socket);
   }
 }
 

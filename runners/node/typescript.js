@@ -7,6 +7,7 @@ const fs = require("node:fs");
 const { SourceMap } = require("node:module");
 const process = require("node:process");
 
+const { JSON, SyntaxError } = globalThis;
 const SPAWNING = {
   encoding: /** @type {const} */ ("utf8"),
   env: { PATH: "/usr/local/bin:/usr/bin:/bin" },
@@ -27,7 +28,7 @@ function esbuild(source, target, format, bundle = true) {
     `--format=${format}`,
     `--target=node${process.versions.node}`,
     "--platform=node",
-    ...(bundle ? ["--bundle", "--packages=external"] : []),
+    ...(bundle ? ["--bundle", "--packages=external", "--external:/run/cloche/*"] : []),
     "--tree-shaking=false",
     "--sourcemap=inline",
     "--log-level=error",
@@ -40,10 +41,10 @@ function esbuild(source, target, format, bundle = true) {
   return isUnresolved ? esbuild(source, target, format, false) : result;
 }
 
-/** @param {string} complaint */
-function errorIn(complaint) {
-  const error = new SyntaxError(/\[ERROR\] (.*)/.exec(complaint)?.[1]);
-  error.stack = complaint;
+/** @param {string} stderr */
+function errorIn(stderr) {
+  const error = new SyntaxError(/\[ERROR\] (.*)/.exec(stderr)?.[1]);
+  error.stack = stderr;
   return error;
 }
 

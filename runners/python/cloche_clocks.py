@@ -1,6 +1,6 @@
-"""Makes the CPU clocks of an interpreter that was started ahead begin with its program.
+"""Makes the CPU clocks of a pre-started interpreter count from the start of its program.
 
-The kernel cannot reset them. So the functions that read them leave out what was used until then.
+The kernel cannot reset them, so the functions that read them subtract the time used before.
 """
 
 import os
@@ -21,7 +21,7 @@ spent_times = [0.0, 0.0]  # User and system.
 
 
 class Rebased:
-    """Stands in for a built-in function. Unlike a Python function, a class does not bind it."""
+    """Replaces a built-in function. Like one, it does not become a method when put in a class."""
 
     def __init__(self, module: object, name: str, rebase: "Callable[..., Any]") -> None:
         self.__wrapped__ = original = getattr(module, name)

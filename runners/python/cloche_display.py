@@ -1,15 +1,11 @@
 """Turns figures, tables and images into MIME bundles, by Jupyter's conventions."""
 
-import atexit
-import binascii
-import functools
-import io
-import json
-import os
 import sys
-import weakref
-from types import ModuleType
+from binascii import b2a_base64
+from io import BytesIO
+from json import dumps, loads
 from typing import Any
+from weakref import WeakSet
 
 import cloche_notes
 
@@ -25,21 +21,34 @@ METHODS = {
     "_repr_javascript_": "application/javascript",
 }
 
-_saved: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_shown: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_just_closed: list[Any] = []
+IS_VALUE = "application/vnd.cloche.value"
+
+saved_figures: "WeakSet[Any]" = WeakSet()
+just_closed: list[Any] = []
+_shown: "WeakSet[Any]" = WeakSet()
 
 
-def display(*objects: object, raw: bool = False, **_ipythons_options: object) -> None:
+def display(*objects: object, raw: bool = False, **ipythons_options: Any) -> object:
+    if ipythons_options.get("display_id"):  # The caller wants IPython's handle.
+        from IPython.display import display as ipythons_display
+
+        return ipythons_display(*objects, raw=raw, **ipythons_options)
     for item in objects:
         if raw and not isinstance(item, dict):
             raise TypeError(f"with raw=True, display takes dicts, not {type(item).__name__}")
-        _send(item if raw and isinstance(item, dict) else _rich(item) | {"text/plain": repr(item)})
+        if raw and isinstance(item, dict):
+            send(item)
+        elif (bundle := _rich(item)) is not None:
+            send(bundle | {"text/plain": repr(item)})
+    return None
 
 
-def display_if_rich(value: object, text: str) -> None:
-    if bundle := _rich(value):
-        _send({"text/plain": text} | bundle)
+def display_value(value: object, text: str) -> None:
+    bundle = _rich(value) or {}
+    if cloche_notes.is_structured:
+        bundle[IS_VALUE] = True
+    if bundle:
+        send({"text/plain": text} | bundle)
 
 
 def show_figures(but_saved: bool = False) -> None:
@@ -49,63 +58,44 @@ def show_figures(but_saved: bool = False) -> None:
     try:
         for figure in figures:
             is_blank = not (figure.axes or figure.texts or figure.images or figure.artists)
-            if not (is_blank or figure in _shown or (but_saved and figure in _saved)):
+            if not (is_blank or figure in _shown or (but_saved and figure in saved_figures)):
                 display(figure)
     finally:
         if pyplot and figures:
             pyplot.close("all")
-        _just_closed[:] = figures[-1:]
+        just_closed[:] = figures[-1:]
         _shown.clear()
 
 
-def adapt(module: ModuleType) -> None:
-    if module.__name__ == "matplotlib.pyplot":
-        _adapt_pyplot(module)
-    elif module.__name__ == "PIL.Image":
-        module.Image.show = lambda image, title=None: display(image)
-    else:
-        vars(module)["display"] = display
+def bundle_of_figure(figure: Any) -> dict[str, object]:
+    png = BytesIO()
+    figure.savefig(png, format="png", bbox_inches="tight")
+    _shown.add(figure)
+    return {"image/png": png.getvalue()}
 
 
-def _adapt_pyplot(pyplot: Any) -> None:
-    save, save_current = pyplot.Figure.savefig, pyplot.savefig
+def _rich(item: object) -> dict[str, object] | None:
+    bundle = _formats_of(item)
+    if cloche_notes.is_structured and bundle is not None:
+        import cloche_data
 
-    @functools.wraps(save)
-    def savefig(figure: Any, *args: Any, **options: Any) -> Any:
-        _saved.add(figure)
-        return save(figure, *args, **options)
-
-    @functools.wraps(save_current)
-    def savefig_current(*args: Any, **options: Any) -> Any:
-        # Without a screen `show` closes nothing, so programs may count on saving after it.
-        if _just_closed and not pyplot.get_fignums():
-            return _just_closed[0].savefig(*args, **options)
-        return save_current(*args, **options)
-
-    @functools.wraps(pyplot.show)
-    def show(*_args: object, **_options: object) -> None:
-        if pyplot.get_fignums():
-            show_figures()
-
-    pyplot.Figure.savefig, pyplot.savefig, pyplot.show = savefig, savefig_current, show
-    pyplot.Figure.show = lambda figure, warn=True: display(figure)
-    atexit.register(_show_the_rest, os.getpid())
+        return cloche_data.data_behind(item) | bundle
+    return bundle
 
 
-def _show_the_rest(process: int) -> None:
-    """Drawing a saved figure again would only slow a program that knows nothing of displays."""
-    if os.getpid() == process:
-        show_figures(but_saved=True)
+def _formats_of(item: Any) -> dict[str, object] | None:
+    """None if the item has displayed itself.
 
-
-def _rich(item: Any) -> dict[str, object]:
-    """Methods are looked up on the type, since a proxy may claim to have any."""
+    Methods are looked up on the type, since a proxy may claim to have any.
+    """
     figures = sys.modules.get("matplotlib.figure")
     if figures and isinstance(item, figures.Figure):
-        png = io.BytesIO()
-        item.savefig(png, format="png", bbox_inches="tight")
-        _shown.add(item)
-        return {"image/png": png.getvalue()}
+        return bundle_of_figure(item)
+    if hasattr(type(item), "_ipython_display_"):
+        _call(item, "_ipython_display_")
+        return None
+    if ipython := sys.modules.get("cloche_ipython"):  # Libraries may have registered formatters.
+        return dict(ipython.shell.display_formatter.format(item, exclude=["text/plain"])[0])
 
     bundle: dict[str, object] = {}
     if hasattr(type(item), "_repr_mimebundle_"):
@@ -129,16 +119,16 @@ def _call(item: object, method: str, **options: object) -> object:
     return data[0] if isinstance(data, tuple) and len(data) == 2 else data  # The rest is metadata.
 
 
-def _send(bundle: dict[Any, object]) -> None:
+def send(bundle: dict[Any, object]) -> None:
     members = []
     for kind, data in bundle.items():
         if isinstance(data, bytes) and str(kind).startswith(("text/", "image/svg")):
             data = data.decode(errors="replace")
         elif isinstance(data, bytes | bytearray):
-            data = binascii.b2a_base64(data, newline=False).decode()
+            data = b2a_base64(data, newline=False).decode()
         # JSON has no NaN, so it becomes null on a second pass.
-        text = json.dumps({str(kind): data}, ensure_ascii=False, default=str, skipkeys=True)
+        text = dumps({str(kind): data}, ensure_ascii=False, default=str, skipkeys=True)
         if not isinstance(data, str):
-            text = json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False)
+            text = dumps(loads(text, parse_constant=lambda _: None), ensure_ascii=False)
         members.append(text[1:-1])
     cloche_notes.note_display(("{" + ",".join(members) + "}").encode(errors="replace"))

@@ -30,14 +30,14 @@ INERT = frozenset(
     _json _md5 _opcode _operator _random _sha1 _sha2 _sre _statistics _string _struct _tokenize
     _typing array binascii cmath errno itertools math unicodedata""".split()  # noqa: SIM905
 )
-# The libraries that may have been imported ahead. Their callbacks only keep their own books.
+# The libraries that may have been imported ahead. Their callbacks only do bookkeeping.
 LIBRARIES = frozenset("PIL matplotlib numpy pandas requests sympy".split())  # noqa: SIM905
 
 
-class Mark:
-    """Stays among the collector's young objects for as long as all newer ones do.
+class Sentinel:
+    """While this is among the collector's young objects, so is every object made after it.
 
-    It refers to nothing of the program's, which would change the order of a real shutdown.
+    It refers to none of the program's objects, as that would change the order of a real shutdown.
     """
 
     def __init__(self, has_libraries: bool) -> None:
@@ -47,24 +47,24 @@ class Mark:
         self.names = main.keys() - SCRIPT_NAMES
 
 
-def prepare(has_libraries: bool = False) -> Mark:
-    """Everything that exists now is the interpreter's own. The caller must keep the mark."""
+def prepare(has_libraries: bool = False) -> Sentinel:
+    """Call this before the program has made any object, and keep the sentinel."""
     gc.collect()
-    if has_libraries:  # Their work soon ages the mark, and their objects are too many to list.
+    if has_libraries:  # They soon age the sentinel, and have too many objects to list.
         gc.freeze()
-    return Mark(has_libraries)
+    return Sentinel(has_libraries)
 
 
-def give_up(mark: "Mark | None") -> None:
+def allow_shutdown(sentinel: "Sentinel | None") -> None:
     """The shutdown must be able to collect everything, the program's globals included."""
-    if mark and mark.has_libraries:
+    if sentinel and sentinel.has_libraries:
         gc.unfreeze()
 
 
-def attempt(mark: Mark) -> None:
-    """For the last exit handler. It returns if the shutdown is needed."""
+def skip_shutdown(sentinel: Sentinel, stops: bool) -> None:
+    """Exits at once, or returns if the shutdown is needed. For the last exit handler."""
     try:
-        if not (has_run_to_its_end(mark) and is_undisturbed() and all_is_inert(mark)):
+        if not (has_run_to_its_end(sentinel) and is_undisturbed() and all_is_inert(sentinel)):
             return
         sys.stdout.flush()
         sys.stderr.flush()
@@ -74,17 +74,20 @@ def attempt(mark: Mark) -> None:
     except Exception:  # The shutdown will meet the same trouble, and report it.
         return
     try:
-        closerange(0, 2**31 - 1)
-        kill(getpid(), SIGSTOP)
+        if stops:
+            closerange(0, 2**31 - 1)
+            kill(getpid(), SIGSTOP)
     finally:
         _exit(0)
 
 
-def has_run_to_its_end(mark: Mark) -> bool:
-    """Python then removes two of the script's globals, and no others. At sys.exit() it does not."""
+def has_run_to_its_end(sentinel: Sentinel) -> bool:
+    """Python removes just SCRIPT_NAMES from a script that ends normally, and not at sys.exit()."""
     main = vars(sys.modules["__main__"])
     return (
-        id(main) == mark.main and main.keys() >= mark.names and main.keys().isdisjoint(SCRIPT_NAMES)
+        id(main) == sentinel.main
+        and main.keys() >= sentinel.names
+        and main.keys().isdisjoint(SCRIPT_NAMES)
     )
 
 
@@ -97,16 +100,16 @@ def is_undisturbed() -> bool:
     )
 
 
-def all_is_inert(mark: Mark) -> bool:
-    young = gc.get_objects() if mark.has_libraries else gc.get_objects(0) + gc.get_objects(1)
+def all_is_inert(sentinel: Sentinel) -> bool:
+    young = gc.get_objects() if sentinel.has_libraries else gc.get_objects(0) + gc.get_objects(1)
     kinds = set(map(type, young)) - PLAIN
-    if Mark not in kinds:
+    if Sentinel not in kinds:
         return False
-    suspects = set(filter(is_suspect, kinds - {Mark}))
-    return not suspects or all(is_inert(item) for item in young if type(item) in suspects)
+    risky = set(filter(may_run_code, kinds - {Sentinel}))
+    return not risky or all(is_inert(item) for item in young if type(item) in risky)
 
 
-def is_suspect(kind: type) -> bool:
+def may_run_code(kind: type) -> bool:
     return issubclass(kind, (MODULE, *WEAK)) or any(
         "__del__" in vars(base) or base.__name__ == "CDLL" for base in kind.__mro__
     )
@@ -121,21 +124,21 @@ def is_inert(item: object) -> bool:
             or (str(spec.origin).startswith("/usr/") and spec.name.partition(".")[0] in LIBRARIES)
         )
     if isinstance(item, _weakref.ReferenceType) and not hasattr(type(item), "__del__"):
-        return keeps_books(item.__callback__)
-    if type(item) is _io.BufferedReader:  # Of a font, say.
+        return is_bookkeeping(item.__callback__)
+    if type(item) is _io.BufferedReader:  # Such as an open font file.
         return type(item.raw) is _io.FileIO
     if type(item) is _io.FileIO:
         return item.closed or not item.writable()
     return type(item) in (_io.BytesIO, _io.StringIO)
 
 
-def keeps_books(callback: "Any") -> bool:
-    """True for a weak reference's callback that nobody would miss."""
+def is_bookkeeping(callback: "Any") -> bool:
+    """True for a weak reference's callback that only updates a library's own caches."""
     is_built_in = type(callback) is BUILT_IN
     if is_built_in:
         return str(callback.__name__) == "_destroy"  # Abstract classes keep their caches with it.
     owner = str(getattr(callback, "__module__", ""))
     if owner == "weakref" and callback.__name__ == "cb":  # A WeakMethod's, around another.
         cell = callback.__closure__[callback.__code__.co_freevars.index("callback")]
-        return keeps_books(cell.cell_contents)
+        return is_bookkeeping(cell.cell_contents)
     return callback is None or owner.partition(".")[0] in {*LIBRARIES, "weakref", "_weakrefset"}

@@ -1,4 +1,4 @@
-"""Gives the code `display`, and makes `show` work in the libraries that have one.
+"""Finds the runner's modules, adapts libraries as they are imported, and gives the code `display`.
 
 It loads nothing until the code does.
 """
@@ -7,6 +7,8 @@ import builtins
 import sys
 from _frozen_importlib_external import PathFinder
 
+import cloche_originals
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -14,33 +16,31 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import ClassVar
 
+globals()["__builtins__"] = cloche_originals.BUILTINS
 FOLDER = __file__.rpartition("/")[0]
-OURS = frozenset(
+RUNNER_MODULES = frozenset(
     f"cloche_{name}"
     for name in (
-        *(
-            "chance",
-            "clocks",
-            "display",
-            "hooks",
-            "imports",
-            "installs",
-            "notes",
-            "output",
-            "session",
-        ),
-        *("stack", "tools", "values", "variables"),
+        *("clocks", "compiler", "display", "errors", "hooks", "imports", "installs", "ipython"),
+        *("libraries", "notes", "originals", "output", "random", "session", "stack", "tools"),
+        *("values", "variables", "charts", "data", "cases"),
     )
 )
-# Each module, and the one of ours whose `adapt` gets it.
-adapters = dict.fromkeys(("matplotlib.pyplot", "PIL.Image", "IPython.display"), "cloche_display")
+# When one of these modules is imported, it is passed to `adapt` in the runner's module named here.
+adapters = dict.fromkeys(
+    (
+        *("matplotlib.pyplot", "PIL.Image", "plotly.io._renderers", "tqdm.notebook"),
+        *("IPython.core.display", "IPython.core.display_functions"),
+    ),
+    "cloche_libraries",
+)
 
 
-def display(*objects: object, raw: bool = False, **options: object) -> None:
+def display(*objects: object, raw: bool = False, **options: object) -> object:
     """Adds objects to the result's `displays`. With `raw`, each is a dict by MIME type."""
     import cloche_display
 
-    cloche_display.display(*objects, raw=raw, **options)
+    return cloche_display.display(*objects, raw=raw, **options)
 
 
 class ClocheFinder:
@@ -50,26 +50,31 @@ class ClocheFinder:
     def find_spec(
         name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name in OURS:
-            return PathFinder.find_spec(name, [FOLDER])
+        is_ours = name in RUNNER_MODULES
         hidden = ClocheFinder.hidden_adapters.get(name)
-        if not hidden and name not in adapters:
+        if not (is_ours or hidden or name in adapters):
             return None
-        spec = PathFinder.find_spec(name, path, target)
+        spec = PathFinder.find_spec(name, [FOLDER] if is_ours else path, target)
         if spec is None or (loader := spec.loader) is None:
             return None
+        is_one_file = "." not in name and spec.submodule_search_locations is None
+        if is_one_file and not (is_ours or cloche_originals.is_in_library(spec.origin or "")):
+            return None  # The code's own file has the library's name.
 
         def exec_and_adapt(module: "ModuleType") -> None:
             del vars(loader)["exec_module"]
+            if is_ours:
+                vars(module)["__builtins__"] = cloche_originals.BUILTINS
             loader.exec_module(module)
-            (hidden or __import__(adapters[name])).adapt(module)
+            if not is_ours:
+                (hidden or __import__(adapters[name])).adapt(module)
 
         vars(loader)["exec_module"] = exec_and_adapt
         return spec
 
 
 def adapt_on_import(name: str, adapter: "ModuleType") -> None:
-    """The program does not find that adapter among its modules."""
+    """Adapts the module `name` once it is imported, and hides `adapter` from sys.modules."""
     del sys.modules[adapter.__name__]
     ClocheFinder.hidden_adapters[name] = adapter
     if name in sys.modules:
@@ -85,9 +90,13 @@ def install() -> None:
     vars(builtins)["display"] = display
 
 
-def watch_seeds() -> None:
-    """For an interpreter that may be copied once it has drawn random numbers."""
-    for name in ("random", "numpy.random"):
-        adapters[name] = "cloche_chance"
-        if name in sys.modules:
-            __import__("cloche_chance").adapt(sys.modules[name])
+def adapt_for_session() -> None:
+    """cloche_random tracks unseeded generators, so that each clone can reseed them."""
+    wanted = {
+        "random": "cloche_random",
+        "numpy.random": "cloche_random",
+        "pandas": "cloche_libraries",
+    }
+    adapters.update(wanted)
+    for name in wanted.keys() & sys.modules.keys():
+        __import__(wanted[name]).adapt(sys.modules[name])

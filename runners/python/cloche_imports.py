@@ -1,10 +1,11 @@
 """Does a program's leading imports before there is a program, so that a snapshot can hold them.
 
-It objects to any import that a program could tell from one of its own. Like the runner, it loads
+It rejects an import if the program could tell that it was done early. Like the runner, it loads
 only modules that are built in.
 """
 
 import _thread
+import builtins
 import gc
 import os
 import sys
@@ -16,11 +17,14 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
-ORDER = "/run/cloche/imports"
-# What these draw or note as they load is made new by `renew`, or is never seen.
-FAMILIAR = frozenset("PIL dateutil matplotlib numpy pandas requests scipy sympy urllib3".split())  # noqa: SIM905
-# What tells the date or draws: native functions, and parts of the names of methods and modules.
-CHANGING = frozenset(
+REQUEST = "/run/cloche/imports"
+# The random numbers and times that these take as they load are reset by `renew`, or never seen.
+KNOWN_SAFE = frozenset(
+    """IPython PIL dateutil joblib matplotlib numpy pandas requests scipy sklearn sympy
+    urllib3""".split()  # noqa: SIM905
+)
+# Calls that read the clock or draw random numbers, by the name of the function, class or module.
+NONDETERMINISTIC = frozenset(
     """asctime clock_gettime clock_gettime_ns ctime getrandom gmtime localtime strftime time time_ns
     urandom""".split()  # noqa: SIM905
 )
@@ -29,8 +33,8 @@ GENERATORS = ("Random.", "RandomState.", "Generator.")
 GENERATOR_MODULES = ("numpy.random.", "random.", "secrets.")
 CALLABLES = {"function", "method", "type", "cython_function_or_method"}
 
-# What most programs do with a library. It fills caches and loads the parts that come on first use.
-EXERCISES = {
+# Typical uses of each library, which fill its caches and load its lazy parts.
+WARM_UPS = {
     "numpy": "str(numpy.arange(9.0).reshape(3, 3) @ numpy.ones(3)), repr(numpy.arange(9).mean())",
     "pandas": """
 table = pandas.DataFrame({"n": range(4), "x": [0.5, 1, None, 2], "s": list("abab")})
@@ -47,54 +51,54 @@ figure.savefig(__import__("io").BytesIO())
 }
 
 
-class ImportsAhead:
+class Preloader:
     def __init__(self) -> None:
         del sys.modules[__name__], sys.modules["gc"]
         self.may_skip_shutdown = False
-        self._sought: set[str] = set()
+        self._top_level_names: set[str] = set()
         self._renewals: list[Callable[[], object]] = []
-        self._objection = ""
+        self._rejection = ""
 
-    def obey(self) -> bytes:
-        """Carries out the agent's order, and returns the answer."""
-        with open(ORDER, "rb") as file:
+    def preload(self) -> bytes:
+        """Does the imports that the agent has asked for, and returns the reply."""
+        with open(REQUEST, "rb") as file:
             trust, _, code = file.read().decode().partition("\n")
-        is_first = not self._sought
+        is_first = not self._top_level_names
         try:
             self._import(code, trust == "trusted")
         except BaseException as error:
-            self._objection = f"they raise {type(error).__name__}"
+            self._rejection = f"they raise {type(error).__name__}"
         if _thread._count():
-            self._objection = "they start a thread"
+            self._rejection = "they start a thread"
         sys.stdout.flush()
         sys.stderr.flush()
-        if self._objection:
-            return f"-{self._objection}\n".encode()
+        if self._rejection:
+            return f"-{self._rejection}\n".encode()
         if is_first:
             self._renewals = find_renewals()
         else:
-            self.renew()  # As a rehearsal.
+            self.renew()  # As a warm-up.
         # Fortran holds output back until the process exits.
         self.may_skip_shutdown = trust == "trusted" and "scipy" not in sys.modules
-        return f"+ {' '.join(self._sought)}\n".encode()
+        return f"+ {' '.join(self._top_level_names)}\n".encode()
 
     def renew(self) -> None:
-        """To be called just before the program. It makes this copy differ from the others."""
+        """To be called just before the program. It makes this clone differ from the others."""
         for renewal in self._renewals:
             renewal()
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if path is None and name.isidentifier():
-            self._sought.add(name)
+            self._top_level_names.add(name)
 
     def _import(self, code: str, is_trusted: bool) -> None:
         sys.meta_path.insert(0, self)
         try:
             if is_trusted:
-                exec(code, {"__name__": "__main__"})  # That name decides which warnings are shown.
-                for name, exercise in EXERCISES.items():
+                run(code)
+                for name, warm_up in WARM_UPS.items():
                     if name in sys.modules:
-                        exec(exercise, {name: sys.modules[name]})
+                        run(warm_up, **{name: sys.modules[name]})
             else:
                 self._watch(code)
         finally:
@@ -102,33 +106,40 @@ class ImportsAhead:
 
     def _watch(self, code: str) -> None:
         if sys.version_info < (3, 12):
-            self._objection = "packages can be watched only from Python 3.12 on"
+            self._rejection = "packages can be watched only from Python 3.12 on"
             return
         monitoring, tool = sys.monitoring, 4
         monitoring.use_tool_id(tool, "cloche")
         monitoring.register_callback(tool, monitoring.events.CALL, self._on_call)
         monitoring.set_events(tool, monitoring.events.CALL)
         try:
-            exec(code, {"__name__": "__main__"})
+            run(code)
         finally:
             monitoring.set_events(tool, 0)
             monitoring.register_callback(tool, monitoring.events.CALL, None)
             monitoring.free_tool_id(tool)
 
     def _on_call(self, code: "CodeType", offset: int, callee: object, argument: object) -> object:
-        if not is_changing(callee):
-            return vars(sys)["monitoring"].DISABLE  # For this place, which keeps it cheap.
+        if not is_nondeterministic(callee):
+            return vars(sys)["monitoring"].DISABLE  # Stops watching this call site, for speed.
         package = importer_of(sys._getframe(1)).partition(".")[0]
-        if package not in FAMILIAR and package not in sys.stdlib_module_names:
-            self._objection = f"{package} reads the clock or draws random numbers as it loads"
+        if package not in KNOWN_SAFE and package not in sys.stdlib_module_names:
+            self._rejection = f"{package} reads the clock or draws random numbers as it loads"
         return None
 
 
-def is_changing(callee: "Any") -> bool:
+def run(code: str, **names: object) -> None:
+    """As the program would. Its name decides which warnings are shown."""
+    exec(code, {"__name__": "__main__", "__builtins__": builtins, **names})
+
+
+def is_nondeterministic(callee: "Any") -> bool:
     kind = type(callee).__name__
     if kind in ("builtin_function_or_method", "method_descriptor"):
         name: str = callee.__qualname__
-        return name in CHANGING or name.startswith(GENERATORS) or name.endswith(DATE_METHODS)
+        return (
+            name in NONDETERMINISTIC or name.startswith(GENERATORS) or name.endswith(DATE_METHODS)
+        )
     return kind in CALLABLES and f"{getattr(callee, '__module__', '')}.".startswith(
         GENERATOR_MODULES
     )
@@ -142,7 +153,7 @@ def importer_of(frame: "FrameType | None") -> str:
 
 
 def find_renewals() -> "list[Callable[[], object]]":
-    """Nothing that has been imported has set a seed, so every generator is due a new one."""
+    """Nothing that has been imported has set a seed, so every generator may be reseeded."""
     modules, renewals = sys.modules, []
     if random := modules.get("random"):
         renewals += [item.seed for item in gc.get_objects() if type(item) is random.Random]

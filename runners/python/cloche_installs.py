@@ -9,22 +9,22 @@ from typing import Any
 LAYER = "/opt/packages/pypi"
 
 
-class LatecomerFinder:
-    """Is asked last, and follows the .pth files that an editable install has added since."""
+class EditableInstallFinder:
+    """The last finder. It follows the .pth files that editable installs have added meanwhile."""
 
     @staticmethod
     def find_spec(name: str, package_path: object = None, _target: object = None) -> Any:
         if package_path or not site.ENABLE_USER_SITE or not path.isdir(site.getusersitepackages()):
             return None
         changed = path.getmtime(site.getusersitepackages())
-        if changed == vars(LatecomerFinder).get("seen"):
+        if changed == vars(EditableInstallFinder).get("seen"):
             return None
-        LatecomerFinder.seen = changed  # type: ignore[attr-defined]
+        EditableInstallFinder.seen = changed  # type: ignore[attr-defined]
         site.addsitedir(site.getusersitepackages())
         return PathFinder.find_spec(name)
 
 
-def notice_layer() -> None:
+def reload_layer() -> None:
     """Does what a new Python would do with the layer. What is imported already stays."""
     for entry in [entry for entry in sys.path_importer_cache if entry.startswith(LAYER)]:
         del sys.path_importer_cache[entry]
@@ -33,8 +33,8 @@ def notice_layer() -> None:
     PathFinder.invalidate_caches()
 
 
-def expect() -> None:
-    """Python leaves the user's packages out of its path if there are none when it starts."""
+def prepare() -> None:
+    """Adds the user's site folder to the path, which Python omits if it is missing at start."""
     folder = site.getusersitepackages()
     if site.ENABLE_USER_SITE and folder not in sys.path:
         system = [i for i, entry in enumerate(sys.path) if entry.endswith("-packages")]
@@ -43,4 +43,4 @@ def expect() -> None:
         finder: Any = sys.path_hooks[-1]("/")
         finder.path = folder
         sys.path_importer_cache[folder] = finder
-    sys.meta_path.append(LatecomerFinder)
+    sys.meta_path.append(EditableInstallFinder)

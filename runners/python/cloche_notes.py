@@ -8,6 +8,7 @@ LONGEST_TEXT = 16_000
 MOST_DISPLAY_BYTES = 17 * 2**20
 
 path = "/run/cloche/notes"
+is_structured = False  # The cell's `structured_output`.
 
 
 def field(text: str) -> bytes:
@@ -20,21 +21,24 @@ def note(*texts: str) -> None:
     _append(b"".join(map(field, texts)))
 
 
-def note_exception(error: BaseException, traceback: str) -> None:
+def message_of(error: BaseException) -> str:
     try:
-        message = str(error)
+        return str(error)
     except Exception:
-        message = "<exception str() failed>"
-    note("exception", type(error).__name__, message, traceback)
+        return "<exception str() failed>"
+
+
+def note_exception(error: BaseException, traceback: str) -> None:
+    note("exception", type(error).__name__, message_of(error), traceback)
 
 
 def note_display(bundle: bytes) -> None:
-    """An empty one tells that there was no room."""
+    """If there is no room for the display, an empty one tells the host so."""
     _append(b"display\0%b\0" % bundle, b"display\0\0")
 
 
 def _append(notes: bytes, if_full: bytes | None = None) -> None:
-    """In one write, so that threads and forked children cannot split it."""
+    """Uses one write, so that notes of threads and forked children cannot interleave."""
     file = open_file(path, O_WRONLY | O_APPEND)
     try:
         is_full = if_full and fstat(file).st_size + len(notes) > MOST_DISPLAY_BYTES

@@ -4,14 +4,18 @@ Processes are kept apart by their pipes. Threads and tasks share the interpreter
 cells have any, `write` asks who is calling.
 """
 
-import _thread
-import contextlib
 import contextvars
-import fcntl
-import io
 import os
 import sys
+from _thread import _count as count_threads
 from collections.abc import Callable
+from contextlib import suppress
+from fcntl import F_DUPFD_CLOEXEC, fcntl
+from functools import partial
+from io import TextIOWrapper
+from os import close, dup2, set_inheritable
+from os import open as open_file
+from os import write as write_file
 from typing import Any
 
 HIGH_DESCRIPTORS = 200  # Out of the way of code that counts on having the low ones.
@@ -21,22 +25,22 @@ cell_of_task: contextvars.ContextVar[int] = contextvars.ContextVar("cloche_cell"
 
 def move_up(descriptor: int) -> int:
     try:
-        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS)
+        return fcntl(descriptor, F_DUPFD_CLOEXEC, HIGH_DESCRIPTORS)
     except OSError:
         return os.dup(descriptor)
 
 
 def reopen(path: str, flags: int, descriptor: int) -> None:
-    opened = os.open(path, flags)
+    opened = open_file(path, flags)
     if opened == descriptor:
-        os.set_inheritable(descriptor, True)
+        set_inheritable(descriptor, True)
     else:
-        os.dup2(opened, descriptor)
-        os.close(opened)
+        dup2(opened, descriptor)
+        close(opened)
 
 
 def _line_buffer_c() -> Callable[[], object]:
-    """So that a C library's lines keep their place among Python's. It returns C's `fflush`."""
+    """Line-buffers C's stdout, to keep its lines in order with Python's. Returns its `fflush`."""
     try:
         import ctypes
 
@@ -44,7 +48,7 @@ def _line_buffer_c() -> Callable[[], object]:
         libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, 1, ctypes.c_size_t(0))
     except (ImportError, OSError):
         return lambda: None
-    return lambda: libc.fflush(None)
+    return partial(libc.fflush, None)
 
 
 class Output:
@@ -61,10 +65,12 @@ class Output:
 
     def begin(self, cell: int, has_loop: bool) -> None:
         self._cell = cell
-        if not (has_loop or self._is_routing or _thread._count()):
+        if not (has_loop or self._is_routing or count_threads()):
             return
-        threading = sys.modules.get("threading") if _thread._count() else None
-        self._old_threads = set(filter(_is_on_its_own, threading.enumerate() if threading else ()))
+        threading = sys.modules.get("threading") if count_threads() else None
+        self._old_threads = set(
+            filter(_is_background_thread, threading.enumerate() if threading else ())
+        )
         self._route(has_loop or bool(self._old_threads))
 
     def flush(self) -> bool:
@@ -80,20 +86,20 @@ class Output:
         return is_whole
 
     def end(self) -> None:
-        """Whatever this cell did to the streams, the next one's output is seen."""
+        """Restores any stream that this cell closed or replaced, for the next cell."""
         if self.flush():
             return
         was_routing = self._is_routing
         self._route(False)
         for index, name in enumerate(("stdout", "stderr")):
-            # One that wraps our buffer would close it as it goes.
-            if isinstance(left := getattr(sys, name), io.TextIOWrapper):
+            # Keep a replacement alive: if it wraps our buffer, its finalizer would close that.
+            if isinstance(left := getattr(sys, name), TextIOWrapper):
                 self._wrappers.append(left)
             try:
                 self._streams[index].flush()
             except (ValueError, OSError):
                 errors = self._streams[index].errors
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     self._streams[index] = open(index + 1, "w", 1, errors=errors, closefd=False)  # noqa: SIM115
             vars(sys)[name] = vars(sys)[f"__{name}__"] = self._streams[index]
         self._route(was_routing)
@@ -110,21 +116,24 @@ class Output:
 
     def _router(self, stream: Any, background: int) -> Callable[[str], int]:
         def write(text: str) -> int:
-            if not self._is_from_the_past():
+            if not self._is_from_earlier_cell():
                 return int(type(stream).write(stream, text))
-            os.write(background, str.encode(text, errors="backslashreplace"))
+            write_file(background, str.encode(text, errors="backslashreplace"))
             return len(text)
 
         return write
 
-    def _is_from_the_past(self) -> bool:
+    def _is_from_earlier_cell(self) -> bool:
         if self._old_threads and sys.modules["threading"].current_thread() in self._old_threads:
             return True
         return cell_of_task.get(self._cell) != self._cell
 
 
-def _is_on_its_own(thread: Any) -> bool:
-    """A pool's threads do whatever the present cell gives them."""
-    module = getattr(getattr(thread, "_target", None), "__module__", None)
+def _is_background_thread(thread: Any) -> bool:
+    """A pool's threads and that of `%%bash` do not count: they do the current cell's work."""
+    target = getattr(thread, "_target", None)
+    if (ipython := sys.modules.get("cloche_ipython")) and ipython.shell.runs_scripts(target):
+        return False
+    module = getattr(target, "__module__", None)
     is_main = thread is sys.modules["threading"].main_thread()
     return not is_main and module not in ("concurrent.futures.thread", "multiprocessing.pool")

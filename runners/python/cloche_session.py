@@ -1,17 +1,31 @@
-"""Runs a session's cells in one `__main__`. src/guest/session/resident.h has the protocol.
+"""Runs a session's cells in one `__main__`.
+
+src/guest/session/session_interpreter.h has the protocol.
 
 Under emulation, each line on a cell's path costs tens of microseconds. So rare work has a guard.
 """
 
-import _ast
-import _signal  # type: ignore[import-not-found]
 import builtins
-import linecache
 import sys
-from io import StringIO
-from opcode import opmap
-from os import O_RDONLY, O_WRONLY, _exit, close, environb, fstat, getpid, lseek, read, write
+from _signal import SIGINT, getsignal, signal  # type: ignore[import-not-found]
+from collections.abc import Mapping
+from linecache import cache as source_cache
+from os import (
+    O_RDONLY,
+    O_WRONLY,
+    _exit,
+    close,
+    environb,
+    fstat,
+    getpid,
+    lseek,
+    putenv,
+    read,
+    unsetenv,
+    write,
+)
 from os import open as open_file
+from sys import exc_info
 from types import CodeType
 from typing import Any
 
@@ -20,24 +34,23 @@ import cloche_installs
 import cloche_notes
 import cloche_output
 import cloche_variables
+from cloche_compiler import IS_COROUTINE, Compiler, names_stored_by, needs_a_loop
+from cloche_errors import note_interrupted_import, print_error, traceback_of
 
-FOLDER = "/run/cloche/session/python"
-IS_COROUTINE = 0x80
-FUTURE_FLAGS = 0x1FE0000
-STORES = opmap["STORE_NAME"], opmap["STORE_GLOBAL"]
-EXTENDED_ARG = opmap["EXTENDED_ARG"]
-LOOP_RUNNERS = frozenset(("run", "run_until_complete", "run_forever"))
+FOLDER = environb.pop(b"_cloche_folder", b"/run/cloche/session/python").decode()
 PLAIN = frozenset((str, bytes, int, float, bool, list, tuple, dict, set))
+# What os.environ holds. Its methods call os.putenv, which the code may have replaced.
+ENVIRONMENT: dict[bytes, bytes] = vars(environb)["_data"]
 
 
 class Cell:
     def __init__(self, down: int) -> None:
-        message = read(down, 400)  # Python has a quicker allocator for so little.
+        message = read(down, 400)  # Python allocates small objects more quickly.
         while not self._parse(message):
             message += read(down, 2**16) or _exit(0)
 
     def _parse(self, message: bytes) -> bool:
-        """False if it has not all come yet."""
+        """False if the message is not complete yet."""
         try:
             number, self.flags, count, rest = message.split(b"\0", 3)
             fields = rest.split(b"\0", int(count) + 1)
@@ -49,14 +62,14 @@ class Cell:
         return len(self.code) == int(fields[-2])
 
 
-class Resident:
+class SessionInterpreter:
     def __init__(self) -> None:
         self.names = vars(sys.modules["__main__"])
         self.process = getpid()
         self.output = cloche_output.Output()
         self.down = self._channel("down", O_RDONLY)
         self.up = self._channel("up", O_WRONLY)
-        self.flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.compiler = Compiler(self.names)
         self.loop: Any = None
         self.is_interruptible = False
         self.tools = self._define_tools()
@@ -83,7 +96,7 @@ class Resident:
 
     def serve(self) -> None:
         interrupt = self._interrupt
-        _signal.signal(_signal.SIGINT, interrupt)
+        signal(SIGINT, interrupt)
         write(self.up, b"ready\n")
         while True:
             try:
@@ -91,24 +104,24 @@ class Resident:
                     self._run_tasks_until_the_next_cell()
                 cell = Cell(self.down)
             except BaseException as error:  # From a signal handler of the code's.
-                fstat(self.down)  # Unless the code has closed this, which is final.
-                _complain(_traceback_of(error))
+                fstat(self.down)  # Raises if the code has closed the channel, and so exits.
+                print_error(traceback_of(error))
                 continue
-            if _signal.getsignal(_signal.SIGINT) is not interrupt:
-                _signal.signal(_signal.SIGINT, interrupt)
+            if getsignal(SIGINT) is not interrupt:
+                signal(SIGINT, interrupt)
             if b"o" in cell.flags:
                 cloche_output.reopen(f"{FOLDER}/out", O_WRONLY, 1)
                 cloche_output.reopen(f"{FOLDER}/err", O_WRONLY, 2)
             if b"p" in cell.flags:
-                cloche_installs.notice_layer()
+                cloche_installs.reload_layer()
             if b"r" in cell.flags:
                 self._guarded(_reseed)
             exit_code = self._run(cell) if cell.number else self._describe()
             write(self.up, b"%d\n" % exit_code)
 
     def _interrupt(self, _number: int, _frame: object) -> None:
-        # The agent repeats itself, which must not cut a `finally` short.
-        if self.is_interruptible and not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+        # The agent sends the signal repeatedly, and a repeat must not cut a `finally` short.
+        if self.is_interruptible and not isinstance(exc_info()[1], KeyboardInterrupt):
             raise KeyboardInterrupt
 
     def _describe(self) -> int:
@@ -119,11 +132,12 @@ class Resident:
     def _run(self, cell: Cell) -> int:
         # Addresses, because references would keep alive what the cell lets go of.
         names, addresses = list(self.names), list(map(id, self.names.values()))
-        env_before = _set_variables(cell.env) if cell.env else None
+        env_before = cell.env and _set_variables(dict(one.split(b"=", 1) for one in cell.env))
         if b"i" in cell.flags:
             _switch_input(f"{FOLDER}/in")
         self.output.begin(cell.number, self.loop is not None)
 
+        cloche_notes.is_structured = b"s" in cell.flags
         stored: set[str] = set()
         exit_code = self._guarded(self._execute, cell, stored)
         if getpid() != self.process:  # A forked child ends with the cell, as with a script.
@@ -136,8 +150,7 @@ class Resident:
         if b"i" in cell.flags or not _is_input_open():
             _switch_input("/dev/null")
         if env_before:
-            for name, value in env_before.items():
-                environb.pop(name, None) if value is None else environb.update({name: value})
+            _set_variables(env_before)
         if stored or addresses != list(map(id, self.names.values())):
             before = dict(zip(names, addresses, strict=False))
             cloche_variables.note_variables(
@@ -164,63 +177,51 @@ class Resident:
         except SystemExit as request:
             if request.code is None or isinstance(request.code, int):
                 return (request.code or 0) & 255
-            _complain(f"{request.code}\n")
+            print_error(f"{request.code}\n")
             return 1
         except BaseException as error:
             is_interrupt = isinstance(error, KeyboardInterrupt)
             if is_interrupt and getpid() == self.process:
                 write(self.up, b"stopped\n")
             self.output.flush()
-            text = _traceback_of(error)
-            _complain(text)
+            text = traceback_of(error)
+            if not cloche_notes.is_structured or getpid() != self.process:
+                print_error(text)
             if getpid() == self.process:
                 cloche_notes.note_exception(error, text)
+                if isinstance(error, KeyboardInterrupt | MemoryError):
+                    note_interrupted_import(error)
             return 130 if is_interrupt else 1
         return 0
 
     def _execute(self, cell: Cell, stored: set[str]) -> None:
-        source = cell.code.decode(errors="replace")
-        lines = StringIO(source + "\n", None).readlines() if "\n" in source else [source + "\n"]
-        linecache.cache[cell.name] = len(source), None, lines, cell.name
-        parts = self._compile(cell, lines)
-        value = None
-        needs_a_loop = defines_code = False
-        for part in parts:
-            needs_a_loop |= _needs_a_loop(part)
-            defines_code |= CodeType in map(type, part.co_consts)
-        if needs_a_loop:
-            value = self._run_in_the_loop(parts, cell.number)
+        parts = self.compiler.compile(cell.code, cell.name)
+        ipython = sys.modules.get("cloche_ipython")
+        if ipython is None:
+            value = self._evaluate(parts, cell.number)
         else:
-            for part in parts:
-                value = eval(part, self.names)
-        if parts and (STORES[0] in parts[0].co_code or STORES[1] in parts[0].co_code):
-            stored.update(_names_stored_by(parts[0]))
+            source = cell.code.decode(errors="replace")
+            value = ipython.shell.run_as_cell(source, lambda: self._evaluate(parts, cell.number))
+        defines_code = False
+        for part in parts:
+            defines_code |= CodeType in map(type, part.co_consts)
+        if parts:
+            stored.update(names_stored_by(parts[0]))
         # Only the lines of a cell that defines something can be in a later traceback.
         if not defines_code:
-            linecache.cache.pop(cell.name, None)
+            source_cache.pop(cell.name, None)
         if value is not None and getpid() == self.process:
-            _present(value)
+            _report_value(value)
+        if ipython and parts and (exit_code := ipython.shell.exit_code_of(parts[-1])):
+            raise SystemExit(exit_code)
 
-    def _compile(self, cell: Cell, lines: list[str]) -> list[CodeType]:
-        """Its statements, and apart from them its last expression."""
-        # Many cells are one expression, and a syntax tree would cost them more than all else.
-        if len(lines) == 1:
-            try:
-                return [compile(cell.code, cell.name, "eval", self.flags, True)]
-            except SyntaxError:
-                pass
-        tree: Any = compile(cell.code, cell.name, "exec", self.flags | _ast.PyCF_ONLY_AST, True)
-        last, parts = None, []
-        if (
-            tree.body
-            and type(tree.body[-1]) is _ast.Expr
-            and not _is_silenced(tree.body[-1], lines)
-        ):
-            last = _ast.Expression(tree.body.pop().value)
-        if tree.body:
-            parts.append(compile(tree, cell.name, "exec", self.flags, True))
-            self.flags |= parts[0].co_flags & FUTURE_FLAGS
-        return [*parts, compile(last, cell.name, "eval", self.flags, True)] if last else parts
+    def _evaluate(self, parts: list[CodeType], number: int) -> object:
+        if any(map(needs_a_loop, parts)):
+            return self._run_in_the_loop(parts, number)
+        value = None
+        for part in parts:
+            value = eval(part, self.names)
+        return value
 
     def _run_in_the_loop(self, parts: list[CodeType], number: int) -> object:
         import asyncio
@@ -257,53 +258,35 @@ class Resident:
             self.loop.add_reader(self.down, wake)
             try:
                 self.loop.run_forever()
-            except (SystemExit, KeyboardInterrupt):  # A task's, which has no cell to end.
+            except (SystemExit, KeyboardInterrupt):  # From a task, while no cell is running.
                 continue
             finally:
                 self.loop.remove_reader(self.down)
 
 
-def _is_silenced(last: Any, lines: list[str]) -> bool:
-    """By a semicolon, as in Jupyter."""
-    line = lines[last.end_lineno - 1] if last.end_lineno <= len(lines) else ""
-    return ";" in line and line.encode()[last.end_col_offset :].lstrip().startswith(b";")
-
-
-def _needs_a_loop(code: CodeType) -> bool:
-    """A cell that starts a task gets one too, unless it brings its own."""
-    names = code.co_names
-    if code.co_flags & IS_COROUTINE:
-        return True
-    starts_task = "asyncio" in names and ("create_task" in names or "ensure_future" in names)
-    return starts_task and LOOP_RUNNERS.isdisjoint(names)
-
-
-def _names_stored_by(code: CodeType) -> set[str]:
-    """An address cannot show that a name was bound to the same object, or to one in its place."""
-    names, argument = set(), 0
-    instructions = code.co_code
-    for operation, low in zip(instructions[::2], instructions[1::2], strict=True):
-        if operation in STORES:
-            names.add(code.co_names[argument | low])
-        argument = (argument | low) << 8 if operation == EXTENDED_ARG else 0
-    return names
-
-
-def _present(value: object) -> None:
+def _report_value(value: object) -> None:
     vars(builtins)["_"] = value
     text = repr(value)
     cloche_notes.note("value", text)
-    if type(value) not in PLAIN:
+    if type(value) not in PLAIN or (
+        cloche_notes.is_structured
+        and (type(value) in (dict, list) or len(text) > cloche_notes.LONGEST_TEXT)
+    ):
         import cloche_display
 
-        cloche_display.display_if_rich(value, text)
+        cloche_display.display_value(value, text)
 
 
-def _set_variables(entries: list[bytes]) -> dict[bytes, bytes | None]:
-    """Returns what they were."""
-    given = dict(entry.split(b"=", 1) for entry in entries)
-    before = {name: environb.get(name) for name in given}
-    environb.update(given)
+def _set_variables(given: Mapping[bytes, bytes | None]) -> dict[bytes, bytes | None]:
+    """Sets environment variables, or unsets those that are None. Returns their previous values."""
+    before = {name: ENVIRONMENT.get(name) for name in given}
+    for name, value in given.items():
+        if value is None:
+            unsetenv(name)
+            ENVIRONMENT.pop(name, None)
+        else:
+            putenv(name, value)
+            ENVIRONMENT[name] = value
     return before
 
 
@@ -320,35 +303,10 @@ def _switch_input(name: str) -> None:
     sys.stdin = vars(sys)["__stdin__"] = open(0, closefd=False, errors="surrogateescape")  # noqa: SIM115
 
 
-def _complain(text: str) -> None:
-    try:
-        write(2, text.encode(errors="backslashreplace"))
-    except OSError:  # The code has closed it. The result still has the exception.
-        return
-
-
-def _traceback_of(error: BaseException) -> str:
-    try:
-        import traceback
-
-        # What lies before the cell's first frame is the runner's, or its event loop's.
-        first = error.__traceback__
-        while first and not first.tb_frame.f_code.co_filename.startswith("<cell "):
-            first = first.tb_next
-        report: Any = traceback.TracebackException(type(error), error, first, compact=True)
-        part = report
-        while part:
-            part.stack[:] = [f for f in part.stack if not f.filename.startswith("/run/cloche/")]
-            part = part.__cause__ or part.__context__
-        return "".join(report.format())
-    except Exception:  # The code may have broken anything.
-        return f"{type(error).__name__}\n"
-
-
 def _reseed() -> None:
-    import cloche_chance
+    import cloche_random
 
-    cloche_chance.reseed()
+    cloche_random.reseed()
 
 
 def serve() -> None:
@@ -357,7 +315,6 @@ def serve() -> None:
     for name in ("__file__", "__cached__"):
         vars(sys.modules["__main__"]).pop(name, None)
     cloche_notes.path = f"{FOLDER}/notes"
-    cloche_hooks.install()
-    cloche_hooks.watch_seeds()
-    cloche_installs.expect()
-    Resident().serve()
+    cloche_hooks.adapt_for_session()
+    cloche_installs.prepare()
+    SessionInterpreter().serve()

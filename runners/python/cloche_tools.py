@@ -1,4 +1,4 @@
-"""Functions that run on the host. docs/sessions.md has the form of a call and of its answer."""
+"""Functions that run on the host. docs/sessions-http.md describes a call and its answer."""
 
 import builtins
 from _socket import AF_UNIX, SOCK_STREAM, socket

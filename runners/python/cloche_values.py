@@ -1,1 +1,1 @@
-../../python/cloche/_values.py
+../../python/cloche/_api/values.py

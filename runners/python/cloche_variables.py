@@ -9,7 +9,7 @@ import cloche_notes
 
 MOST_VARIABLES = 200
 LONGEST = 120
-# Their objects have a `repr` that is quick and harmless.
+# The objects of these modules have a `repr` that is quick and harmless.
 TRUSTED = frozenset(("datetime", "decimal", "fractions", "pathlib", "re", "uuid"))
 SCALARS = frozenset((bool, float, complex, range, type(None)))
 CONTAINERS = (dict, list, tuple, set, frozenset)

@@ -1,5 +1,5 @@
 # Holds a real `bash main.sh` just before it opens the script, as its BASH_ENV.
-# src/guest/interpreter.h describes the steps.
+# src/guest/exec/interpreter.h describes the steps.
 # shellcheck shell=bash
 
 unset BASH_ENV

@@ -1,4 +1,4 @@
-# Lets main.sh run a session's cells in one bash. src/guest/session/resident.h has the protocol.
+# Lets main.sh run a session's cells in one bash. src/guest/session/session_interpreter.h has the protocol.
 #
 # Nothing can stop a bash that has begun to exit. So after `exit`, an error under `set -e` or an
 # interrupt, it writes its state to a file, and becomes a new bash that reads it.
@@ -10,7 +10,7 @@ _cloche_become_main() {
 
 [[ ${BASH_SOURCE[1]} == main.sh && $PWD == /run/cloche/shell ]] || _cloche_become_main
 
-_cloche=/run/cloche/session/shell
+_cloche=${_cloche_folder:-/run/cloche/session/shell}
 _cloche_hidden='@(_|_cloche*|BASH*|COMP_*|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|HOSTNAME'
 _cloche_hidden+='|HOSTTYPE|LINENO|MACHTYPE|OPTERR|OSTYPE|PIPESTATUS|PPID|RANDOM|SECONDS|SHELLOPTS'
 _cloche_hidden+='|SHLVL|SRANDOM|UID)'
@@ -47,7 +47,7 @@ _cloche_list_variables() {
   mapfile -t _cloche_names < "$_cloche/scratch"
 }
 
-# Notes those that have changed; or with `all`, each that a cell has ever changed.
+# Reports the variables that have changed; or with `all`, each that any cell has changed.
 _cloche_note_variables() {
   local _cloche_name _cloche_text _cloche_type _cloche_mark
   _cloche_list_variables
@@ -128,7 +128,7 @@ _cloche_uncover_globals() (
 
 _cloche_start_over() {
   builtin echo stopped > "$_cloche/up"
-  # A second one, from the cell's EXIT trap, would be final.
+  # A second `exit`, from the cell's EXIT trap, would really end this bash.
   # shellcheck disable=SC2317
   exit() {
     [[ $BASHPID == "$$" ]] || builtin exit "$@"
@@ -158,7 +158,7 @@ if [[ -s $_cloche/scratch ]]; then
   source "$_cloche/scratch"
   builtin echo "$_cloche_status" > "$_cloche/up"
 else
-  builtin cd /home/user && unset OLDPWD
+  builtin cd -- "$OLDPWD" && unset OLDPWD
   shopt -s expand_aliases
   _cloche_note_variables changed =
   echo ready > "$_cloche/up"

@@ -7,8 +7,8 @@
 #include "backend/capabilities.h"
 #include "base/assets.h"
 #include "base/error.h"
-#include "image/store.h"
 #include "jail/jail.h"
+#include "store/store.h"
 
 namespace cloche::backend {
 
@@ -24,8 +24,8 @@ struct Shape {
 
 // What a machine only reads.
 struct Media {
-  const image::Entry& image;
-  const image::Entry* layer = nullptr;
+  const store::Entry& image;
+  const store::Entry* layer = nullptr;
   std::string_view layer_name;  // By which the guest finds that disk.
 };
 
@@ -36,12 +36,13 @@ class Machine {
 
   // A socket whose other end is the agent. `copy` may change it.
   [[nodiscard]] virtual int channel() const = 0;
-  [[nodiscard]] virtual jail::HostUsage usage() const = 0;
+  [[nodiscard]] virtual Duration cpu_time() const = 0;
+  [[nodiscard]] virtual uint64_t memory_peak_kb() const = 0;
   // True if it has been killed or stopped, though its channel may not show that yet.
-  [[nodiscard]] virtual bool is_stricken() const = 0;
+  [[nodiscard]] virtual bool is_killed_or_stopped() const = 0;
   // A frozen VM uses no CPU. Its clock runs on.
   virtual void set_frozen(bool frozen) = 0;
-  // As those of jail::Inmate.
+  // These four are like the methods of jail::JailedProcess.
   virtual void set_priority(jail::Priority priority) = 0;
   [[nodiscard]] virtual Duration code_cpu() const = 0;
   [[nodiscard]] virtual bool is_runnable() const = 0;
@@ -51,14 +52,14 @@ class Machine {
   // Does the destructor's work without blocking.
   virtual Task<> end() = 0;
   // Ends the machine, and returns a line that may tell what went wrong with it.
-  virtual Task<std::string> autopsy() = 0;
-  // After that: true if the host ended it because it passed its memory.
+  virtual Task<std::string> diagnose() = 0;
+  // After `diagnose`: true if the host killed the machine for exceeding its memory limit.
   [[nodiscard]] virtual bool ran_out_of_memory() = 0;
   // Ends the machine, and returns a snapshot. It must have been booted as savable.
-  virtual Task<image::Files> save() { throw std::logic_error("this machine cannot be saved"); }
+  virtual Task<store::Files> save() { throw std::logic_error("this machine cannot be saved"); }
   // Returns a snapshot of a machine that lives on, in unnamed files on the store's disk. Its agent
-  // must be at rest. Throws TooLarge if it would take more than `most_bytes`.
-  virtual Task<image::Files> copy(const image::Store& /*store*/, uint64_t /*most_bytes*/) {
+  // must be quiesced. Throws TooLarge if it would take more than `most_bytes`.
+  virtual Task<store::Files> copy(const store::Store& /*store*/, uint64_t /*most_bytes*/) {
     return Machine::save();
   }
 };
@@ -66,7 +67,7 @@ class Machine {
 // What every backend is made from. All of it must outlive them.
 struct Host {
   const jail::Jail& jail;
-  image::Store& cache;
+  store::Store& cache;
   const Assets& assets;
   Progress progress;
 };
@@ -76,10 +77,10 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual Capabilities capabilities() const = 0;
-  // Why it can start nothing on this host, as far as is known. It follows "the NAME backend".
+  // Why it can start nothing on this host, as far as is known. The text follows "the NAME backend".
   [[nodiscard]] virtual std::optional<std::string> obstacle() const { return std::nullopt; }
   // Tries what only a real boot can tell. Until then, `isolation` assumes the best.
-  virtual Task<> settle(const image::Entry& /*image*/) { co_return; }
+  virtual Task<> probe(const store::Entry& /*image*/) { co_return; }
   [[nodiscard]] virtual Isolation isolation() const = 0;
   // The VMM and its mode, for people.
   [[nodiscard]] virtual std::string description() const = 0;
@@ -95,16 +96,16 @@ class Backend {
   }
 
   virtual Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool savable) = 0;
-  // This, and a machine's `save` and `copy`, take the capability `snapshots`.
+  // This, and a machine's `save` and `copy`, need the capability `snapshots`.
   virtual Task<std::unique_ptr<Machine>> restore(Media /*media*/, Shape /*shape*/,
-                                                 const image::Files& /*snapshot*/) {
+                                                 const store::Files& /*snapshot*/) {
     throw std::logic_error("this backend has no snapshots");
   }
 };
 
-// As an obstacle, if the host lacks that layer.
-inline std::optional<std::string> lack_of(Layer layer, const Isolation& isolation) {
-  const auto gap = isolation.gap_in(layer);
+// Returns text for `Backend::obstacle` if the host lacks that layer.
+inline std::optional<std::string> lack_of(IsolationLayer layer, const Isolation& isolation) {
+  const auto gap = isolation.find_missing(layer);
   if (!gap) return std::nullopt;
   return cat("needs the layer ", name_of(layer), ", but ", gap->cause, "; ", gap->remedy);
 }

@@ -1,4 +1,4 @@
-// The files that travel inside the `cloche` binary, so that it can be copied anywhere.
+// The files embedded in the `cloche` binary, so that it can be copied anywhere.
 #pragma once
 
 #include <span>

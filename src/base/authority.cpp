@@ -11,7 +11,7 @@ std::string host_in(std::string_view authority) {
                                               : authority.substr(0, authority.find(':')));
 }
 
-bool names_loopback(const std::string& host) {
+bool is_loopback_host(const std::string& host) {
   if (in_addr v4{}; inet_pton(AF_INET, host.c_str(), &v4) == 1)
     return ntohl(v4.s_addr) >> 24U == 127;
   return host == "localhost" || host == "::1";

@@ -29,6 +29,6 @@ std::string Capture::bytes() const {
   return cat(kept_.substr(0, head), "\n[... ", cut, " bytes cut ...]\n", kept_.substr(tail));
 }
 
-size_t Capture::certain_head() const { return half_ - std::min(half_, kSlack); }
+size_t Capture::guaranteed_head_size() const { return half_ - std::min(half_, kSlack); }
 
 }  // namespace cloche

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <ctime>
 #include <string>
@@ -8,8 +9,17 @@
 namespace cloche {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-using Duration = Clock::duration;
+using Duration = std::chrono::steady_clock::duration;
+
+// The monotonic clock, which a test can move forward. See `Time` in io/event_loop.h.
+class Clock : public std::chrono::steady_clock {
+ public:
+  static time_point now() noexcept { return steady_clock::now() + skipped_.load(); }
+  static void skip(Duration time) { skipped_ = skipped_.load() + time; }
+
+ private:
+  static inline std::atomic<Duration> skipped_{};
+};
 
 inline double in_seconds(Duration duration) {
   return std::chrono::duration<double>(duration).count();
@@ -17,6 +27,10 @@ inline double in_seconds(Duration duration) {
 
 inline Duration from_seconds(double seconds) {
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
+inline double unix_seconds() {
+  return in_seconds(std::chrono::system_clock::now().time_since_epoch());
 }
 
 // As in 2026-01-31T23:59:59Z.

@@ -55,15 +55,19 @@ std::optional<Fault> find_fault(std::string_view name) {
   return std::nullopt;
 }
 
+std::string_view Error::cause() const {
+  const std::string_view message = what();
+  const std::string_view remedy = remedy_for(system_error_);
+  return message.substr(0, message.size() - (message.ends_with(remedy) ? remedy.size() : 0));
+}
+
 // Libraries report the system's errors in types of their own.
 Error as_error(const std::exception& exception) {
   if (const auto* error = dynamic_cast<const Error*>(&exception)) return *error;
   const std::string message = printable(exception.what());
-  for (const int number : {ENOSPC, EDQUOT, EMFILE}) {
-    if (message.find(describe_errno(number)) != std::string::npos)
-      return {Fault::HostFailure, cat(message, remedy_for(number)), 0, number};
-  }
-  return {Fault::HostFailure, message};
+  const auto* system = dynamic_cast<const std::system_error*>(&exception);
+  const int number = system != nullptr ? system->code().value() : 0;
+  return {Fault::HostFailure, cat(message, remedy_for(number)), 0, number};
 }
 
 std::string describe_errno(int error) { return std::generic_category().message(error); }

@@ -60,6 +60,8 @@ class Error : public std::runtime_error {
         retry_after_(retry_after),
         system_error_(system_error) {}
   [[nodiscard]] Fault fault() const { return fault_; }
+  // The message without the remedy that `fail_system` adds, which is for the host's operator.
+  [[nodiscard]] std::string_view cause() const;
   // Seconds, if waiting is the remedy; else 0.
   [[nodiscard]] int64_t retry_after() const { return retry_after_; }
   // The errno behind it; else 0.
@@ -77,6 +79,12 @@ Error as_error(const std::exception& exception);
 template <class... Parts>
 [[noreturn]] void fail(Fault fault, const Parts&... parts) {
   throw Error(fault, cat(parts...));
+}
+
+// Rejects a request. The message names the field, its value and the remedy.
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  fail(Fault::InvalidRequest, parts...);
 }
 
 // Throws "cannot <action>: <errno's text>", with a remedy for the errors that have a usual one.

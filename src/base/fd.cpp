@@ -113,8 +113,13 @@ void sync_path(const fs::path& path) {
 
 void for_each_extent(int fd, const std::function<void(uint64_t, std::string_view)>& visit) {
   constexpr size_t kBlock = 4 * kKiB;
-  for (off_t offset = 0; (offset = lseek(fd, offset, SEEK_DATA)) >= 0;) {
-    const off_t hole = check(lseek(fd, offset, SEEK_HOLE), "read a file");
+  const off_t size = status_of(fd).st_size;
+  const bool shows_holes = lseek(fd, 0, SEEK_HOLE) >= 0;  // gVisor does not.
+  for (off_t offset = 0; offset < size;) {
+    if (shows_holes) offset = lseek(fd, offset, SEEK_DATA);
+    if (offset < 0 && errno == ENXIO) return;
+    check(offset, "read a file");
+    const off_t hole = shows_holes ? check(lseek(fd, offset, SEEK_HOLE), "read a file") : size;
     offset -= offset % static_cast<off_t>(kBlock);
     const size_t blocks = (std::min<size_t>(hole - offset, kMiB) + kBlock - 1) / kBlock;
     const std::string buffer = read_at(fd, offset, blocks * kBlock);
@@ -130,7 +135,6 @@ void for_each_extent(int fd, const std::function<void(uint64_t, std::string_view
     }
     offset += static_cast<off_t>(blocks * kBlock);
   }
-  if (errno != ENXIO) fail_system(errno, "read a file");
 }
 
 void copy_sparse(int from, int to, std::string_view what) {

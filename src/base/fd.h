@@ -54,22 +54,22 @@ Fd memory_file(const char* name);
 Fd sealed_file(const char* name, std::string_view content);
 // The path by which a process reopens its own descriptor.
 std::string path_of(int fd);
-// For reading, with an offset of its own.
+// Opens the same file again for reading, with an offset of its own.
 inline Fd reopen(int fd) { return open_file(path_of(fd), O_RDONLY); }
 struct stat status_of(int fd);
-// Holes do not count.
+// The space that a file takes on disk. Holes do not count.
 inline uint64_t bytes_used_by(int fd) { return status_of(fd).st_blocks * 512; }
 void set_nonblocking(int fd);
 
 // Up to `limit` bytes: "" at the end of the input, and nothing if the read would block.
 std::optional<std::string> read_some(int fd, size_t limit = kChunk);
 std::string read_at(int fd, uint64_t offset, size_t limit);
-// Reads to the end of the input, but no more than `limit` bytes. It waits, whatever the flags.
+// Reads to the end of the input, up to `limit` bytes. Blocks even if `fd` is non-blocking.
 std::string read_all(int fd, size_t limit = SIZE_MAX);
 void write_all(int fd, std::string_view bytes, std::string_view what);
 
 std::string read_file(const fs::path& path, size_t limit = SIZE_MAX);
-// "" if the file is absent or forbidden. A lack of descriptors says nothing of that, and throws.
+// "" if the file is absent or forbidden. Throws if the process is out of descriptors.
 std::string read_file_if_any(const fs::path& path);
 void write_file(const fs::path& path, std::string_view bytes);
 

@@ -1,5 +1,6 @@
 #include "base/hash.h"
 
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
@@ -83,6 +84,11 @@ std::string signature_of(std::string_view bytes, std::string_view key) {
     fail(Fault::HostFailure, "OpenSSL offers no HMAC; check its configuration");
   }
   return in_hexadecimal(digest);
+}
+
+bool is_same_secret(std::string_view given, std::string_view right) {
+  return given.size() == right.size() &&
+         CRYPTO_memcmp(given.data(), right.data(), right.size()) == 0;
 }
 
 }  // namespace cloche

@@ -15,5 +15,7 @@ bool is_digest(std::string_view text);
 
 // HMAC-SHA-256.
 std::string signature_of(std::string_view bytes, std::string_view key);
+// Its time tells nothing of where they differ.
+bool is_same_secret(std::string_view given, std::string_view right);
 
 }  // namespace cloche

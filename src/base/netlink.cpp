@@ -41,7 +41,7 @@ std::string address_message(uint32_t interface, Subnet subnet) {
          attribute(IFA_LOCAL, address_bytes(subnet.address));
 }
 
-void check_answer(int error, std::string_view action, uint8_t family = AF_UNSPEC) {
+void check_reply(int error, std::string_view action, uint8_t family = AF_UNSPEC) {
   const bool lacks_ipv6 = family == AF_INET6 && (error == EOPNOTSUPP || error == EACCES);
   if (error != 0 && error != EEXIST && error != EADDRNOTAVAIL && !lacks_ipv6)
     fail_system(error, action);
@@ -59,7 +59,7 @@ std::string address_bytes(const char* text) {
 Netlink::Netlink()
     : socket_(check(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "make a socket")) {}
 
-int Netlink::ask(uint16_t type, uint16_t flags, const std::string& body) const {
+int Netlink::request(uint16_t type, uint16_t flags, const std::string& body) const {
   const nlmsghdr header{.nlmsg_len = static_cast<uint32_t>(NLMSG_LENGTH(body.size())),
                         .nlmsg_type = type,
                         .nlmsg_flags = static_cast<uint16_t>(NLM_F_REQUEST | NLM_F_ACK | flags)};
@@ -73,7 +73,7 @@ int Netlink::ask(uint16_t type, uint16_t flags, const std::string& body) const {
 }
 
 void Netlink::set_up(uint32_t interface) const {
-  check_answer(ask(RTM_SETLINK, 0, link_with_flags(interface, IFF_UP)), "bring an interface up");
+  check_reply(request(RTM_SETLINK, 0, link_with_flags(interface, IFF_UP)), "bring an interface up");
 }
 
 void Netlink::add_veth(const std::string& name, const std::string& peer, uint32_t mtu) const {
@@ -83,19 +83,19 @@ void Netlink::add_veth(const std::string& name, const std::string& peer, uint32_
   };
   const std::string kind = attribute(IFLA_INFO_KIND, "veth") +
                            attribute(IFLA_INFO_DATA, attribute(VETH_INFO_PEER, end(peer)));
-  check_answer(ask(RTM_NEWLINK, NLM_F_CREATE, end(name) + attribute(IFLA_LINKINFO, kind)),
-               "make a veth device, which takes that kernel module");
+  check_reply(request(RTM_NEWLINK, NLM_F_CREATE, end(name) + attribute(IFLA_LINKINFO, kind)),
+              "make a veth device, which takes that kernel module");
   for (const auto& each : {name, peer}) set_up(if_nametoindex(each.c_str()));
 }
 
 void Netlink::add_address(uint32_t interface, Subnet subnet) const {
-  check_answer(ask(RTM_NEWADDR, NLM_F_CREATE, address_message(interface, subnet)), "add an address",
-               family_of(subnet));
+  check_reply(request(RTM_NEWADDR, NLM_F_CREATE, address_message(interface, subnet)),
+              "add an address", family_of(subnet));
 }
 
 void Netlink::remove_address(uint32_t interface, Subnet subnet) const {
-  check_answer(ask(RTM_DELADDR, 0, address_message(interface, subnet)), "remove an address",
-               family_of(subnet));
+  check_reply(request(RTM_DELADDR, 0, address_message(interface, subnet)), "remove an address",
+              family_of(subnet));
 }
 
 // Without a destination, gVisor wants a gateway.
@@ -107,7 +107,7 @@ void Netlink::add_default_route(uint8_t family, uint32_t interface) const {
                     .rtm_type = RTN_UNICAST};
   const std::string body = raw(route) + attribute(RTA_OIF, raw(interface)) +
                            attribute(RTA_DST, address_bytes(family == AF_INET ? "0.0.0.0" : "::"));
-  check_answer(ask(RTM_NEWROUTE, NLM_F_CREATE, body), "add a route", family);
+  check_reply(request(RTM_NEWROUTE, NLM_F_CREATE, body), "add a route", family);
 }
 
 // IPv6 has only ::1 to choose as a source.
@@ -119,7 +119,7 @@ void Netlink::add_local_default_route(uint8_t family) const {
                     .rtm_type = RTN_LOCAL};
   std::string body = raw(route) + attribute(RTA_OIF, raw(kLoopbackInterface));
   if (family == AF_INET) body += attribute(RTA_PREFSRC, address_bytes("127.0.0.1"));
-  check_answer(ask(RTM_NEWROUTE, NLM_F_CREATE, body), "add a route", family);
+  check_reply(request(RTM_NEWROUTE, NLM_F_CREATE, body), "add a route", family);
 }
 
 }  // namespace cloche

@@ -27,7 +27,7 @@ class Netlink {
   // Makes a pair of virtual Ethernet devices that are up, and that use no ARP.
   void add_veth(const std::string& name, const std::string& peer, uint32_t mtu) const;
 
-  // Adding what is there, removing what is not, and IPv6 on a host that lacks it do nothing.
+  // These do nothing if the change is already in effect, or is for IPv6 on a host without it.
 
   void add_address(uint32_t interface, Subnet subnet) const;
   void remove_address(uint32_t interface, Subnet subnet) const;
@@ -37,7 +37,7 @@ class Netlink {
 
  private:
   // Returns an errno, or 0.
-  [[nodiscard]] int ask(uint16_t type, uint16_t flags, const std::string& body) const;
+  [[nodiscard]] int request(uint16_t type, uint16_t flags, const std::string& body) const;
 
   Fd socket_;
 };

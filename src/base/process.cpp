@@ -86,8 +86,7 @@ std::optional<fs::path> find_program(const std::string& name) {
 
 fs::path require_program(const std::string& name, std::string_view package) {
   if (auto path = find_program(name)) return *path;
-  fail(Fault::MissingDependency, quote(name), " was not found; run `sudo apt-get install ", package,
-       '`');
+  throw MissingProgram(name, std::string(package));
 }
 
 std::vector<std::string> own_environment() {

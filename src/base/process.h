@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/fd.h"
 
 namespace cloche {
@@ -37,9 +38,20 @@ class Child {
   std::optional<int> status_;
 };
 
+struct MissingProgram : Error {
+  MissingProgram(const std::string& program, const std::string& debian_packages)
+      : Error(Fault::MissingDependency,
+              cat(quote(program), " was not found; run `sudo apt-get install ", debian_packages,
+                  '`')),
+        name(program),
+        packages(debian_packages) {}
+
+  std::string name, packages;
+};
+
 // Searches PATH and the sbin folders, which an ordinary user's PATH may lack.
 std::optional<fs::path> find_program(const std::string& name);
-// As above, or throws an error that names the Debian package to install.
+// As above, or throws MissingProgram.
 fs::path require_program(const std::string& name, std::string_view package);
 
 std::vector<std::string> own_environment();

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "base/fd.h"
@@ -18,14 +19,15 @@ std::optional<ProcessStatus> ProcessStatus::of(pid_t pid) {
   const auto number = [&](size_t field) {
     return parse_number<int64_t>(fields[field - 2]).value_or(0);
   };
-  return ProcessStatus{
-      .pid = pid,
-      .parent = static_cast<pid_t>(number(4)),
-      .is_zombie = fields[1] == "Z" || fields[1] == "X",
-      .threads = static_cast<uint64_t>(number(20)),
-      .resident_kb = number(24) * getpagesize() / kKiB,
-      .ignored_signals = static_cast<uint64_t>(number(33)),
-      .cpu_of_children = (number(16) + number(17)) * Duration(1s) / sysconf(_SC_CLK_TCK)};
+  const Duration tick = Duration(1s) / sysconf(_SC_CLK_TCK);
+  return ProcessStatus{.pid = pid,
+                       .parent = static_cast<pid_t>(number(4)),
+                       .is_zombie = fields[1] == "Z" || fields[1] == "X",
+                       .threads = static_cast<uint64_t>(number(20)),
+                       .resident_kb = number(24) * getpagesize() / kKiB,
+                       .ignored_signals = static_cast<uint64_t>(number(33)),
+                       .cpu_of_children = (number(16) + number(17)) * tick,
+                       .started = number(22) * tick};
 }
 
 Duration ProcessStatus::cpu() const { return cpu_time_of(pid) + cpu_of_children; }
@@ -44,14 +46,19 @@ bool is_runnable(pid_t thread) {
   return std::string_view(text).substr(text.rfind(')') + 1).starts_with(" R");
 }
 
+std::vector<pid_t> children_of_thread(pid_t pid, pid_t thread) {
+  std::vector<pid_t> children;
+  const std::string words = read_if_present(cat("/proc/", pid, "/task/", thread, "/children"));
+  for (const auto word : split(words, ' ')) {
+    if (const auto child = parse_number<pid_t>(word)) children.push_back(*child);
+  }
+  return children;
+}
+
 std::vector<pid_t> children_of(pid_t pid) {
   std::vector<pid_t> children;
-  for (const pid_t thread : threads_of(pid)) {
-    const std::string words = read_if_present(cat("/proc/", pid, "/task/", thread, "/children"));
-    for (const auto word : split(words, ' ')) {
-      if (const auto child = parse_number<pid_t>(word)) children.push_back(*child);
-    }
-  }
+  for (const pid_t thread : threads_of(pid))
+    std::ranges::copy(children_of_thread(pid, thread), std::back_inserter(children));
   return children;
 }
 
@@ -62,9 +69,10 @@ std::string read_if_present(const fs::path& path, size_t most) {
   return text;
 }
 
-Duration cpu_time_in(const fs::path& file) {
+Duration cpu_time_in(int file) {
   constexpr std::string_view kKey = "usage_usec ";
-  const std::string text = read_if_present(file, kKiB);
+  std::string text(64, '\0');  // The first line.
+  text.resize(std::max<ssize_t>(pread(file, text.data(), text.size(), 0), 0));
   return text.starts_with(kKey) ? numeric_field(text, kKey) * 1us : numeric_field(text, "") * 1ns;
 }
 

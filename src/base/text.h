@@ -61,7 +61,7 @@ inline std::string_view without_bom(std::string_view text) {
   return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
 }
 std::string lowercase(std::string_view text);
-// True if it has nothing but ASCII letters, digits and `punctuation`.
+// True if `text` has only ASCII letters, digits and `punctuation`.
 bool is_made_of(std::string_view text, std::string_view punctuation);
 // Undoes the %XX of a URL. Nothing if there is a stray %.
 std::optional<std::string> percent_decoded(std::string_view text);
@@ -74,7 +74,7 @@ uint64_t numeric_field(std::string_view lines, std::string_view key);
 bool is_utf8(std::string_view bytes);
 // Puts U+FFFD in the place of each malformed sequence.
 std::string to_utf8(std::string_view bytes);
-// The same for a file's name. Such bytes become \xNN, so that names which differ still do.
+// Like `to_utf8`, but malformed bytes become \xNN, so that distinct file names stay distinct.
 std::string name_to_utf8(std::string_view bytes);
 // The nearest offset at or before `offset` that is not inside a UTF-8 character.
 size_t character_start(std::string_view bytes, size_t offset);
@@ -85,5 +85,12 @@ size_t size_of_whole_characters(std::string_view bytes);
 std::string printable(std::string_view bytes, size_t limit = 300);
 // The same between quotation marks, for a name or value in a message.
 std::string quote(std::string_view bytes);
+
+// The number in up to eight bytes, with the highest first.
+inline uint64_t big_endian(std::string_view bytes) {
+  uint64_t number = 0;
+  for (const char byte : bytes) number = (number << 8U) | static_cast<uint8_t>(byte);
+  return number;
+}
 
 }  // namespace cloche

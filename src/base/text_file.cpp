@@ -10,17 +10,17 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Mark {
+struct ByteOrderMark {
   std::string_view bytes;
   const char* encoding;
 };
 
 // UTF-32LE comes before UTF-16LE, whose mark is its prefix.
 constexpr std::array kWideMarks = {
-    Mark{"\xff\xfe\0\0"sv, "UTF-32LE"},
-    Mark{"\0\0\xfe\xff"sv, "UTF-32BE"},
-    Mark{"\xff\xfe"sv, "UTF-16LE"},
-    Mark{"\xfe\xff"sv, "UTF-16BE"},
+    ByteOrderMark{"\xff\xfe\0\0"sv, "UTF-32LE"},
+    ByteOrderMark{"\0\0\xfe\xff"sv, "UTF-32BE"},
+    ByteOrderMark{"\xff\xfe"sv, "UTF-16LE"},
+    ByteOrderMark{"\xfe\xff"sv, "UTF-16BE"},
 };
 
 std::optional<std::string> convert(std::string bytes, const char* encoding) {

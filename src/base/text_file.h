@@ -1,4 +1,4 @@
-// Text files as people save them.
+// Reads text files in the encodings that editors save.
 #pragma once
 
 #include <string>

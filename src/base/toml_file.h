@@ -47,7 +47,7 @@ class TomlFile {
   Fault fault_;
   std::map<std::string, Value> values_;
   std::vector<std::string> known_;
-  std::string name_;  // Of a table, in its parent.
+  std::string name_;  // This table's key in its parent.
   std::vector<TomlFile> tables_;
 };
 

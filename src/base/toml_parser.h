@@ -1,4 +1,4 @@
-// toml++, with two faults of its releases up to 3.4 taken out.
+// toml++, with workarounds for two bugs in its releases up to 3.4.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 #define TOML_ASSERT(condition) static_cast<void>(0)
 #define TOML_MAX_NESTED_VALUES 4
 
-// Its test for white space takes letters such as é for unreachable.
+// Its test for white space treats letters such as é as unreachable code.
 #if __has_include(<toml++/impl/preprocessor.hpp>)
 #include <toml++/impl/preprocessor.hpp>
 #else

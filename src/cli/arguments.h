@@ -1,4 +1,4 @@
-// The command line, as it was typed. Values stay text here; run_plan.h gives them their meaning.
+// The command line, as it was typed. Values stay text here; run/plan.h interprets them.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +10,13 @@ namespace cloche::cli {
 
 enum class Verb : uint8_t {
   Run,
+  Shell,
   Batch,
   Serve,
+  Ps,
+  Kill,
+  Network,
+  Url,
   Mcp,
   Doctor,
   Prefetch,
@@ -40,11 +45,15 @@ struct Arguments {
   std::optional<std::string> language, jobs;
   std::optional<std::string> timeout, memory, cpus, disk, max_processes;
   std::optional<std::string> image, backend, arch, displays;
+  std::optional<std::string> user, cwd;
+  bool root = false;
+  std::optional<std::string> session, commit;  // For `cloche shell`.
   std::vector<std::string> limits, env, env_files, uploads, downloads, require;
-  std::vector<std::string> packages, requirements, allowed_domains, exposed;
+  std::vector<std::string> packages, requirements, allowed_domains, secrets, exposed;
   bool cold = false;
   bool no_validation = false;
-  bool network = false;
+  bool network = false, registries = false;
+  std::optional<std::string> port, expires_in;
 
   std::optional<std::string> listen, pool, capacity, tls_cert, tls_key, tls_client_ca;
   bool no_auth = false;
@@ -52,7 +61,7 @@ struct Arguments {
 
   bool all = false;
 
-  std::string subject, destination;  // Of `cloche image`. A batch's file is a subject too.
+  std::string subject, destination;  // For `cloche image`. `subject` is also a file, or an id.
   std::optional<std::string> output, program;
   std::optional<std::string> name, sha256;
   bool as_assets = false;

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/assets.h"
-#include "base/async.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
-#include "engine/config.h"
+#include "config/config.h"
+#include "io/async.h"
 
 namespace cloche::cli {
 
@@ -17,8 +17,13 @@ struct Context {
 };
 
 int run(const Context& context);
+int shell(const Context& context);
 int batch(const Context& context);
 int serve(const Context& context);
+int list_work(const Context& context);
+int kill_work(const Context& context);
+int set_network(const Context& context);
+int print_port_url(const Context& context);
 int mcp(const Context& context);
 int doctor(const Context& context);
 int prefetch(const Context& context);

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "engine/json.h"
+#include "api/json/results.h"
 
 namespace cloche::cli {
 namespace {
@@ -28,7 +28,7 @@ int write_line(int fd, std::string line) {
 
 int exit_code_for(const Error& error) {
   constexpr std::array kUsage = {Fault::InvalidRequest, Fault::InvalidConfig, Fault::TooLarge,
-                                 Fault::PackageNotAllowed};
+                                 Fault::PackageNotAllowed, Fault::NotFound};
   return std::ranges::count(kUsage, error.fault()) > 0 ? kExitUsage : kExitSandbox;
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr unsigned kSecondsToStop = 5;
 
-int interrupt_pipe = -1;  // A signal handler can be given nothing else.
+int interrupt_pipe = -1;  // Global, because a signal handler takes no context.
 
 // The loop may be stuck in a write that nobody reads. The guards clean up after an abrupt exit.
 void on_interrupt(int /*signal*/) {

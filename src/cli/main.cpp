@@ -1,15 +1,15 @@
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/own_process.h"
 
 namespace cloche::cli {
 namespace {
 
-// Undoes what a parent may have left us with.
-void settle_process() {
+// Resets the process state that may have been inherited from the parent.
+void reset_inherited_state() {
   // Otherwise the next file that we open would be taken for a closed stdin, stdout or stderr.
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
@@ -17,10 +17,7 @@ void settle_process() {
   for (const int reported_as_an_error : {SIGPIPE, SIGXFSZ})
     (void)signal(reported_as_an_error, SIG_IGN);
   (void)signal(SIGCHLD, SIG_DFL);
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 16'384));
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
+  allow_open_files(16'384);
 }
 
 int dispatch(std::vector<std::string> words, Context& context) {
@@ -32,8 +29,13 @@ int dispatch(std::vector<std::string> words, Context& context) {
   context.config = load_config();
   switch (context.arguments.verb) {
     case Verb::Run: return run(context);
+    case Verb::Shell: return shell(context);
     case Verb::Batch: return batch(context);
     case Verb::Serve: return serve(context);
+    case Verb::Ps: return list_work(context);
+    case Verb::Kill: return kill_work(context);
+    case Verb::Network: return set_network(context);
+    case Verb::Url: return print_port_url(context);
     case Verb::Mcp: return mcp(context);
     case Verb::Doctor: return doctor(context);
     case Verb::Prefetch: return prefetch(context);
@@ -48,7 +50,7 @@ int dispatch(std::vector<std::string> words, Context& context) {
 
 int main(int argc, char** argv) {
   using namespace cloche::cli;
-  settle_process();
+  reset_inherited_state();
   Context context{.assets = cloche::embedded_assets()};
   try {
     return dispatch({argv + std::min(argc, 1), argv + argc}, context);

@@ -1,14 +1,16 @@
-// Carries out the host's orders.
+// The guest agent's event loop, which handles the host's messages and drives the jobs.
 #pragma once
 
 #include <list>
 #include <memory>
 
 #include "guest/channel.h"
-#include "guest/interpreter.h"
-#include "guest/job.h"
+#include "guest/exec/interpreter.h"
+#include "guest/exec/job.h"
+#include "guest/judge/cases.h"
 #include "guest/net/network.h"
 #include "guest/session/session.h"
+#include "guest/sudo/listener.h"
 
 namespace cloche::guest {
 
@@ -20,52 +22,64 @@ class Agent {
   [[noreturn]] void serve();
 
  private:
-  void turn();
-  void read_orders();
+  void run_once();
+  void read_messages();
   void flush();
   void reap_children();
+  void kill_code();
   void acknowledge();
   Session& session();
-  // Null if it is over.
+  std::vector<std::string> network_variables();
+  // Null if the job has finished.
   [[nodiscard]] Job* find_job(wire::JobId id) const;
 
-  void obey(const wire::Hello& order);
-  void obey(const wire::Limits& order);
-  void obey(const wire::Prepare& order);
-  void obey(const wire::Rest& order);
-  void obey(const wire::Attach& order);
-  void obey(const wire::Connect& order);
-  void obey(const wire::Preload& order);
-  void obey(wire::Run order);
-  void obey(const wire::Unpack& order);
-  void obey(const wire::Pack& order);
-  void obey(const wire::List& order);
-  void obey(wire::Open order);
-  void obey(const wire::Cell& order);
-  void obey(const wire::Spawn& order);
-  void obey(const wire::Accept& order);
-  void obey(const wire::Collect& order);
-  void obey(const wire::Install& order);
-  void obey(const wire::Catch& order);
-  void obey(const wire::Verdict& order);
-  void obey(const wire::Dial& order);
-  void obey(const wire::Stop& order);
-  void obey(const wire::LimitCpu& order);
-  void obey(const wire::Postpone& order);
-  void obey(const wire::FindProcesses& order);
-  void obey(const wire::Reset& order);
+  void handle(const wire::Hello& message);
+  void handle(const wire::Mount& message);
+  void handle(const wire::Enter& message);
+  void handle(const wire::Limits& message);
+  void handle(const wire::Prepare& message);
+  void handle(const wire::Quiesce& message);
+  void handle(const wire::FindConnecting& message);
+  void handle(const wire::Attach& message);
+  void handle(const wire::Connect& message);
+  void handle(const wire::Preload& message);
+  void handle(wire::Run message);
+  void handle(const wire::Unpack& message);
+  void handle(const wire::Pack& message);
+  void handle(const wire::PackSystem& message);
+  void handle(const wire::SaveFiles& message);
+  void handle(const wire::RestoreFiles& message);
+  void handle(const wire::List& message);
+  void handle(const wire::ActOnPath& message);
+  void handle(const wire::Open& message);
+  void handle(const wire::Cell& message);
+  void handle(const wire::Spawn& message);
+  void handle(const wire::Resize& message);
+  void handle(const wire::Accept& message);
+  void handle(const wire::Collect& message);
+  void handle(const wire::Install& message);
+  void handle(const wire::AwaitEgress& message);
+  void handle(const wire::EgressDecision& message);
+  void handle(const wire::Dial& message);
+  void handle(const wire::Stop& message);
+  void handle(const wire::LimitCpu& message);
+  void handle(const wire::Postpone& message);
+  void handle(const wire::FindProcesses& message);
+  void handle(const wire::Reset& message);
 
   Channel channel_;
   Fd child_signals_;
-  wire::Mux mux_{wire::kLargestOrder};
-  bool greeted_ = false;
-  bool may_have_deaths_ = false;                    // That have not been reaped yet.
-  std::optional<Clock::time_point> resting_since_;  // From Rest until the next Hello.
-  std::unique_ptr<Cage> cage_;
+  wire::Mux mux_{wire::kLargestHostMessage};
+  bool has_handshake_ = false;
+  bool may_have_zombies_ = false;
+  std::optional<Clock::time_point> quiesced_since_;  // From Quiesce until the next Hello.
+  std::unique_ptr<ResourceController> controller_;
   std::optional<Interpreter> prepared_;
-  std::vector<std::string> own_files_;  // In the home, those that hold the code.
+  std::vector<std::string> source_files_;  // The files that hold the code.
+  std::optional<Cases> cases_;
   std::optional<Session> session_;
   std::optional<Network> network_;
+  std::optional<sudo::Listener> sudo_;
   std::list<std::unique_ptr<Job>> jobs_;
 };
 

@@ -15,15 +15,15 @@ namespace cloche::guest {
 
 Channel Channel::on_stdin() {
   Channel channel;
-  channel.line_ = Fd(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "take the channel"));
+  channel.stream_ = Fd(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "take the channel"));
   set_nonblocking(channel.fd());
-  channel.host_can_return_ = false;
+  channel.host_can_reconnect_ = false;
   return channel;
 }
 
 Channel Channel::on_virtio_port(Fd port) {
   Channel channel;
-  channel.line_ = std::move(port);
+  channel.stream_ = std::move(port);
   return channel;
 }
 
@@ -41,24 +41,24 @@ Channel Channel::on_vsock(uint32_t port) {
 std::string Channel::read() {
   std::optional<std::string> bytes = "";
   try {
-    bytes = read_some(line_.get());
+    bytes = read_some(stream_.get());
   } catch (const Error& error) {
-    if (error.system_error() != ENOTCONN) throw;  // So vsock tells of a reset.
+    if (error.system_error() != ENOTCONN) throw;  // vsock reports a reset as ENOTCONN.
   }
   if (bytes == "") await_host();
   return bytes.value_or("");
 }
 
 void Channel::await_host() {
-  if (!host_can_return_) fail(Fault::GuestFailure, "the host has gone");
-  // A virtio port reads as ended while the host is not attached.
+  if (!host_can_reconnect_) fail(Fault::GuestFailure, "the host has gone");
+  // A virtio port reads as end of file while the host is not attached.
   if (!listener_) return std::this_thread::sleep_for(1ms);
-  // Each snapshot breaks a vsock connection, in the original and in its copies.
+  // Each snapshot breaks a vsock connection, in the original and in its clones.
   for (sockaddr_vm peer{}; peer.svm_cid != VMADDR_CID_HOST;) {
     socklen_t size = sizeof(peer);
-    line_ = Fd(check(accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size,
-                             SOCK_NONBLOCK | SOCK_CLOEXEC),
-                     "accept the host"));
+    stream_ = Fd(check(accept4(listener_.get(), reinterpret_cast<sockaddr*>(&peer), &size,
+                               SOCK_NONBLOCK | SOCK_CLOEXEC),
+                       "accept the host"));
   }
 }
 

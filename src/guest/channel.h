@@ -11,17 +11,17 @@ class Channel {
   static Channel on_virtio_port(Fd port);
   static Channel on_vsock(uint32_t port);
 
-  // Non-blocking. It may change with each read.
-  [[nodiscard]] int fd() const { return line_.get(); }
-  // What has arrived, if anything. It waits for a host that has let go to come back.
+  // Non-blocking. Any call to `read` may replace the descriptor.
+  [[nodiscard]] int fd() const { return stream_.get(); }
+  // Returns the bytes that have arrived. If the host has disconnected, waits for it to reconnect.
   std::string read();
 
  private:
   Channel() = default;
   void await_host();
 
-  Fd line_, listener_;
-  bool host_can_return_ = true;
+  Fd stream_, listener_;
+  bool host_can_reconnect_ = true;
 };
 
 }  // namespace cloche::guest

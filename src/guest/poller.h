@@ -1,4 +1,4 @@
-// One turn of the agent's event loop: everyone says what they wait for, and then acts on it.
+// One iteration of the agent's event loop: each component registers its descriptors and timers.
 #pragma once
 
 #include <poll.h>
@@ -22,7 +22,7 @@ class Poller {
   void wake_at(Clock::time_point time) { wake_ = std::min(wake_, time); }
 
   // Sleeps until something is due, and runs the actions in the order in which they were given.
-  void turn() {
+  void run_once() {
     const auto left = std::max<Duration>(wake_ - Clock::now(), 0s);
     const timespec timeout{.tv_sec = left / 1s, .tv_nsec = left % 1s / 1ns};
     const bool timed = wake_ != Clock::time_point::max();

@@ -10,7 +10,7 @@
 
 #include "base/authority.h"
 #include "base/error.h"
-#include "base/sockets.h"
+#include "io/sockets.h"
 
 namespace cloche::http {
 namespace {
@@ -28,7 +28,7 @@ struct Endpoint {
   }
 };
 
-// A failure is a `fault`.
+// Throws `fault` if the address cannot be resolved.
 std::vector<Endpoint> resolve(const Address& address, Fault fault) {
   std::vector<Endpoint> endpoints;
   if (address.is_unix()) {
@@ -158,7 +158,7 @@ Listener::Listener(Address address, mode_t socket_mode) : address_(std::move(add
   getnameinfo(endpoint.get(), endpoint.size, host.data(), host.size(), port.data(), port.size(),
               NI_NUMERICHOST | NI_NUMERICSERV);
   address_.port = port.data();
-  is_loopback_ = names_loopback(host.data());
+  is_loopback_ = is_loopback_host(host.data());
 }
 
 Listener::~Listener() {

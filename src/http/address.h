@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "base/async.h"
 #include "base/fd.h"
+#include "io/async.h"
 
 namespace cloche::http {
 

@@ -1,53 +1,42 @@
-// HTTP/1.1 messages on a socket. Beast parses them, and is seen by message.cpp alone.
+// Reads and writes HTTP/1.1 messages on a stream.
 #pragma once
 
-#include <map>
+#include <functional>
+#include <vector>
 
-#include "http/socket.h"
+#include "http/parser.h"
+#include "io/stream.h"
 
 namespace cloche::http {
 
 inline constexpr std::string_view kJson = "application/json";
 inline constexpr std::string_view kJsonLines = "application/x-ndjson";
-inline constexpr size_t kLargestHead = 16 * kKiB;
-
-struct Head {
-  std::string method, target;  // Of a request.
-  int status = 0;              // Of a response.
-  bool is_old = false;         // HTTP/1.0.
-  bool keep_alive = false;
-  std::optional<uint64_t> content_length;
-  std::map<std::string, std::string> fields;  // By lower-case name. Repeats are joined by commas.
-
-  // "" if it is absent.
-  [[nodiscard]] std::string field(const std::string& name) const;
-  // The Content-Type, without its parameters.
-  [[nodiscard]] std::string media_type() const;
-};
 
 // Reads one message after another. A malformed one throws InvalidRequest or TooLarge, and one that
 // is cut short ConnectionLost.
 class Reader {
  public:
-  enum class Kind : uint8_t { Requests, Responses };
-  Reader(Socket& socket, Kind kind);
-  ~Reader();
+  Reader(Stream& stream, MessageKind kind, size_t largest_head = kLargestHead)
+      : stream_(stream), kind_(kind), largest_head_(largest_head) {}
 
   // Waits for the first byte of the next message. False if the connection ends instead.
   Task<bool> has_message();
-  Task<Head> head();
+  // `has_body` is false for the response to a HEAD request.
+  Task<Head> head(bool has_body = true);
   // The next bytes of the body; "" at its end.
   Task<std::string> body();
   // True when all of the message has been read.
   [[nodiscard]] bool is_done() const;
-
-  class Parser;
+  // The next bytes of a connection that has switched to another protocol; "" at its end.
+  Task<std::string> raw();
+  [[nodiscard]] Stream& stream() const { return stream_; }
 
  private:
   Task<> advance();
 
-  Socket& socket_;
-  Kind kind_;
+  Stream& stream_;
+  MessageKind kind_;
+  size_t largest_head_;
   std::string buffer_;
   size_t overhead_ = 0;  // Bytes parsed since the last of the body.
   std::unique_ptr<Parser> parser_;

@@ -56,6 +56,19 @@ TlsContext client_tls(const TlsFiles& files) {
   return context;
 }
 
+TlsContext client_tls_with(const std::vector<std::string>& authorities, const TlsFiles& own) {
+  TlsContext context = client_tls(own);
+  for (const std::string& path : authorities) {
+    if (!path.empty())
+      require(SSL_CTX_load_verify_file(context.get(), path.c_str()), "authority", path);
+  }
+  return context;
+}
+
+void stop_verifying(const TlsContext& context) {
+  SSL_CTX_set_verify(context.get(), SSL_VERIFY_NONE, nullptr);
+}
+
 std::string tls_problem() {
   const auto code = ERR_get_error();
   ERR_clear_error();

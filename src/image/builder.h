@@ -2,22 +2,22 @@
 #pragma once
 
 #include "image/recipe.h"
-#include "image/store.h"
+#include "store/store.h"
 
 namespace cloche::image {
 
-// As uname has it.
+// This host's architecture, as uname reports it.
 std::string own_architecture();
 
 class Builder {
  public:
   // `helper` is the open cloche-jail program.
-  Builder(Store& store, const Assets& assets, int helper, Progress progress)
+  Builder(store::Store& store, const Assets& assets, int helper, Progress progress)
       : store_(store), assets_(assets), helper_(helper), progress_(std::move(progress)) {}
 
-  [[nodiscard]] Key key_of(const Recipe& recipe,
-                           const std::string& architecture = own_architecture()) const;
-  Task<Files> build(const Recipe& recipe);
+  [[nodiscard]] store::Key key_of(const Recipe& recipe,
+                                  const std::string& architecture = own_architecture()) const;
+  Task<store::Files> build(const Recipe& recipe);
 
   // Throws, with the remedy, if this user cannot build images on this host.
   static Task<> check_host();
@@ -27,7 +27,7 @@ class Builder {
  private:
   [[noreturn]] void explain_failure(const std::string& log) const;
 
-  Store& store_;
+  store::Store& store_;
   const Assets& assets_;
   int helper_;
   Progress progress_;

@@ -4,10 +4,9 @@
 
 namespace cloche::image {
 
-std::vector<Package> packages_of(const fs::path& folder) {
+std::vector<Package> packages_in(int inventory) {
   constexpr size_t kLargestInventory = 4 * kMiB;
-  const Fd file = open_file(folder / "inventory", O_RDONLY);
-  const std::string text = to_utf8(read_all(file.get(), kLargestInventory));
+  const std::string text = to_utf8(read_at(inventory, 0, kLargestInventory));
   std::vector<Package> packages;
   for (const std::string_view line : split(text, '\n')) {
     if (const auto words = split(line, ' '); words.size() == 3)

@@ -11,7 +11,7 @@ struct Package {
   std::string kind, name, version;
 };
 
-// `folder` is an image's entry. An imported one may hold anything, so odd lines are passed over.
-std::vector<Package> packages_of(const fs::path& folder);
+// `inventory` is that file. An imported image may hold anything, so bad lines are skipped.
+std::vector<Package> packages_in(int inventory);
 
 }  // namespace cloche::image

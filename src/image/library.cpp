@@ -5,13 +5,13 @@
 namespace cloche::image {
 namespace {
 
-Key key_to_keep(const std::string& name, std::string_view origin = "") {
+store::Key key_to_keep(const std::string& name, std::string_view origin = "") {
   return {"image", name, cat(name, ' ', origin)};
 }
 
 }  // namespace
 
-Library::Library(Settings settings, const Assets& assets, int helper, Progress progress)
+Library::Library(store::Settings settings, const Assets& assets, int helper, Progress progress)
     : settings_(std::move(settings)),
       assets_(assets),
       progress_(std::move(progress)),
@@ -19,14 +19,14 @@ Library::Library(Settings settings, const Assets& assets, int helper, Progress p
       shared_(cache_, settings_, progress_),
       builder_(cache_, assets, helper, progress_) {}
 
-Store* Library::kept(bool needed) {
+store::Store* Library::kept(bool needed) {
   std::error_code unreadable;
   if (!kept_ && (needed || fs::exists(settings_.data_dir, unreadable)))
     kept_.emplace(settings_.data_dir, UINT64_MAX, progress_, "DATA");
   return kept_ ? &*kept_ : nullptr;
 }
 
-Entry Library::kept_image(const std::string& name) {
+store::Entry Library::kept_image(const std::string& name) {
   if (auto entry = find(name)) return std::move(*entry);
   if (kept() != nullptr && fs::exists(kept()->root() / key_to_keep(name).name()))
     fail(Fault::InvalidRequest, "the image ", quote(name), " is damaged; build or import it again");
@@ -34,22 +34,36 @@ Entry Library::kept_image(const std::string& name) {
        "; give one from `cloche image list`, or the path of a recipe that ends in .toml");
 }
 
-std::string Library::identity_of(const std::string& name) {
-  if (is_shipped(name)) return name;
-  return is_recipe(name) ? builder_.key_of(load_recipe(name, assets_)).inputs
-                         : kept_image(name).id();
+// A shipped recipe cannot change, so it is parsed once.
+Recipe Library::recipe_named(const std::string& name) {
+  if (!is_shipped(name)) return load_recipe(name, assets_);
+  if (!shipped_.contains(name)) shipped_[name] = load_recipe(name, assets_);
+  return shipped_[name];
 }
 
-std::optional<Entry> Library::find(const std::string& name) {
-  if (is_recipe(name)) return cache_.find(builder_.key_of(load_recipe(name, assets_)));
+// An image may have been kept under a name before a shipped recipe took that name.
+bool Library::names_recipe(const std::string& name) {
+  const bool is_kept = is_shipped(name) && name != "default" && kept() != nullptr &&
+                       fs::exists(kept()->root() / key_to_keep(name).name());
+  return is_recipe(name) && !is_kept;
+}
+
+std::string Library::identity_of(const std::string& name) {
+  if (is_shipped(name) && names_recipe(name)) return name;
+  return names_recipe(name) ? builder_.key_of(load_recipe(name, assets_)).inputs
+                            : kept_image(name).id();
+}
+
+std::optional<store::Entry> Library::find(const std::string& name) {
+  if (names_recipe(name)) return cache_.find(builder_.key_of(load_recipe(name, assets_)));
   return kept() != nullptr ? kept()->find(key_to_keep(name)) : std::nullopt;
 }
 
-Task<Entry> Library::obtain(std::string name, std::function<Task<>()> before_slow_work,
-                            std::string architecture) {
-  if (!is_recipe(name)) co_return kept_image(name);
-  const Recipe recipe = load_recipe(name, assets_);
-  const Build build = [&]() -> Task<Files> {
+Task<store::Entry> Library::obtain(std::string name, std::function<Task<>()> before_slow_work,
+                                   std::string architecture) {
+  if (!names_recipe(name)) co_return kept_image(name);
+  const Recipe recipe = recipe_named(name);
+  const store::Build build = [&]() -> Task<store::Files> {
     if (settings_.offline) {
       fail(Fault::AssetNotFound, "the image ", quote(recipe.name),
            " is not in the cache, and `offline` is set; run `cloche prefetch",
@@ -61,7 +75,7 @@ Task<Entry> Library::obtain(std::string name, std::function<Task<>()> before_slo
   co_return co_await shared_.obtain(builder_.key_of(recipe, architecture), recipe.files(), build);
 }
 
-Task<Files> Library::make(const Recipe& recipe, const std::string& architecture) {
+Task<store::Files> Library::make(const Recipe& recipe, const std::string& architecture) {
   if (recipe.has_toolbox && !settings_.asset_url.empty()) {
     const Release release = release_for(architecture);
     co_return co_await download_release(release, settings_, cache_, progress_);
@@ -80,23 +94,31 @@ Release Library::release_for(const std::string& architecture) const {
 void Library::check_name(const std::string& name) {
   if (is_shipped(name)) {
     fail(Fault::InvalidRequest, quote(name),
-         " is an image that comes with Cloche; choose another with --name");
+         " is an image that comes with Cloche; choose another name");
   }
   if (name.empty() || name.size() > 64 || !is_made_of(name.substr(0, 1), "") ||
       !is_made_of(name, "-_.") || is_recipe(name)) {
     fail(Fault::InvalidRequest, "an image cannot be named ", quote(name),
-         "; give --name up to 64 letters, digits and -_.");
+         "; give a name of up to 64 letters, digits and -_.");
   }
 }
 
-Task<> Library::keep(std::string name, std::string origin, Files files) {
-  check_name(name);
+Task<> Library::keep(std::string name, std::string origin, store::Files files) {
   co_await kept(true)->put(key_to_keep(name, origin), std::move(files));
 }
 
+Task<> Library::keep(std::string name, std::string origin, store::Files files, store::Entry base) {
+  co_await kept(true)->put(key_to_keep(name, origin), std::move(files), std::move(base));
+}
+
+Task<> Library::keep_if_missing(std::string name, std::string origin, store::Build build) {
+  co_await kept(true)->obtain(key_to_keep(name, origin), std::move(build));
+}
+
 void Library::remove(const std::string& name) {
-  const bool existed = is_recipe(name) ? cache_.erase(builder_.key_of(load_recipe(name, assets_)))
-                                       : kept() != nullptr && kept()->erase(key_to_keep(name));
+  const bool existed = names_recipe(name)
+                           ? cache_.erase(builder_.key_of(load_recipe(name, assets_)))
+                           : kept() != nullptr && kept()->erase(key_to_keep(name));
   if (!existed)
     fail(Fault::InvalidRequest, "there is no image ", quote(name),
          " here; see `cloche image list`");
@@ -110,13 +132,14 @@ std::vector<Library::Item> Library::list() {
     Item& item =
         items.emplace_back(Item{recipe.name, "comes with Cloche: Debian " + recipe.release});
     const std::string wanted = builder_.key_of(recipe).name();
-    for (const Listing& entry : cached) {
+    for (const store::Listing& entry : cached) {
       if (cat(entry.kind, '/', entry.name) != wanted) continue;
       item.bytes = entry.bytes;
       item.folder = cache_.root() / wanted;
     }
   }
-  for (const Listing& entry : kept() != nullptr ? kept()->list() : std::vector<Listing>()) {
+  for (const store::Listing& entry :
+       kept() != nullptr ? kept()->list() : std::vector<store::Listing>()) {
     const size_t space = entry.label.find(' ');
     const fs::path folder = kept()->root() / entry.kind / entry.name;
     if (space != std::string::npos) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "image/spec.h"
+#include "api/package_spec.h"
 
 namespace cloche::image {
 namespace {
@@ -21,6 +21,7 @@ Recipe parse_recipe(TomlFile file, std::string name) {
                 .release = file.take<std::string>("release").value_or("trixie"),
                 .packages = file.take<Strings>("packages").value_or(Strings()),
                 .pip = file.take<Strings>("pip").value_or(Strings()),
+                .wheels = file.take<Strings>("wheels").value_or(Strings()),
                 .npm = file.take<Strings>("npm").value_or(Strings()),
                 .setup = file.take<Strings>("setup").value_or(Strings()),
                 .javascript = file.take<std::string>("javascript").value_or("node")};
@@ -34,8 +35,9 @@ Recipe parse_recipe(TomlFile file, std::string name) {
     }
   }
   try {
-    for (const auto& text : recipe.pip) Spec::parse(wire::Registry::PyPi, text);
-    for (const auto& text : recipe.npm) Spec::parse(wire::Registry::Npm, text);
+    for (const auto& text : recipe.pip) PackageSpec::parse(wire::Registry::PyPi, text);
+    for (const auto& text : recipe.wheels) PackageSpec::parse(wire::Registry::PyPi, text);
+    for (const auto& text : recipe.npm) PackageSpec::parse(wire::Registry::Npm, text);
   } catch (const Error& error) {
     file.refuse(error.what());
   }
@@ -48,7 +50,7 @@ Recipe parse_recipe(TomlFile file, std::string name) {
   const auto need = [&](const std::string& package) {
     if (std::ranges::count(recipe.packages, package) == 0) recipe.packages.push_back(package);
   };
-  if (!recipe.pip.empty()) need("python3-pip");
+  if (!recipe.pip.empty() || !recipe.wheels.empty()) need("python3-pip");
   if (!recipe.npm.empty()) need("npm");
   return recipe;
 }

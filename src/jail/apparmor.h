@@ -6,7 +6,7 @@
 
 namespace cloche::jail {
 
-// How to get such a profile for this very program. Nothing if the host does not ask for one.
+// How to install such a profile for this executable. Nothing if the host does not need one.
 std::optional<std::string> apparmor_remedy();
 
 }  // namespace cloche::jail

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <ctime>
-#include <random>
 
 #include "base/error.h"
 #include "base/process_status.h"
+#include "base/random.h"
 #include "jail/scope.h"
 
 namespace cloche::jail {
@@ -56,7 +56,7 @@ bool lists_controllers(const fs::path& file) {
          has_word(words, ' ', "pids");
 }
 
-// Root can write to any cgroup, so for root it takes systemd's mark.
+// Root can write to any cgroup, so for root we require systemd's delegation attribute.
 bool is_delegated(const fs::path& own) {
   return geteuid() != 0 || getxattr(own.c_str(), "trusted.delegate", nullptr, 0) > 0 ||
          getxattr(own.c_str(), "user.delegate", nullptr, 0) > 0;
@@ -138,10 +138,10 @@ CgroupSetting Cgroups::cpu_quota(uint32_t millicpus) const {
           unified_};
 }
 
-void Cgroups::plan_for_daemon(Budget budget, GuardPlan& guard) const {
-  const CgroupSetting quota = cpu_quota(budget.millicpus);
-  budget.millicpus = std::max(2 * budget.millicpus, kStartingMillicpus);
-  auto& plans = guard.cgroups = plan(budget);
+void Cgroups::plan_for_daemon(CgroupLimits limits, GuardPlan& guard) const {
+  const CgroupSetting quota = cpu_quota(limits.millicpus);
+  limits.millicpus = std::max(2 * limits.millicpus, kStartingMillicpus);
+  auto& plans = guard.cgroups = plan(limits);
   const fs::path parent = cpu_ / fs::path(plans[0].folder).filename();
   const std::string join_file = plans[0].join_file;
   for (CgroupPlan& each : plans) {
@@ -153,11 +153,12 @@ void Cgroups::plan_for_daemon(Budget budget, GuardPlan& guard) const {
                           {parent / kDaemonsPart, "cgroup.procs", {quota}}};
 }
 
-std::vector<CgroupPlan> Cgroups::plan(const Budget& budget) const {
-  const std::string name = cat(kPrefix, std::time(nullptr), '-', std::random_device()());
-  const std::string memory = cat(budget.memory_bytes);
-  const CgroupSetting quota = cpu_quota(budget.millicpus);
-  const CgroupSetting tasks{"pids.max", cat(budget.tasks)};
+std::vector<CgroupPlan> Cgroups::plan(const CgroupLimits& limits) const {
+  const std::string name =
+      cat(kPrefix, std::time(nullptr), '-', std::hash<std::string>()(random_bytes(8)) % UINT32_MAX);
+  const std::string memory = cat(limits.memory_bytes);
+  const CgroupSetting quota = cpu_quota(limits.millicpus);
+  const CgroupSetting tasks{"pids.max", cat(limits.tasks)};
   if (unified_) {
     return {{memory_ / name,
              "cgroup.procs",
@@ -191,8 +192,9 @@ fs::path Cgroup::cpu_usage() const {
 }
 
 std::optional<Duration> Cgroup::cpu_time() const {
-  const fs::path file = cpu_usage();
-  return file.empty() ? std::nullopt : std::optional(cpu_time_in(file));
+  if (!unified_ && cpuacct_.empty()) return std::nullopt;
+  if (!cpu_usage_) cpu_usage_ = Fd(open(cpu_usage().c_str(), O_RDONLY | O_CLOEXEC));
+  return cpu_time_in(cpu_usage_.get());
 }
 
 uint64_t Cgroup::memory_peak_kb() const {
@@ -215,7 +217,7 @@ std::vector<pid_t> Cgroup::threads() const {
   return threads;
 }
 
-// The highest is the kernel's default, so that Cloche and the host's other work keep their share.
+// The top weight is the kernel's default, so Cloche and the host's other work keep their share.
 CgroupPlan Cgroup::plan_for(Priority priority) const {
   constexpr std::array kWeights = {1, 5, 100};
   constexpr std::array kShares = {2, 51, 1024};

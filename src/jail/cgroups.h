@@ -6,11 +6,17 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "jail/plan.h"
-#include "jail/priority.h"
 
 namespace cloche::jail {
 
-struct Budget {
+// A sandbox's share of the CPUs under contention. Every sandbox starts with the highest.
+enum class Priority : uint8_t {
+  Background,   // Gets only the CPU time that the others leave.
+  Interactive,  // It gets enough to answer a caller, and too little to slow admitted work.
+  Admitted,
+};
+
+struct CgroupLimits {
   uint64_t memory_bytes = 64 * kMiB;
   uint32_t millicpus = 1000;
   uint32_t tasks = 16;
@@ -27,14 +33,14 @@ class Cgroup {
   [[nodiscard]] uint64_t memory_peak_kb() const;
   // Without the page cache, which the host can take back.
   [[nodiscard]] uint64_t memory_kb() const;
-  // Without those of a daemon.
+  // The code's threads, without those of a daemon.
   [[nodiscard]] std::vector<pid_t> threads() const;
 
-  // It has a line `oom_kill N`.
+  // The file that has the line `oom_kill N`.
   [[nodiscard]] fs::path oom_events() const {
     return memory_ / (unified_ ? "memory.events" : "memory.oom_control");
   }
-  // Empty if there is none.
+  // The file that counts CPU time. Empty if there is none.
   [[nodiscard]] fs::path cpu_usage() const;
   [[nodiscard]] fs::path memory_statistics() const { return memory_ / "memory.stat"; }
 
@@ -47,7 +53,8 @@ class Cgroup {
   friend class Cgroups;
   bool unified_ = false;
   fs::path memory_, cpu_, cpuacct_;
-  fs::path workers_;  // The CPU cgroup that has the code's threads.
+  mutable Fd cpu_usage_;  // It is read several times for each job.
+  fs::path workers_;      // The CPU cgroup that has the code's threads.
 };
 
 class Cgroups {
@@ -57,11 +64,11 @@ class Cgroups {
   static std::optional<Cgroups> find();
 
   // A new cgroup with these limits, for the guard to make.
-  [[nodiscard]] std::vector<CgroupPlan> plan(const Budget& budget) const;
+  [[nodiscard]] std::vector<CgroupPlan> plan(const CgroupLimits& limits) const;
   // The same for a daemon that works for its own children, as gVisor's kernel does for the code. It
   // and they each get `millicpus`, so that its busy waiting takes none of their time. While it
   // starts, they share at least two CPUs.
-  void plan_for_daemon(Budget budget, GuardPlan& guard) const;
+  void plan_for_daemon(CgroupLimits limits, GuardPlan& guard) const;
   [[nodiscard]] Cgroup made_by(const GuardPlan& guard) const;
 
  private:

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/codec.h"
+#include "io/event_loop.h"
 
 namespace cloche::jail {
 
@@ -15,11 +16,16 @@ Guarded::Guarded(int helper, Plan plan, const Descriptors& fds, std::vector<std:
                   .fds = {-1, fds.output, fds.output, plan_file.get(), lifeline.theirs.get(),
                           helper, fds.ready}};
   command.fds.insert(command.fds.end(), fds.granted.begin(), fds.granted.end());
-  guard_ = std::make_unique<Child>(command, helper);
+  guard_ = std::make_shared<Child>(command, helper);
   lifeline_ = std::move(lifeline.ours);
 }
 
-// If it fails, the guard has gone.
+Guarded::~Guarded() {
+  release();
+  clean_up_off_thread([guard = std::move(guard_)] { guard->wait(); });
+}
+
+// A failure is ignored, because it means that the guard has exited.
 void Guarded::keep_awake(bool is_on) const {
   send(lifeline_.get(), is_on ? &kStayAwake : &kMaySleep, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }

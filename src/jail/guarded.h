@@ -18,7 +18,8 @@ class Guarded {
  public:
   // `helper` is the open cloche-jail program.
   Guarded(int helper, Plan plan, const Descriptors& fds, std::vector<std::string> env);
-  ~Guarded() { stop(); }
+  // Kills what is left. A worker thread waits for the clean-up.
+  ~Guarded();
 
   // Becomes readable when the tree has ended and the guard has cleaned up.
   [[nodiscard]] int pidfd() const { return guard_->pidfd(); }
@@ -31,7 +32,7 @@ class Guarded {
 
  private:
   Fd lifeline_;
-  std::unique_ptr<Child> guard_;
+  std::shared_ptr<Child> guard_;
 };
 
 }  // namespace cloche::jail

@@ -11,30 +11,41 @@
 
 namespace cloche {
 
-enum class Layer : uint8_t { Vm, Kvm, Gvisor, Namespaces, Seccomp, Cgroup, Unprivileged, Lsm };
+enum class IsolationLayer : uint8_t {
+  Vm,
+  Kvm,
+  Gvisor,
+  Namespaces,
+  Seccomp,
+  Cgroup,
+  Unprivileged,
+  Lsm
+};
 
-inline constexpr std::array<std::string_view, 8> kLayerNames = {
+inline constexpr std::array<std::string_view, 8> kIsolationLayerNames = {
     "vm", "kvm", "gvisor", "namespaces", "seccomp", "cgroup", "unprivileged", "lsm"};
 
-constexpr std::string_view name_of(Layer layer) {
-  return kLayerNames.at(static_cast<size_t>(layer));
+constexpr std::string_view name_of(IsolationLayer layer) {
+  return kIsolationLayerNames.at(static_cast<size_t>(layer));
 }
 
 // A layer that the backend would use, if this host had it.
-struct Gap {
-  Layer layer;
+struct MissingLayer {
+  IsolationLayer layer;
   std::string cause;
   std::string remedy;
 };
 
 struct Isolation {
   std::string backend;
-  std::vector<Layer> layers;
-  std::vector<Gap> missing;
+  std::vector<IsolationLayer> layers;
+  std::vector<MissingLayer> missing;
 
-  [[nodiscard]] bool has(Layer layer) const { return std::ranges::count(layers, layer) > 0; }
-  [[nodiscard]] std::optional<Gap> gap_in(Layer layer) const {
-    const auto found = std::ranges::find(missing, layer, &Gap::layer);
+  [[nodiscard]] bool has(IsolationLayer layer) const {
+    return std::ranges::count(layers, layer) > 0;
+  }
+  [[nodiscard]] std::optional<MissingLayer> find_missing(IsolationLayer layer) const {
+    const auto found = std::ranges::find(missing, layer, &MissingLayer::layer);
     return found != missing.end() ? std::optional(*found) : std::nullopt;
   }
 };

@@ -54,98 +54,19 @@ pid_t writer_of_byte(int socket) {
   return sender.pid;
 }
 
-// It visits at most `left` processes, however fast they come.
-Duration cpu_of_family(pid_t head, int& left) {  // NOLINT(misc-no-recursion)
-  const auto status = --left >= 0 ? ProcessStatus::of(head) : std::nullopt;
-  if (!status) return {};
-  Duration sum = status->cpu();
-  for (const pid_t child : children_of(head)) sum += cpu_of_family(child, left);
-  return sum;
-}
-
-// On a busy host, the SIGCONT of a thaw may not have been delivered yet.
-bool is_killed_or_stopped(pid_t pid, bool may_be_stopped) {
-  const std::string status = read_if_present(cat("/proc/", pid, "/status"));
-  const uint64_t pending =
-      std::strtoull(std::string(field(status, "ShdPnd:")).c_str(), nullptr, 16);
-  const auto bit = [](int signal) { return uint64_t{1} << static_cast<unsigned>(signal - 1); };
-  const uint64_t harmless = bit(SIGCONT) | bit(SIGCHLD) | (may_be_stopped ? bit(SIGSTOP) : 0);
-  const std::string_view state = field(status, "State:").substr(0, 1);
-  return state.find_first_of(may_be_stopped ? "ZX" : "TZX") != std::string_view::npos ||
-         (pending & ~harmless) != 0;
-}
-
 }  // namespace
 
-int Cell::pass(int fd) {
+int JailSpec::pass(int fd) {
   fds_.push_back(fd);
   return kFirstGranted + static_cast<int>(fds_.size()) - 1;
 }
 
-std::string Cell::pass_readable(int fd) {
+std::string JailSpec::pass_readable(int fd) {
   return path_of(plan.readable_fds.emplace_back(pass(fd)));
 }
 
-std::string Cell::pass_writable(int fd) {
+std::string JailSpec::pass_writable(int fd) {
   return path_of(plan.writable_fds.emplace_back(pass(fd)));
-}
-
-HostUsage Inmate::usage() const {
-  if (!is_family_)
-    return {cpu_time_of(pid_),
-            numeric_field(read_if_present(cat("/proc/", pid_, "/status")), "VmHWM:")};
-  const auto cpu = cgroup_ ? cgroup_->cpu_time() : std::nullopt;
-  int most_processes = 512;
-  return {cpu ? *cpu : cpu_of_family(pid_, most_processes),
-          cgroup_ ? cgroup_->memory_peak_kb() : 0};
-}
-
-uint64_t Inmate::memory_kb() const {
-  if (is_family_) return cgroup_ ? cgroup_->memory_kb() : 0;
-  const std::string status = read_if_present(cat("/proc/", pid_, "/status"));
-  return numeric_field(status, "RssAnon:") + numeric_field(status, "RssShmem:");
-}
-
-Duration Inmate::code_cpu() const {
-  Duration cpu = usage().cpu;
-  if (!has_daemon_) return cpu;
-  for (const pid_t daemon : children_of(pid_)) cpu -= cpu_time_of(daemon);
-  return cpu;
-}
-
-// Code that has very many threads is taken to be at work, as it would take long to ask them all.
-bool Inmate::is_runnable() const {
-  constexpr size_t kMostThreads = 128;
-  if (is_family_ && !cgroup_) return true;
-  const auto threads = is_family_ ? cgroup_->threads() : threads_of(pid_);
-  return threads.size() > kMostThreads || std::ranges::any_of(threads, cloche::is_runnable);
-}
-
-void Inmate::set_priority(Priority priority) {
-  if (priority != priority_ && cgroup_ && cgroup_->set_priority(priority)) priority_ = priority;
-}
-
-fs::path Inmate::reach(const fs::path& path) const { return cat("/proc/", pid_, "/root", path); }
-
-Task<> Inmate::end() {
-  process_->release();
-  return until_ended();
-}
-
-// If it fails, the program has gone.
-void Inmate::set_frozen(bool frozen) {
-  if (is_family_) return set_priority(frozen ? Priority::Background : Priority::Admitted);
-  syscall(SYS_pidfd_send_signal, pidfd_.get(), frozen ? SIGSTOP : SIGCONT, nullptr, 0);
-}
-
-// The children of a daemon's PID 1 are the daemons.
-bool Inmate::is_stricken() const {
-  if (is_killed_or_stopped(pid_, false)) return true;
-  if (!has_daemon_) return false;
-  const auto daemons = children_of(pid_);
-  return daemons.empty() || std::ranges::any_of(daemons, [this](pid_t daemon) {
-           return is_killed_or_stopped(daemon, is_suspended_when_idle_);
-         });
 }
 
 Jail::Jail(int helper, const std::string& user)
@@ -153,46 +74,47 @@ Jail::Jail(int helper, const std::string& user)
       identity_(identity_of(user)),
       bubblewrap_(find_program("bwrap")),
       cgroups_(Cgroups::find()) {
-  isolation_.layers = {Layer::Namespaces, Layer::Seccomp, Layer::Unprivileged};
+  isolation_.layers = {IsolationLayer::Namespaces, IsolationLayer::Seccomp,
+                       IsolationLayer::Unprivileged};
   if (!bubblewrap_) {
     give_up_namespaces("bubblewrap is not installed", "run `sudo apt-get install bubblewrap`");
   }
   if (cgroups_) {
-    isolation_.layers.push_back(Layer::Cgroup);
+    isolation_.layers.push_back(IsolationLayer::Cgroup);
   } else {
-    isolation_.missing.push_back({Layer::Cgroup,
+    isolation_.missing.push_back({IsolationLayer::Cgroup,
                                   "this process may not make cgroups beneath its own",
                                   cat("start it with `systemd-run ", is_root() ? "" : "--user ",
                                       "--scope -p Delegate=yes cloche ...`")});
   }
   if (kernel_has_landlock()) {
-    isolation_.layers.push_back(Layer::Lsm);
+    isolation_.layers.push_back(IsolationLayer::Lsm);
   } else {
-    isolation_.missing.push_back({Layer::Lsm, "the kernel does not offer Landlock",
+    isolation_.missing.push_back({IsolationLayer::Lsm, "the kernel does not offer Landlock",
                                   "boot Linux 5.13 or later with landlock in its lsm= list"});
   }
 }
 
-// Only a trial tells: sysctls, AppArmor and container runtimes each refuse in their own way.
-Task<> Jail::settle() {
-  if (settled_) co_return;
+// Only a trial is reliable: sysctls, AppArmor and container runtimes each refuse in their own way.
+Task<> Jail::probe_namespaces() {
+  if (is_probed_) co_return;
   try {
-    co_await start(Cell());
+    co_await start(JailSpec());
   } catch (const Error& error) {
-    // Bubblewrap names itself in its complaints. Any other failure is no reason to go without it.
+    // Bubblewrap's errors start with its name. Only those are a reason to give up namespaces.
     const std::string_view message = error.what();
     const size_t complaint = message.find("bwrap: ");
-    if (complaint == std::string_view::npos || settled_) throw;
+    if (complaint == std::string_view::npos || is_probed_) throw;
     give_up_namespaces(cat("user namespaces do not work here (", message.substr(complaint), ')'),
                        apparmor_remedy().value_or(
-                           "allow unprivileged user namespaces (docs/security.md says how)"));
+                           "allow unprivileged user namespaces (docs/isolation.md says how)"));
   }
-  settled_ = true;
+  is_probed_ = true;
 }
 
 void Jail::give_up_namespaces(std::string cause, std::string remedy) {
-  if (std::erase(isolation_.layers, Layer::Namespaces) == 0) return;
-  isolation_.missing.push_back({Layer::Namespaces, std::move(cause), std::move(remedy)});
+  if (std::erase(isolation_.layers, IsolationLayer::Namespaces) == 0) return;
+  isolation_.missing.push_back({IsolationLayer::Namespaces, std::move(cause), std::move(remedy)});
   bubblewrap_.reset();
 }
 
@@ -208,105 +130,122 @@ std::vector<std::string> Jail::wrapper(const ConfinePlan& plan) const {
   return argv;
 }
 
-Task<Inmate> Jail::start(Cell cell) const {
-  if (!cell.plan.socket_folder.empty() && !bubblewrap_)
+Task<JailedProcess> Jail::start(JailSpec spec) const {
+  if (!spec.plan.socket_folder.empty() && !bubblewrap_)
     fail(Fault::IsolationUnavailable, "this VMM needs namespaces; see `cloche doctor`");
   Plan plan;
-  plan.confine = cell.plan;
-  plan.confine.landlock = isolation_.has(Layer::Lsm);
+  plan.confine = spec.plan;
+  plan.confine.landlock = isolation_.has(IsolationLayer::Lsm);
   std::erase_if(plan.confine.readable_paths, [](const auto& path) { return !fs::exists(path); });
   plan.guard.argv = wrapper(plan.confine);
   plan.guard.argv.insert(plan.guard.argv.end(), {path_of(kHelperFd), "confine"});
   plan.guard.identity = identity_;
-  if (is_root()) std::ranges::copy(cell.groups, std::back_inserter(plan.guard.identity));
-  plan.guard.cgroups = cgroups_for(cell.budget);
-  Inmate inmate = co_await launch(std::move(plan), cell.fds());
-  settled_ = true;
-  co_return inmate;
+  if (is_root()) std::ranges::copy(spec.groups, std::back_inserter(plan.guard.identity));
+  plan.guard.cgroups = cgroups_for(spec.limits);
+  JailedProcess jailed = co_await launch([&] { return spawn(std::move(plan), spec.fds()); });
+  is_probed_ = true;
+  co_return jailed;
 }
 
-Task<Inmate> Jail::start(Enclosure enclosure) const {
+Task<JailedProcess> Jail::start(std::function<ContainerSpec()> describe) const {
+  co_return co_await launch([&] { return spawn(describe()); });
+}
+
+JailedProcess Jail::spawn(ContainerSpec spec) const {
   Plan plan;
-  plan.guard.argv = {path_of(kHelperFd), "enclose"};
-  plan.enclose = std::move(enclosure.plan);
-  plan.enclose.identity = identity_;
-  plan.enclose.input = enclosure.pass(enclosure.channel);
-  if (enclosure.is_suspended_when_idle) plan.guard.wakening_input = plan.enclose.input;
-  plan.guard.memory_alarm = enclosure.memory_alarm;
+  plan.guard.argv = {path_of(kHelperFd), "container"};
+  plan.container = std::move(spec.plan);
+  plan.container.identity = identity_;
+  plan.container.input = spec.pass(spec.channel);
+  if (spec.is_suspended_when_idle) plan.guard.wake_fd = plan.container.input;
+  plan.guard.memory_alarm = spec.memory_alarm;
   if (cgroups_) {
-    if (plan.enclose.daemon.is_daemon) {
-      cgroups_->plan_for_daemon(enclosure.budget, plan.guard);
+    if (plan.container.daemon.is_daemon) {
+      cgroups_->plan_for_daemon(spec.limits, plan.guard);
     } else {
-      plan.guard.cgroups = cgroups_->plan(enclosure.budget);
+      plan.guard.cgroups = cgroups_->plan(spec.limits);
     }
     const Cgroup made = cgroups_->made_by(plan.guard);
-    if (MemoryAlarmPlan& alarm = plan.guard.memory_alarm; alarm.is_wanted) {
-      const uint64_t limit = enclosure.budget.memory_bytes;
-      alarm.statistics = made.memory_statistics();
-      alarm.with_loan = made.plan_for_memory(limit + alarm.loan_bytes, true);
-      alarm.without_loan = made.plan_for_memory(limit, false);
+    if (MemoryAlarmPlan& alarm = plan.guard.memory_alarm; alarm.is_enabled) {
+      const uint64_t limit = spec.limits.memory_bytes;
+      alarm.stat_file = made.memory_statistics();
+      alarm.with_burst = made.plan_for_memory(limit + alarm.burst_bytes, true);
+      alarm.without_burst = made.plan_for_memory(limit, false);
     }
-    if (!enclosure.cpu_usage_path.empty() && !made.cpu_usage().empty())
-      plan.enclose.mounts.push_back({enclosure.cpu_usage_path, "", made.cpu_usage()});
-    if (enclosure.oom_path.empty()) {
+    if (!spec.cpu_usage_path.empty() && !made.cpu_usage().empty())
+      plan.container.mounts.push_back({spec.cpu_usage_path, "", made.cpu_usage()});
+    if (spec.oom_path.empty()) {
       plan.guard.oom_events = made.oom_events();
     } else {
-      plan.enclose.mounts.push_back({enclosure.oom_path, "", made.oom_events()});
+      plan.container.mounts.push_back({spec.oom_path, "", made.oom_events()});
     }
   }
-  const bool has_daemon = plan.guard.has_daemon = plan.enclose.daemon.is_daemon;
-  Inmate inmate = co_await launch(std::move(plan), std::move(enclosure.fds));
-  inmate.has_daemon_ = has_daemon;
-  inmate.is_suspended_when_idle_ = enclosure.is_suspended_when_idle;
-  inmate.is_family_ = true;
-  co_return inmate;
+  const bool has_daemon = plan.guard.has_daemon = plan.container.daemon.is_daemon;
+  JailedProcess jailed = spawn(std::move(plan), std::move(spec.fds));
+  jailed.has_daemon_ = has_daemon;
+  jailed.is_suspended_when_idle_ = spec.is_suspended_when_idle;
+  jailed.is_container_ = true;
+  return jailed;
 }
 
-Task<std::optional<std::string>> Jail::visit(const Inmate& family, Visit visit) const {
-  family.process_->keep_awake(true);
-  const ScopeExit leave([&] { family.process_->keep_awake(false); });
+Task<std::optional<std::string>> Jail::exec_in(const JailedProcess& container,
+                                               ContainerCommand command) const {
+  container.process_->keep_awake(true);
+  const ScopeExit leave([&] { container.process_->keep_awake(false); });
   Plan plan;
-  plan.guard.argv = {path_of(kHelperFd), "visit"};
-  plan.visit = {identity_, kFirstGranted, visit.folder, visit.target, std::move(visit.argv)};
+  plan.guard.argv = {path_of(kHelperFd), "exec"};
+  plan.exec = {identity_, kFirstGranted, command.folder, command.target, std::move(command.argv)};
   Pipe output = make_pipe();
   set_nonblocking(output.read.get());
-  const Descriptors fds{.output = output.write.get(), .granted = {family.pidfd_.get()}};
+  const Descriptors fds{.output = output.write.get(), .granted = {container.pidfd_.get()}};
   Guarded process(helper_, std::move(plan), fds, {});
   co_await until_ready(process.pidfd(), POLLIN);
   const int code = process.stop();
   if (code == 0) co_return std::nullopt;
-  const std::string said = read_some(output.read.get()).value_or("");
-  co_return said.empty() ? cat("exit code ", code) : printable(split(trim(said), '\n')[0]);
+  const std::string output_text = read_some(output.read.get()).value_or("");
+  co_return output_text.empty() ? cat("exit code ", code)
+                                : printable(split(trim(output_text), '\n')[0]);
 }
 
-Task<Inmate> Jail::launch(Plan plan, std::vector<int> fds) const {
+JailedProcess Jail::spawn(Plan plan, std::vector<int> fds) const {
+  JailedProcess jailed;
+  if (cgroups_) {
+    jailed.cgroup_ = cgroups_->made_by(plan.guard);
+    plan.guard.teardown_cgroups = {jailed.cgroup_->plan_for(Priority::Admitted)};
+  }
   Pipe output = make_pipe();
   set_nonblocking(output.read.get());
+  jailed.output_ = std::move(output.read);
   SocketPair ready = make_socket_pair();
   const int on = 1;
   check(setsockopt(ready.ours.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)), "set up a socket");
-  Inmate inmate;
-  inmate.output_ = std::move(output.read);
-  if (cgroups_) {
-    inmate.cgroup_ = cgroups_->made_by(plan.guard);
-    plan.guard.ending_cgroups = {inmate.cgroup_->plan_for(Priority::Admitted)};
-  }
-  inmate.process_ = std::make_unique<Guarded>(
-      helper_, plan, Descriptors{output.write.get(), ready.theirs.get(), std::move(fds)},
-      std::vector<std::string>());
-  ready.theirs.close();
+  const Descriptors given{output.write.get(), ready.theirs.get(), std::move(fds)};
+  jailed.process_ =
+      std::make_unique<Guarded>(helper_, std::move(plan), given, std::vector<std::string>());
+  jailed.ready_ = std::move(ready.ours);
+  return jailed;
+}
 
-  const bool spoke = co_await within(60s, until_ready(ready.ours.get(), POLLIN));
-  if (spoke) {
-    inmate.pid_ = writer_of_byte(ready.ours.get());
-    inmate.pidfd_ = Fd(static_cast<int>(syscall(SYS_pidfd_open, inmate.pid_, 0)));
+Task<JailedProcess> Jail::launch(std::function<JailedProcess()> spawn) {
+  JailedProcess jailed;
+  bool has_answered = false;
+  co_await off_thread([&] {
+    jailed = spawn();
+    // Most jails are ready within this time, which spares the event loop a wake-up.
+    has_answered = is_ready(jailed.ready_.get(), POLLIN, 30ms);
+  });
+  const Fd ready = std::move(jailed.ready_);
+  if (!has_answered) has_answered = co_await within(60s, until_ready(ready.get(), POLLIN));
+  if (has_answered) {
+    jailed.pid_ = writer_of_byte(ready.get());
+    jailed.pidfd_ = Fd(static_cast<int>(syscall(SYS_pidfd_open, jailed.pid_, 0)));
   }
-  if (inmate.pid_ != 0) co_return inmate;
-  co_await within(1s, inmate.until_ended());
-  const int code = inmate.stop();
-  const std::string said = inmate.output();
-  fail(Fault::IsolationUnavailable,
-       "the jail did not start: ", said.empty() ? cat("exit code ", code) : printable(trim(said)));
+  if (jailed.pid_ != 0) co_return jailed;
+  co_await within(1s, jailed.until_ended());
+  const int code = jailed.stop();
+  const std::string output_text = jailed.output();
+  fail(Fault::IsolationUnavailable, "the jail did not start: ",
+       output_text.empty() ? cat("exit code ", code) : printable(trim(output_text)));
 }
 
 }  // namespace cloche::jail

@@ -25,7 +25,7 @@ bool is_in_service(const fs::path& cgroup) {
   return false;
 }
 
-// Those of the user's slice and above hold for the new scope too.
+// Limits on the user's slice and above apply to the new scope too, so they do not count.
 bool has_own_limits(const fs::path& cgroup) {
   for (fs::path unit = cgroup;
        unit.has_relative_path() && !unit.filename().native().starts_with("user");

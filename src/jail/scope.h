@@ -3,8 +3,8 @@
 
 namespace cloche::jail {
 
-// Has this process moved into a new scope with Delegate=yes. False if that is not possible, or if
-// it belongs to a service or has limits, which it must not leave.
+// Asks systemd to move this process into a new scope with Delegate=yes. False if that fails, or if
+// the process is in a service or a cgroup with limits, which it must not leave.
 bool enter_delegated_scope();
 
 }  // namespace cloche::jail

@@ -70,7 +70,7 @@ std::string compile_system_call_filter() {
     filter.add(SCMP_ACT_ALLOW, SCMP_SYS(socket), {{0, SCMP_CMP_EQ, family}});
   filter.add(SCMP_ACT_ALLOW, SCMP_SYS(socket),
              {{0, SCMP_CMP_EQ, AF_NETLINK}, {2, SCMP_CMP_EQ, NETLINK_ROUTE}});
-  // They would flush the host's disks. The program's own files are not to last, so success is true.
+  // These would flush the host's disks. The sandbox's files are temporary, so they just succeed.
   for (const int call : {SCMP_SYS(sync), SCMP_SYS(syncfs)}) filter.add(SCMP_ACT_ERRNO(0), call);
   return filter.compile();
 }

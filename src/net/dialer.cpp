@@ -9,16 +9,16 @@
 #include "base/authority.h"
 #include "base/base64.h"
 #include "base/error.h"
-#include "base/sockets.h"
+#include "http/message.h"
+#include "io/sockets.h"
 
 namespace cloche::net {
 namespace {
 
 constexpr int kMostLookups = 1024;
-constexpr int kMostOwnLookups = 16;  // So that one sandbox cannot take them all.
+constexpr int kMostOwnLookups = 16;  // Per sandbox, so that others can still resolve names.
 constexpr Duration kLastTry = 30s;
 constexpr Duration kEarlyTry = 2s;  // While there are other addresses.
-constexpr size_t kLongestProxyReply = 16 * kKiB;
 
 // Nothing can interrupt getaddrinfo, and the guest picks the name. So nobody waits for its thread.
 Task<std::vector<Ip>> resolve(std::string host, std::shared_ptr<std::atomic<int>> own) {
@@ -61,27 +61,23 @@ std::vector<Ip> own_addresses() {
 Task<Fd> connect_to_any(std::vector<Ip> addresses, uint16_t port) {
   for (const Ip& address : addresses) {
     const sockaddr_storage peer = address.with_port(port);
-    Fd line(socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    const Duration patience = &address == &addresses.back() ? kLastTry : kEarlyTry;
-    const int error = co_await connect_within(patience, line.get(), &peer, sizeof(peer));
+    Fd connection(socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    const Duration timeout = &address == &addresses.back() ? kLastTry : kEarlyTry;
+    const int error = co_await connect_within(timeout, connection.get(), &peer, sizeof(peer));
     if (error != 0) continue;
-    tune_tcp(line);
-    co_return line;
+    tune_tcp(connection);
+    co_return connection;
   }
   co_return Fd();
 }
 
-// A byte at a time, since what follows is the server's.
-Task<std::string> read_proxy_reply(int socket) {
-  std::string head;
-  while (!head.ends_with("\r\n\r\n") && head.size() < kLongestProxyReply) {
-    char byte = 0;
-    const ssize_t size = recv(socket, &byte, 1, 0);
-    if (size == 0 || (size < 0 && errno != EAGAIN)) break;
-    if (size > 0) head += byte;
-    if (size < 0) co_await until_ready(socket, POLLIN);
-  }
-  co_return head;
+// Returns the proxy's HTTP status, or 0. Bytes after the head are the server's, and stay unread.
+Task<int> ask_proxy(int socket, std::string request) {
+  co_await write_fully(socket, request);
+  const auto head = co_await read_through(socket, "\r\n\r\n", http::kLargestHead);
+  const auto parser = http::Parser::make(http::MessageKind::Response);
+  if (head) parser->put(*head);
+  co_return parser->has_head() ? parser->head().status : 0;
 }
 
 }  // namespace
@@ -121,48 +117,68 @@ bool Dialer::goes_by_proxy(const std::string& host) const {
 
 Task<bool> Dialer::exists(std::string host) const {
   if (!policy_.check_host(host, 0).empty()) co_return true;
-  host = normal_name(host).value_or(host);
+  host = normalize_hostname(host).value_or(host);
   if (goes_by_proxy(host)) co_return true;
   const auto addresses = co_await resolve(host, lookups_);
   co_return !addresses.empty();
 }
 
-Task<Fd> Dialer::dial(std::string host, uint16_t port) const {
-  std::string objection = policy_.check_host(host, port);
-  if (!objection.empty()) throw Refusal(objection);
-  host = normal_name(host).value_or(host);
+Task<std::vector<Ip>> Dialer::addresses_of(std::string host, uint16_t port) const {
+  std::string refusal = policy_.check_host(host, port);
+  if (!refusal.empty()) throw Refusal(refusal);
+  host = normalize_hostname(host).value_or(host);
   auto addresses = co_await resolve(host, lookups_);
   const auto own = own_addresses();
   std::erase_if(addresses, [&](const Ip& address) {
     const std::string reason = policy_.check_address(address, own);
-    if (!reason.empty()) objection = reason;
+    if (!reason.empty()) refusal = reason;
     return !reason.empty();
   });
   // A proxy picks the address for itself, and may know names that this host does not.
   const bool by_proxy = goes_by_proxy(host);
-  if (by_proxy && addresses.empty() && objection.empty() &&
+  if (by_proxy && addresses.empty() && refusal.empty() &&
       (host.find('.') == std::string::npos || host.ends_with(".localhost"))) {
-    objection = "it is not a public name";
+    refusal = "it is not a public name";
   }
-  if (!objection.empty() && (by_proxy || addresses.empty())) throw Refusal(objection);
-  auto opening = by_proxy ? tunnel(host, port) : connect_to_any(addresses, port);
+  if (!refusal.empty() && (by_proxy || addresses.empty())) throw Refusal(refusal);
+  co_return addresses;
+}
+
+Task<Fd> Dialer::dial(std::string host, uint16_t port) const {
+  const auto addresses = co_await addresses_of(host, port);
+  host = normalize_hostname(host).value_or(host);
+  auto opening = goes_by_proxy(host) ? tunnel(host, port) : connect_to_any(addresses, port);
   co_return co_await std::move(opening);
 }
 
-Task<Fd> Dialer::tunnel(std::string host, uint16_t port) const {
+Task<Dialer::HttpRoute> Dialer::dial_for_http(std::string host, uint16_t port) const {
+  const auto addresses = co_await addresses_of(host, port);
+  HttpRoute route{.is_proxy = goes_by_proxy(normalize_hostname(host).value_or(host))};
+  if (route.is_proxy && !proxy_credentials_.empty())
+    route.proxy_authorization = "Basic " + proxy_credentials_;
+  auto opening = route.is_proxy ? connect_to_proxy() : connect_to_any(addresses, port);
+  route.socket = co_await std::move(opening);
+  co_return route;
+}
+
+Task<Fd> Dialer::connect_to_proxy() const {
   auto addresses = co_await resolve(proxy_host_, lookups_);
-  Fd line = co_await connect_to_any(std::move(addresses), proxy_port_);
-  if (!line) throw Refusal("the host's proxy cannot be reached");
+  Fd connection = co_await connect_to_any(std::move(addresses), proxy_port_);
+  if (!connection) throw Refusal("the host's proxy cannot be reached");
+  co_return connection;
+}
+
+Task<Fd> Dialer::tunnel(std::string host, uint16_t port) const {
+  Fd connection = co_await connect_to_proxy();
   const std::string target = authority_of(host, cat(port));
-  std::string request = cat("CONNECT ", target, " HTTP/1.1\r\nHost: ", target, "\r\n");
+  http::Fields fields = {{"Host", target}};
   if (!proxy_credentials_.empty())
-    request += cat("Proxy-Authorization: Basic ", proxy_credentials_, "\r\n");
-  co_await send_all(line.get(), request += "\r\n");
-  const auto reply = co_await within(kLastTry, read_proxy_reply(line.get()));
-  const std::string head = reply.value_or("");
-  const auto words = split(std::string_view(head).substr(0, head.find('\r')), ' ');
-  const int status = words.size() > 1 ? parse_number<int>(words[1]).value_or(0) : 0;
-  if (status / 100 == 2) co_return line;
+    fields.emplace_back("Proxy-Authorization", "Basic " + proxy_credentials_);
+  int status = 0;
+  co_await within(
+      kLastTry,
+      assign(status, ask_proxy(connection.get(), http::request_head("CONNECT", target, fields))));
+  if (status / 100 == 2) co_return connection;
   throw Refusal(status == 0 ? "the host's proxy did not answer"
                             : cat("the host's proxy answered with HTTP ", status));
 }

@@ -3,7 +3,8 @@
 
 #include <netinet/in.h>
 
-#include "base/task_group.h"
+#include "io/stream.h"
+#include "io/task_group.h"
 #include "net/access.h"
 #include "wire/link.h"
 
@@ -12,36 +13,62 @@ namespace cloche::net {
 class ExposedPorts {
  public:
   // Relays one TCP connection.
-  using Carry = std::function<Task<>(wire::Job& job, int socket)>;
+  using Relay = std::function<Task<>(wire::Job& job, Stream& peer)>;
 
   // Binds the ports. `most` is the limit on connections, and on each port's UDP peers.
-  ExposedPorts(std::vector<PortMapping> ports, size_t most, Carry carry);
+  ExposedPorts(const std::vector<PortMapping>& ports, size_t most, Relay relay);
 
-  [[nodiscard]] const std::vector<PortMapping>& ports() const { return ports_; }
+  [[nodiscard]] std::vector<PortMapping> ports() const;
+  // Returns the mapping with its external port. Throws PortInUse.
+  PortMapping add(PortMapping mapping);
+  // Frees the host's ports that lead to this one of the guest's, and resets their connections.
+  // False if there is none.
+  bool remove(int64_t internal, bool is_udp);
+  // A non-blocking connection to any TCP port of the guest's. It is closed at once if nothing
+  // listens there. Throws Busy.
+  Fd connect(uint16_t internal);
   // As Gateway::serve.
   Task<> serve(wire::Link& link);
   // A client waits for this before the guest is dialled.
-  void set_doorbell(std::function<Task<>()> doorbell) { doorbell_ = std::move(doorbell); }
+  void set_before_dial(std::function<Task<>()> before_dial) {
+    before_dial_ = std::move(before_dial);
+  }
   [[nodiscard]] size_t clients() const { return incoming_.size() + peers_.size(); }
-  // The internal ports that had a client, and never an answer for one.
+  // The guest's ports that had a client but never answered.
   [[nodiscard]] std::vector<int64_t> silent_ports() const;
 
  private:
   class Peer;
 
-  Task<> accept_all(wire::Link& link, size_t index);
-  Task<> come_in(wire::Link& link, size_t index, Fd client);
-  Task<> receive_all(wire::Link& link, size_t index);
-  Task<> host_peer(wire::Link& link, size_t index, sockaddr_in address, std::shared_ptr<Peer> peer);
-  Task<> converse(wire::Link& link, size_t index, sockaddr_in address, Peer& peer);
-  Task<std::unique_ptr<wire::Job>> dial_guest(wire::Link& link, size_t index);
+  struct Port {
+    PortMapping mapping;
+    Fd socket;
+    // A URL is known before the code listens. Until the port first answers, a client waits so long.
+    Duration listen_time;
+    bool was_asked = false, has_answered = false;
+    std::map<std::pair<uint32_t, uint16_t>, std::weak_ptr<Peer>> peers;
+    Latch removed;
+  };
+  using SharedPort = std::shared_ptr<Port>;
+
+  Task<> listen_on_all(wire::Link& link);
+  Task<> accept_all(wire::Link& link, SharedPort port);
+  Task<> connect_in(wire::Link& link, SharedPort port, Fd client);
+  Task<> relay_tcp(wire::Link& link, Port& port, Stream& peer);
+  Task<> receive_all(wire::Link& link, SharedPort port);
+  Task<> run_peer(wire::Link& link, SharedPort port, sockaddr_in address,
+                  std::shared_ptr<Peer> peer);
+  Task<> relay_udp(wire::Link& link, Port& port, sockaddr_in address, Peer& peer);
+  Task<std::unique_ptr<wire::Job>> dial_guest(wire::Link& link, Port& port);
+  void note_change();
 
   size_t most_;
-  Carry carry_;
-  std::function<Task<>()> doorbell_;
-  std::vector<PortMapping> ports_;
-  std::vector<Fd> sockets_;
-  std::vector<bool> was_asked_, has_answered_;
+  Relay relay_;
+  std::function<Task<>()> before_dial_;
+  std::vector<SharedPort> ports_;
+  std::vector<std::pair<SharedPort, Fd>> requested_;  // By `connect`.
+  bool has_changed_ = false;
+  Condition changed_;
   TaskGroup incoming_, peers_;
 };
 

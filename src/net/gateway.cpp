@@ -4,13 +4,18 @@
 
 #include "base/scope_exit.h"
 #include "base/text_file.h"
+#include "io/sockets.h"
+#include "net/proxy.h"
 #include "net/relay.h"
+#include "net/secrets.h"
+#include "wire/job_stream.h"
 
 namespace cloche::net {
 namespace {
 
 constexpr size_t kMostDenials = 100;
 constexpr size_t kSpareLookups = 16;
+constexpr size_t kMostNames = 100;  // On one connection.
 constexpr Duration kDrainTime = 10s;
 
 std::string read_authority(const std::string& path) {
@@ -24,21 +29,42 @@ std::string read_authority(const std::string& path) {
   return text;
 }
 
+// The files in runners/package_settings suit a sandbox that cannot fetch packages.
+std::optional<std::map<std::string, std::string>> package_settings_for(const Outgoing& outgoing,
+                                                                       const ProxySettings& proxy) {
+  if (outgoing.allow_registries) return proxy.registries->guest_settings;
+  if (outgoing.is_open()) return std::map<std::string, std::string>();
+  return std::nullopt;
+}
+
 }  // namespace
 
-Gateway::Gateway(const Access& access, size_t most, const Settings& settings)
+Gateway::Gateway(const Access& access, size_t most, const Settings& settings, ProxySettings proxy)
     : most_(most),
-      policy_(access.allowed_domains, settings.allowed_ranges),
+      settings_(settings),
+      guest_(access.guest),
       exposed_(access.ports, most,
-               [this](wire::Job& job, int socket) { return carry(job, socket, nullptr); }) {
-  if (!access.goes_out()) return;
-  dialer_ = std::make_unique<Dialer>(policy_, settings);
-  opening_ = {read_authority(settings.extra_ca)};
+               [this](wire::Job& job, Stream& peer) { return relay_tcp(job, peer, nullptr); }) {
+  set_outgoing(access, std::move(proxy));
+}
+
+void Gateway::set_outgoing(const Outgoing& outgoing, ProxySettings proxy) {
+  if (!guest_.is_on && !outgoing.goes_out()) return;
+  wire::Connect opening{.authorities = read_authority(settings_.extra_ca),
+                        .package_settings = package_settings_for(outgoing, proxy)};
+  if (!authority_ && (outgoing.needs_proxy() || !guest_.authority.empty()))
+    authority_ = std::make_unique<http::CertificateAuthority>(guest_.authority);
+  if (authority_) opening.authorities += '\n' + authority_->certificate();
+  for (const auto& [name, secret] : outgoing.secrets)
+    opening.variables.push_back(cat(name, '=', placeholder_for(name)));
+  egress_ = std::make_shared<Egress>(outgoing, settings_, std::move(proxy));
+  guest_ = {.is_on = true, .authority = authority_ ? authority_->saved() : ""};
+  opening_ = std::move(opening);
+  policy_changed_.notify();
 }
 
 Task<> Gateway::serve(wire::Link& link) {
-  if (!dialer_) return exposed_.serve(link);
-  return both(both(outgoing_.run(), catch_all(link)), exposed_.serve(link));
+  return both(both(outgoing_.run(), await_all_egress(link)), exposed_.serve(link));
 }
 
 Task<> Gateway::drain() {
@@ -57,53 +83,114 @@ void Gateway::deny(std::string_view host, uint16_t port, std::string reason) {
   if (!has_more_denials_) denials_.push_back(std::move(denial));
 }
 
-Task<> Gateway::catch_all(wire::Link& link) {
+Task<> Gateway::await_all_egress(wire::Link& link) {
+  co_await policy_changed_.until([this] { return egress_ != nullptr; });
   while (true) {
     co_await outgoing_.until_fewer_than(most_ + kSpareLookups);
     co_await link.until_caught_up();
-    auto job = std::make_unique<wire::Job>(link, wire::Catch());
+    auto job = std::make_unique<wire::Job>(link, wire::AwaitEgress());
     close_spare_streams(*job);
-    auto wanted = co_await job->expect<wire::Wanted>();
-    co_await heed_cancellation();  // A group that has ended would keep the job past its link.
-    outgoing_.start(on_its_own(go_out(std::move(job), std::move(wanted))));
+    auto request = co_await job->expect<wire::EgressRequest>();
+    outgoing_.start(isolate_failure(connect_out(std::move(job), std::move(request))));
   }
 }
 
-// The guest takes a job that ends without a verdict for a refusal.
-Task<> Gateway::go_out(std::unique_ptr<wire::Job> job, wire::Wanted wanted) {
-  const std::string& host = wanted.host;
-  const uint16_t port = wanted.port;
+// If a job ends without a decision, the guest treats the connection as refused.
+Task<> Gateway::connect_out(std::unique_ptr<wire::Job> job, wire::EgressRequest request) {
+  Connection connection{*job, std::move(request.host), request.port, egress_};
+  const std::string& host = connection.host;
+  const uint16_t port = connection.port;
   if (port == 0) {
-    const bool exists = co_await dialer_->exists(host);
-    co_return job->judge(exists);
+    bool exists = egress_->registry_at(host, 0) != nullptr;
+    if (!exists) exists = co_await connection.egress->dialer().exists(host);
+    co_return job->decide(exists);
   }
   if (connections_ == most_)
     co_return deny(host, port, cat(most_, " connections are open (the limit connections)"));
   ++connections_;
   const ScopeExit leave([this] { --connections_; });
-  Fd socket;
+  const auto site = egress_->proxied_site(host, port);
+  auto serving = site ? proxy_out(connection, *site) : relay_out(connection);
   try {
-    socket = co_await dialer_->dial(host, port);
+    co_await either(std::move(serving), reset_once_forbidden(connection));
   } catch (const Refusal& refusal) {
     deny(host, port, refusal.what());
   }
-  if (!socket) co_return;
-  job->judge(true);
-  Inspector inspector([&](std::string_view name) { return policy_.check_host(name, port); });
-  co_await carry(*job, socket.get(), policy_.has_allowlist() ? &inspector : nullptr);
-  if (const auto& objection = inspector.objection())
-    deny(objection->host.empty() ? host : objection->host, port, objection->reason);
 }
 
-Task<> Gateway::carry(wire::Job& job, int socket, Inspector* inspector) {
+Task<> Gateway::relay_out(Connection& connection) {
+  const Policy& policy = connection.egress->policy();
+  Fd socket = co_await connection.egress->dialer().dial(connection.host, connection.port);
+  if (!socket) co_return;
+  connection.job.decide(true);
+  Inspector inspector([&](std::string_view name) -> std::string {
+    auto& names = connection.names;
+    if (std::ranges::count(names, name) == 0) names.emplace_back(name);
+    if (names.size() > kMostNames) return "the connection has named too many sites";
+    return egress_->policy().check_host(name, connection.port);
+  });
+  SocketStream peer(std::move(socket));
+  Inspector* used = policy.has_allowlist() ? &inspector : nullptr;
+  co_await relay_tcp(connection.job, peer, used);
+  if (const auto& violation = inspector.violation()) {
+    deny(violation->host.empty() ? connection.host : violation->host, connection.port,
+         violation->reason);
+  }
+}
+
+Task<> Gateway::proxy_out(Connection& connection, Site site) {
+  Proxy proxy(*connection.egress, std::move(site), [&](std::string reason) {
+    deny(connection.host, connection.port, std::move(reason));
+  });
+  const bool has_answered = co_await proxy.connect();
+  if (!has_answered) co_return;
+  connection.job.decide(true);
+  const ScopeExit leave(begin_sending());
+  wire::JobStream guest(connection.job);
+  const bool is_whole = co_await survives(proxy.serve(guest, *authority_));
+  if (!is_whole) guest.reset();
+}
+
+Task<> Gateway::reset_once_forbidden(const Connection& connection) {
+  co_await policy_changed_.until([&] { return !still_allows(connection); });
+  connection.job.stop(SIGKILL);
+  deny(connection.host, connection.port, "it was reset when the network policy changed");
+}
+
+// The proxy keeps to the policy that it began with, so that must be the same for its site.
+bool Gateway::still_allows(const Connection& connection) const {
+  if (connection.egress == egress_) return true;
+  const Egress& before = *connection.egress;
+  const Egress& now = *egress_;
+  const std::string& host = connection.host;
+  const uint16_t port = connection.port;
+  if (const auto site = before.proxied_site(host, port)) {
+    return before.secrets_for(*site) == now.secrets_for(*site) &&
+           (before.registry_at(host, port) == nullptr) ==
+               (now.registry_at(host, port) == nullptr) &&
+           before.policy().check_host(host, port).empty() ==
+               now.policy().check_host(host, port).empty();
+  }
+  // Nobody has read which site a connection is for, unless it began under an allowlist.
+  if (now.policy().has_allowlist() && !before.policy().has_allowlist()) return false;
+  return std::ranges::all_of(connection.names, [&](const std::string& name) {
+    return now.policy().check_host(name, port).empty();
+  });
+}
+
+std::function<void()> Gateway::begin_sending() {
   ++sending_;
-  bool is_sending = true;
-  const std::function<void()> on_sent = [&] {
-    if (std::exchange(is_sending, false)) --sending_;
+  return [this, is_sending = std::make_shared<bool>(true)] {
+    if (std::exchange(*is_sending, false)) --sending_;
     changed_.notify();
   };
+}
+
+Task<> Gateway::relay_tcp(wire::Job& job, Stream& peer, Inspector* inspector) {
+  const std::function<void()> on_sent = begin_sending();
   const ScopeExit leave(on_sent);
-  co_await relay(job, socket, inspector, on_sent);
+  wire::JobStream guest(job);
+  co_await relay(guest, peer, inspector, on_sent);
 }
 
 }  // namespace cloche::net

@@ -17,7 +17,7 @@ constexpr auto kKinds = std::to_array<std::pair<std::string_view, std::string_vi
     {"10.0.0.0/8", "private"},
     {"100.64.0.0/10", "private"},
     {"127.0.0.0/8", "loopback"},
-    {"168.63.129.16", "link-local"},  // In effect: it is Azure's service for its own machines.
+    {"168.63.129.16", "link-local"},  // In effect: Azure's platform service for its own VMs.
     {"169.254.0.0/16", "link-local"},
     {"172.16.0.0/12", "private"},
     {"192.0.0.0/24", "reserved"},
@@ -99,6 +99,10 @@ bool Range::contains(const Ip& address) const {
     if ((difference & (0x80U >> (bit % 8))) != 0) return false;
   }
   return true;
+}
+
+std::vector<Range> all_addresses() {
+  return {Range::parse("0.0.0.0/0").value_or(Range()), Range()};
 }
 
 std::string_view special_kind(Ip address) {

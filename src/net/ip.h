@@ -8,12 +8,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cloche::net {
 
 struct Ip {
   static std::optional<Ip> parse(std::string_view text);
-  // Nothing for another family.
+  // Nothing unless the address is IPv4 or IPv6.
   static std::optional<Ip> of(const sockaddr* address);
 
   [[nodiscard]] bool is_v4() const;
@@ -31,6 +32,8 @@ struct Range {
   Ip start;
   unsigned bits = 0;
 };
+
+std::vector<Range> all_addresses();
 
 // "private", "loopback" and the like; "" for an address on the public internet.
 std::string_view special_kind(Ip address);

@@ -33,7 +33,7 @@ std::string to_ascii(const std::string& text) {
 
 }  // namespace
 
-std::optional<std::string> normal_name(std::string_view text) {
+std::optional<std::string> normalize_hostname(std::string_view text) {
   if (text.size() > 1024) return std::nullopt;
   std::string name = lowercase(to_ascii(std::string(text)));
   if (name.ends_with('.')) name.pop_back();
@@ -44,10 +44,10 @@ std::optional<std::string> normal_name(std::string_view text) {
   return name;
 }
 
-Domain Domain::parse(std::string_view text) {
+Domain Domain::parse(std::string_view text, std::string_view field) {
   std::string_view rest = trim(text);
   const auto refuse = [&](std::string_view remedy) {
-    fail(Fault::InvalidRequest, "allowed_domains has ", quote(text), "; ", remedy);
+    fail(Fault::InvalidRequest, field, " has ", quote(text), "; ", remedy);
   };
   if (rest.find('/') != std::string_view::npos) refuse("give a name, with no scheme or path");
   if (Ip::parse(rest) || Ip::parse(rest.substr(0, rest.rfind(':'))) || rest.starts_with('['))
@@ -59,7 +59,7 @@ Domain Domain::parse(std::string_view text) {
     rest = rest.substr(0, colon);
   }
   domain.is_wildcard = rest.starts_with("*.");
-  domain.name = normal_name(rest.substr(domain.is_wildcard ? 2 : 0)).value_or("");
+  domain.name = normalize_hostname(rest.substr(domain.is_wildcard ? 2 : 0)).value_or("");
   if (rest == "*") refuse("for every name, set allow_network (--network) instead");
   if (domain.name.empty()) refuse("write it like example.com, *.example.com or example.com:443");
   return domain;
@@ -67,21 +67,23 @@ Domain Domain::parse(std::string_view text) {
 
 Policy::Policy(const std::optional<std::vector<std::string>>& domains, std::vector<Range> ranges)
     : ranges_(std::move(ranges)) {
-  if (domains) std::ranges::transform(*domains, back_inserter(domains_.emplace()), Domain::parse);
+  if (!domains) return;
+  auto& parsed = domains_.emplace();
+  for (const std::string& text : *domains) parsed.push_back(Domain::parse(text));
 }
 
 std::string Policy::check_host(std::string_view host, uint16_t port) const {
   if (Ip::parse(host)) return domains_ ? "it is an address, and allowed_domains has names" : "";
-  const auto name = normal_name(host);
+  const auto name = normalize_hostname(host);
   if (!name) return "it is not a valid name";
   if (!domains_) return "";
   bool is_listed = false;
   for (const Domain& domain : *domains_) {
-    if (domain.is_wildcard ? !name->ends_with('.' + domain.name) : *name != domain.name) continue;
+    if (!domain.covers(*name)) continue;
     if (port == 0 || domain.port == 0 || domain.port == port) return "";
     is_listed = true;
   }
-  return is_listed ? "allowed_domains has it with another port" : "it is not in allowed_domains";
+  return is_listed ? "allowed_domains has it with another port" : unlisted_;
 }
 
 std::string Policy::check_address(const Ip& address, const std::vector<Ip>& own) const {

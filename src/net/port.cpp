@@ -22,10 +22,10 @@ PortMapping PortMapping::parse(std::string_view text) {
     fail(Fault::InvalidRequest, quote(text),
          " is not a port; write INTERNAL[:EXTERNAL][/PROTOCOL], as in 8000 or 5353:53530/udp");
   }
-  return {*internal, *external, parts.size() > 1 && names_udp(parts[1])};
+  return {*internal, *external, parts.size() > 1 && parse_is_udp(parts[1])};
 }
 
-bool names_udp(std::string_view protocol) {
+bool parse_is_udp(std::string_view protocol) {
   const std::string name = lowercase(protocol);
   if (name == "udp" || name == "tcp") return name == "udp";
   fail(Fault::InvalidRequest, "unknown protocol ", quote(protocol), "; choose tcp or udp");
@@ -52,7 +52,7 @@ void check_ports(const std::vector<PortMapping>& ports) {
 Fd bind_port(PortMapping& port) {
   const int type = (port.is_udp ? SOCK_DGRAM : SOCK_STREAM) | SOCK_NONBLOCK | SOCK_CLOEXEC;
   Fd bound(check(socket(AF_INET, type, 0), "make a socket"));
-  // For TCP this only disregards the last run's closed connections. UDP would share the port.
+  // For TCP, SO_REUSEADDR only ignores the last run's closed connections. UDP would share the port.
   const int reuses = port.is_udp ? 0 : 1;
   setsockopt(bound.get(), SOL_SOCKET, SO_REUSEADDR, &reuses, sizeof(reuses));
   sockaddr_in address{AF_INET, htons(port.external), {htonl(INADDR_LOOPBACK)}, {}};

@@ -10,14 +10,14 @@ struct PortMapping {
   static PortMapping parse(std::string_view text);
   [[nodiscard]] std::string_view protocol() const { return is_udp ? "udp" : "tcp"; }
 
-  // Wide and signed, so that `check_ports` can repeat whatever was asked for.
+  // Wide and signed, so that `check_ports` can quote whatever was asked for.
   int64_t internal = 0;
-  int64_t external = 0;  // Zero is any that is free.
+  int64_t external = 0;  // Zero picks any free port.
   bool is_udp = false;
 };
 
 // These throw InvalidRequest.
-bool names_udp(std::string_view protocol);
+bool parse_is_udp(std::string_view protocol);
 void check_ports(const std::vector<PortMapping>& ports);
 
 // A non-blocking socket. It sets `port.external`, or throws PortInUse.

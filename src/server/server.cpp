@@ -3,13 +3,12 @@
 #include <malloc.h>
 
 #include "base/scope_exit.h"
-#include "server/routes.h"
 
 namespace cloche::server {
 namespace {
 
 constexpr Duration kKeepAliveTime = 75s;  // Longer than the usual proxy's, so that it closes first.
-constexpr Duration kPartingTime = 3s;
+constexpr Duration kShutdownStepTimeout = 3s;
 
 http::TlsContext load_tls(const Config::Service& settings) {
   if (!settings.tls_cert.empty()) {
@@ -45,29 +44,27 @@ mode_t socket_mode_for(const Config& config) {
 
 }  // namespace
 
-Server::Server(const Config& config, const Assets& assets, Engine& engine, Progress progress)
+Server::Server(const Config& config, Engine& engine, Progress progress)
     : settings_(config.service),
       progress_(std::move(progress)),
       tls_(load_tls(settings_)),
       listener_(address_for(settings_), socket_mode_for(config)),
       service_{.config = config,
-               .assets = assets,
                .engine = engine,
                .progress = progress_,
                .access = Access(config, listener_, progress_),
+               .port_hosts = PortHosts(settings_.port_url, listener_.address()),
                .audit = Audit(settings_, progress_)} {
   if (!tls_ && !listener_.is_loopback() && !listener_.address().is_unix()) {
     progress_("warning: without TLS, keys and code cross the network in the clear; set tls_cert");
   }
 }
 
-std::string Server::url() const { return listener_.address().url(); }
-
 Task<> Server::run() {
-  auto front = both(connections_.run(), both(accept_all(), return_memory()));
+  auto front = both(both(connections_.run(), e2b_.maintain()), both(accept_all(), return_memory()));
   auto back = both(both(service_.dispatcher.maintain(), service_.sessions.maintain()),
-                   service_.audit.pump());
-  // Calls lean on the dispatcher to their last step, so they end before it does.
+                   service_.audit.write_loop());
+  // Calls use the dispatcher until their last step, so they must end before the dispatcher does.
   return either(either(until_drained(), std::move(front)), std::move(back));
 }
 
@@ -76,8 +73,7 @@ void Server::drain() {
   draining_.set();
 }
 
-Task<> Server::until_drained() {
-  co_await draining_.wait();
+Task<> Server::finish_calls() {
   const auto all_answered = [this] {
     return service_.execution_ended.until([this] { return service_.executions == 0; });
   };
@@ -87,30 +83,55 @@ Task<> Server::until_drained() {
   }
   co_await within(settings_.drain_seconds * 1s, either(all_answered(), service_.cancel_all.wait()));
   service_.cancel_all.set();
-  co_await within(kPartingTime, all_answered());
-  co_await within(kPartingTime, service_.sessions.end_all("the server has shut down"));
-  co_await within(kPartingTime, service_.audit.until_written());
+  co_await within(kShutdownStepTimeout, all_answered());
+}
+
+Task<> Server::until_drained() {
+  co_await draining_.wait();
+  co_await both(finish_calls(), service_.sessions.save_unused());
+  co_await service_.sessions.save_all();
+  co_await within(kShutdownStepTimeout, service_.sessions.end_all(std::string(kShutDown)));
+  co_await within(kShutdownStepTimeout, service_.audit.until_written());
   // A request that has just been read gets its refusal, by which its sender knows that nothing ran.
   co_await within(200ms, connections_.until_fewer_than(1));
 }
 
-void Server::reload() {
-  try {
+void Server::reload(const std::function<Config()>& read_settings) {
+  const auto attempt = [this](std::string_view what, const std::function<void()>& step) {
+    try {
+      step();
+      progress_(cat("reloaded ", what));
+    } catch (const std::exception& failure) {
+      progress_(
+          cat("could not reload ", what, ", and so kept the old: ", as_error(failure).what()));
+    }
+  };
+  attempt("the audit log and the TLS files", [this] {
     service_.audit.reopen();
     tls_ = load_tls(settings_);
-    progress_("reopened the audit log and the TLS files");
-  } catch (const Error& error) {
-    progress_(cat("could not reload: ", error.what()));
-  }
+  });
+  attempt("the keys, quotas and ceilings", [&] {
+    Access& access = service_.access;
+    access.reload(read_settings(), listener_, progress_);
+    const auto quota_of = std::bind_front(&Access::quota_of, &access);
+    service_.dispatcher.admission().reconfigure(access.admits_several(), quota_of);
+    ++service_.reloads;
+    service_.reloaded.notify();
+    service_.sessions.for_each([&](Session& session) {
+      const auto caller = access.caller_named(session.owner().name);
+      session.reconfigure(quota_of(session.owner().name),
+                          caller ? caller->ceilings : Ceilings{.secrets = net::Secrets()});
+    });
+  });
 }
 
-// At the limit a connection makes way, so that nobody without a key can shut others out.
+// At the limit an unauthenticated connection is evicted, so keyless peers cannot lock others out.
 Task<> Server::accept_all() {
   const auto limit = static_cast<size_t>(settings_.max_connections);
   while (true) {
     Fd peer = co_await listener_.accept();
     while (connections_.size() >= limit) {
-      if (!strangers_.empty()) strangers_.front()->set();
+      if (!unauthenticated_.empty()) unauthenticated_.front()->set();
       co_await within(100ms, connections_.until_fewer_than(limit));
     }
     connections_.start(serve(std::move(peer)));
@@ -118,27 +139,26 @@ Task<> Server::accept_all() {
 }
 
 Task<> Server::serve(Fd peer) {
-  http::Socket socket(std::move(peer));
+  http::Connection connection(std::move(peer));
   Latch evicted;
-  strangers_.push_back(&evicted);
+  unauthenticated_.push_back(&evicted);
   ++service_.connections;
   const ScopeExit leave([&] {
-    strangers_.remove(&evicted);
+    unauthenticated_.remove(&evicted);
     --service_.connections;
     was_busy_ = true;
   });
   try {
-    co_await either(converse(socket, evicted), evicted.wait());
-  } catch (const std::exception& failure) {
+    co_await either(serve_requests(connection, evicted), evicted.wait());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // There is nobody left to tell.
-    if (is_cancellation(failure)) throw;
   }
 }
 
-// Returns the caller's count, which must be lowered again. Those of strangers make way, and so are
-// as good as free.
+// Returns the caller's connection counter, which must be decremented afterwards. Unauthenticated
+// connections can be evicted, so they count as free.
 int64_t& Server::count_connection_of(const std::string& caller) {
-  const auto taken = static_cast<int64_t>(service_.connections - strangers_.size());
+  const auto taken = static_cast<int64_t>(service_.connections - unauthenticated_.size());
   int64_t& count = connections_of_[caller];
   if (count > 0 && fair_share(count, settings_.max_connections - taken) < 1) {
     throw Error(Fault::QuotaExceeded,
@@ -149,34 +169,36 @@ int64_t& Server::count_connection_of(const std::string& caller) {
   return ++count;
 }
 
-Task<> Server::converse(http::Socket& socket, Latch& evicted) {
-  Duration patience = settings_.client_timeout * 1s;
+Task<> Server::serve_requests(http::Connection& connection, Latch& evicted) {
+  Duration timeout = settings_.client_timeout * 1s;
   if (tls_) {
-    const bool is_secure = co_await within(patience, socket.accept_tls(tls_));
+    const bool is_secure = co_await within(timeout, connection.start_tls(tls_).accept());
     if (!is_secure) co_return;
   }
-  http::Reader reader(socket, http::Reader::Kind::Requests);
-  for (bool goes_on = true; goes_on; patience = kKeepAliveTime) {
-    const auto has_request = co_await within(patience, reader.has_message());
+  http::Reader reader(connection.stream(), http::MessageKind::Request);
+  for (bool goes_on = true; goes_on; timeout = kKeepAliveTime) {
+    const auto has_request = co_await within(timeout, reader.has_message());
     if (has_request != true) co_return;
     int64_t* callers_count = nullptr;
     const ScopeExit leave([&] {
       if (callers_count != nullptr) --*callers_count;
     });
-    Exchange exchange(socket, reader, settings_, buffered_, [&](const std::string& caller) {
+    Exchange exchange(connection, reader, settings_, buffered_, [&](const std::string& caller) {
       callers_count = &count_connection_of(caller);
-      strangers_.remove(&evicted);
+      unauthenticated_.remove(&evicted);
     });
     co_await exchange.read_head();
-    co_await answer(service_, exchange);
-    if (exchange.is_admitted()) strangers_.push_back(&evicted);
+    if (service_.is_draining) exchange.close_afterwards();
+    const bool is_answered = co_await e2b_.answer(exchange);
+    if (!is_answered) co_await answer(routes_, service_, exchange);
+    if (exchange.is_admitted()) unauthenticated_.push_back(&evicted);
     goes_on = exchange.keeps_alive();
     was_busy_ = true;
   }
-  co_await within(kPartingTime, socket.part());
+  co_await within(kShutdownStepTimeout, connection.close_gracefully());
 }
 
-// The allocator would keep what a burst of requests once needed.
+// Without this, the allocator would keep the memory that a burst of requests once needed.
 Task<> Server::return_memory() {
   while (true) {
     co_await sleep_for(2s);

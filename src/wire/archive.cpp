@@ -29,7 +29,7 @@ void ArchiveWriter::add_tree(uint32_t item, const fs::path& path, const std::str
 
 // True if it added a directory.
 bool ArchiveWriter::add(uint32_t item, const fs::path& path, const std::string& name, bool follow) {
-  if (admits_ && !admits_(path)) return false;
+  if (filter_ && !filter_(path)) return false;
   struct stat status{};
   const std::string label = quote(path.native());
   check(fstatat(AT_FDCWD, path.c_str(), &status, follow ? 0 : AT_SYMLINK_NOFOLLOW), "read ", label);

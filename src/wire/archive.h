@@ -33,9 +33,9 @@ class ArchiveWriter {
   using Filter = std::function<bool(const fs::path&)>;
 
   // It stops looking for files once their content passes `capacity`, and leaves out whatever
-  // `admits` refuses.
-  explicit ArchiveWriter(uint64_t capacity, Filter admits = nullptr)
-      : capacity_(capacity), admits_(std::move(admits)) {}
+  // `filter` refuses.
+  explicit ArchiveWriter(uint64_t capacity, Filter filter = nullptr)
+      : capacity_(capacity), filter_(std::move(filter)) {}
 
   // Adds a file, or a folder with all that it holds. `path` itself may be a link to one; links
   // inside a folder stay links, and pipes, sockets and devices are left out.
@@ -60,7 +60,7 @@ class ArchiveWriter {
 
   std::deque<Item> pending_;
   uint64_t capacity_;
-  Filter admits_;
+  Filter filter_;
   uint64_t content_size_ = 0;
   Fd file_;
   Item current_;

@@ -37,14 +37,22 @@ void Extractor::begin(const Entry& entry) {
     unlinkat(folder_.get(), name_.c_str(), 0);
     check(symlinkat(entry.link_target.c_str(), folder_.get(), name_.c_str()), "write ", label_);
   } else {
-    // Where the file system allows it the draft has no name, so not even SIGKILL leaves it behind.
-    const mode_t mode = entry.executable || target->executable ? 0777 : 0666;
-    draft_ = cat(".cloche-", std::random_device()());
+    // Where the file system allows it the file has no name yet, so not even SIGKILL leaves it
+    // behind.
+    const mode_t mode = entry.executable ? 0777 : 0666;
+    temporary_name_ = cat(kUploadPrefix, std::random_device()());
     modified_ = entry.modified;
     file_ = Fd(openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode));
-    if (file_) return;
     constexpr int kFlags = O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC;
-    file_ = Fd(check(openat(folder_.get(), draft_.c_str(), kFlags, mode), "write ", label_));
+    if (!file_)
+      file_ =
+          Fd(check(openat(folder_.get(), temporary_name_.c_str(), kFlags, mode), "write ", label_));
+    if (const auto& old = target->replaced) {
+      std::ignore =
+          fchown(file_.get(), old->st_uid, old->st_gid);  // Only root may give a file away.
+      fchmod(file_.get(),
+             (old->st_mode & 0777U) | (entry.executable ? (old->st_mode & 0444U) >> 2U : 0));
+    }
   }
 }
 
@@ -58,15 +66,17 @@ void Extractor::end() {
   futimens(file_.get(), times.data());
   if (status_of(file_.get()).st_nlink == 0) {
     const std::string unnamed = path_of(file_.get());
-    check(linkat(AT_FDCWD, unnamed.c_str(), folder_.get(), draft_.c_str(), AT_SYMLINK_FOLLOW),
+    check(linkat(AT_FDCWD, unnamed.c_str(), folder_.get(), temporary_name_.c_str(),
+                 AT_SYMLINK_FOLLOW),
           "write ", label_);
   }
-  check(renameat(folder_.get(), draft_.c_str(), folder_.get(), name_.c_str()), "write ", label_);
+  check(renameat(folder_.get(), temporary_name_.c_str(), folder_.get(), name_.c_str()), "write ",
+        label_);
   file_.close();
 }
 
 void Extractor::discard() {
-  if (file_) unlinkat(folder_.get(), draft_.c_str(), 0);
+  if (file_) unlinkat(folder_.get(), temporary_name_.c_str(), 0);
 }
 
 }  // namespace cloche::wire

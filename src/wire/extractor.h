@@ -5,6 +5,9 @@
 
 namespace cloche::wire {
 
+// A file has a name that starts so until it is whole.
+inline constexpr std::string_view kUploadPrefix = ".cloche-";
+
 // No link beneath an entry's root is ever followed, and a file gets its name only when it is whole.
 class Extractor : public ArchiveVisitor {
  public:
@@ -15,9 +18,9 @@ class Extractor : public ArchiveVisitor {
 
  protected:
   struct Place {
-    fs::path root;            // Trusted, and made if need be.
-    std::string name;         // Plain and relative.
-    bool executable = false;  // Even if the entry is not.
+    fs::path root;                        // Trusted, and made if need be.
+    std::string name;                     // Plain and relative.
+    std::optional<struct stat> replaced;  // A file whose owner and mode the new one takes.
   };
   // Where an entry goes, or nothing to skip it.
   virtual std::optional<Place> place(const Entry& entry) = 0;
@@ -26,7 +29,7 @@ class Extractor : public ArchiveVisitor {
   void discard();
 
   Fd folder_, file_;
-  std::string name_, draft_, label_;
+  std::string name_, temporary_name_, label_;
   int64_t modified_ = 0;
 };
 

@@ -11,8 +11,8 @@
 namespace cloche::wire {
 namespace {
 
-constexpr size_t kMostReplies = 3;  // To one order.
-constexpr size_t kMostSpentStreams = 1024;
+constexpr size_t kMostReplies = 3;  // To one HostMessage.
+constexpr size_t kMostClosedStreams = 1024;
 
 [[noreturn]] void hung_up() { fail(Fault::GuestFailure, "the sandbox stopped unexpectedly"); }
 
@@ -28,44 +28,47 @@ void Link::attach(int socket) {
 
 Task<> Link::drive(Task<> conversation) { return either(std::move(conversation), carry()); }
 
-Task<> Link::greet(bool is_copy) {
+Task<> Link::handshake(bool is_copy) {
   Hello hello{.is_copy = is_copy};
   hello.entropy = random_bytes(64);
   hello.unix_nanoseconds = std::chrono::system_clock::now().time_since_epoch() / 1ns;
-  state_.mux.resume(encode(Order(hello)));
+  state_.mux.resume(encode(HostMessage(hello)));
   changed_.notify();
   co_await expect<Done>(0);
 }
 
-Task<> Link::command(Order order) {
-  send(order);
+Task<> Link::command(HostMessage message) {
+  send(message);
   co_await expect<Done>(0);
 }
 
-Task<std::string> Link::preload(Preload order) {
-  send(std::move(order));
-  auto reply = co_await expect<Preloaded>(0);
-  co_return std::move(reply.objection);
-}
-
-void Link::send(const Order& order) {
-  state_.mux.send_message(encode(order));
+void Link::send(const HostMessage& message) {
+  state_.mux.send_message(encode(message));
   changed_.notify();
 }
 
 Task<> Link::until_caught_up() {
   return changed_.until([this] {
     const size_t in_use = state_.jobs.size() * (kOutputs.size() + 1);
-    return state_.mux.open_streams() < in_use + kMostSpentStreams &&
+    return state_.mux.open_streams() < in_use + kMostClosedStreams &&
            state_.mux.backlog() < 2 * kWindow;
   });
 }
 
-Task<> Link::rest(Rest order) {
-  send(order);
+Task<> Link::quiesce(Quiesce message) {
+  send(message);
   state_.mux.hold();
   co_await expect<Done>(0);
   attach(-1);
+}
+
+Task<bool> Link::was_connecting(int socket) {
+  attach(socket);
+  state_.mux.send_despite_hold(encode(HostMessage(FindConnecting())));
+  changed_.notify();
+  const auto answer = co_await expect<Connecting>(0);
+  attach(-1);
+  co_return answer.is_possible;
 }
 
 void Link::inherit(State state, const std::vector<JobId>& kept) {
@@ -78,24 +81,24 @@ void Link::inherit(State state, const std::vector<JobId>& kept) {
   for (const JobId id : others) abandon(id, SIGKILL);
 }
 
-Task<Reply> Link::receive(JobId job) {
+Task<GuestMessage> Link::receive(JobId job) {
   auto& replies = state_.jobs.at(job).replies;
   co_await changed_.until([&] { return !replies.empty(); });
-  Reply reply = std::move(replies.front());
+  GuestMessage reply = std::move(replies.front());
   replies.pop_front();
   co_return reply;
 }
 
 void Link::deliver(const Message& message) {
-  auto reply = decode<Reply>(message.payload);
+  auto reply = decode<GuestMessage>(message.payload);
   if (const auto* failed = std::get_if<Failed>(&reply)) {
     fail(Fault::GuestFailure, "the sandbox's agent failed: ", printable(failed->message));
   }
   const auto found = state_.jobs.find(message.job);
   if (found != state_.jobs.end() && found->second.replies.size() < kMostReplies) {
     found->second.replies.push_back(std::move(reply));
-  } else if (found == state_.jobs.end() && state_.strays_allowed > 0) {
-    --state_.strays_allowed;
+  } else if (found == state_.jobs.end() && state_.late_replies_allowed > 0) {
+    --state_.late_replies_allowed;
   } else {
     violation("messages that nobody asked for");
   }
@@ -113,7 +116,7 @@ void Link::abandon(JobId job, uint8_t signal) {
   close(job, Stdio::In);
   for (const Stdio stdio : kOutputs) close(job, stdio);
   state_.jobs.erase(job);
-  state_.strays_allowed += kMostReplies;
+  state_.late_replies_allowed += kMostReplies;
 }
 
 Task<> Link::elapse(Duration time) {
@@ -174,7 +177,7 @@ Job::Job(Link& link, JobId id) : link_(link), id_(id), state_(link.state_.jobs.a
 }
 
 Task<bool> Job::has_started() {
-  const Reply reply = co_await link_.receive(id_);
+  const GuestMessage reply = co_await link_.receive(id_);
   state_.has_exited = std::holds_alternative<Exited>(reply);
   if (!has_exited() && !std::holds_alternative<Started>(reply)) violation("a message out of turn");
   co_return !has_exited();

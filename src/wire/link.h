@@ -3,14 +3,14 @@
 
 #include <deque>
 
-#include "base/async.h"
+#include "io/async.h"
 #include "wire/mux.h"
 
 namespace cloche::wire {
 
 class Link {
   struct JobState {
-    std::deque<Reply> replies;
+    std::deque<GuestMessage> replies;
     std::array<bool, 4> is_open = {true, true, true, true};
     bool has_started = false;
     bool has_exited = false;
@@ -18,15 +18,19 @@ class Link {
   };
 
  public:
-  // All that the host knows of the connection. Taken at rest, it matches a copy of the guest.
+  // All that the host knows of the connection. If saved while quiesced, it matches a snapshot.
   struct State {
-    Mux mux{kLargestReply};
+    Mux mux{kLargestGuestMessage};
     std::map<JobId, JobState> jobs = {{0, {}}};
-    size_t strays_allowed = 0;  // Replies that abandoned jobs may still send.
+    size_t late_replies_allowed = 0;  // Replies that abandoned jobs may still send.
     JobId last_job = 0;
+
+    static auto fields(auto& self) {
+      return std::tie(self.mux, self.jobs, self.late_replies_allowed, self.last_job);
+    }
   };
 
-  // A socket stays the caller's. With -1 there is none, and the link's time stands still.
+  // The caller keeps ownership of the socket. With -1 there is none, and the link's clock stops.
   explicit Link(int socket) : socket_(socket) {}
   void attach(int socket);
 
@@ -35,20 +39,26 @@ class Link {
   Task<> drive(Task<> conversation);
 
   // Sends Hello with fresh entropy and the time, and waits for the answer.
-  Task<> greet(bool is_copy = false);
-  // Sends an order, and waits for its Done.
-  Task<> command(Order order);
-  // Returns the objection.
-  Task<std::string> preload(Preload order);
-  void send(const Order& order);
-  // Waits until the guest has read its orders, and let go of the jobs that have ended. Whoever
-  // starts jobs at the guest's wish does this first, or else it could fill the host's memory.
+  Task<> handshake(bool is_copy = false);
+  // Sends a message, and waits for its Done.
+  Task<> command(HostMessage message);
+  // Sends a message that starts no job, and waits for its answer.
+  template <class Reply>
+  Task<Reply> ask(HostMessage message) {
+    send(message);
+    co_return co_await expect<Reply>(0);
+  }
+  void send(const HostMessage& message);
+  // Waits until the guest has read its messages, and let go of the jobs that have ended. Await this
+  // before starting a job on the guest's request, or the guest could fill the host's memory.
   Task<> until_caught_up();
 
-  // Lets go of the socket with nothing in flight. Jobs wait for the next greeting.
-  Task<> rest(Rest order);
+  // Lets go of the socket with nothing in flight. Jobs wait for the next handshake.
+  Task<> quiesce(Quiesce message);
+  // Takes the socket of a quiesced guest up again, only to ask it FindConnecting.
+  Task<bool> was_connecting(int socket);
   [[nodiscard]] const State& state() const { return state_; }
-  // Goes back to a state at rest, and kills all of its jobs but `kept`. No Job may exist.
+  // Restores a state saved while quiesced, and kills all its jobs but `kept`. No Job may exist.
   void inherit(State state, const std::vector<JobId>& kept);
 
  private:
@@ -56,12 +66,12 @@ class Link {
 
   template <class Kind>
   Task<Kind> expect(JobId job) {
-    Reply reply = co_await receive(job);
+    GuestMessage reply = co_await receive(job);
     if (auto* message = std::get_if<Kind>(&reply)) co_return std::move(*message);
     violation("a message out of turn");
   }
 
-  Task<Reply> receive(JobId job);
+  Task<GuestMessage> receive(JobId job);
   void deliver(const Message& message);
   void close(JobId job, Stdio stdio);
   void abandon(JobId job, uint8_t signal);
@@ -78,16 +88,16 @@ class Link {
   Condition changed_, reattached_;
 };
 
-// One job, from its order on. If it is not over by then, the destructor stops it and lets go of its
-// streams, so the link stays of use whenever a task is cancelled.
+// One job in the guest, started by a message. If the job is still running, the destructor stops it
+// and closes its streams, so the link stays usable whenever a task is cancelled.
 class Job {
  public:
-  template <class JobOrder>
-  Job(Link& link, JobOrder order) : Job(link) {
-    order.job = id_;
-    link_.send(std::move(order));
+  template <class JobMessage>
+  Job(Link& link, JobMessage message) : Job(link) {
+    message.job = id_;
+    link_.send(std::move(message));
   }
-  // Takes over one that the link has inherited. Its first reply is Started once more.
+  // Takes over a job that the link has inherited. Its first reply is Started once more.
   Job(Link& link, JobId id);
   Job(const Job&) = delete;
   ~Job() { link_.abandon(id_, 0); }  // NOLINT(bugprone-exception-escape): its streams are known.
@@ -103,7 +113,7 @@ class Job {
 
   // Sleeps for that much of the link's time, which is what a guest can be held to.
   Task<> elapse(Duration time) { return link_.elapse(time); }
-  // As the function of that name, by the link's time.
+  // Like `within` in io/async.h, but measured by the link's clock.
   template <class T>
   Task<std::optional<T>> within(Duration time, Task<T> task) {
     std::optional<T> value;
@@ -133,7 +143,8 @@ class Job {
   void stop(uint8_t signal = 0) { link_.send(Stop{id_, signal}); }
   void limit_cpu(Duration limit) { link_.send(LimitCpu{id_, static_cast<uint64_t>(limit / 1us)}); }
   void postpone(Duration by) { link_.send(Postpone{id_, static_cast<uint64_t>(by / 1us)}); }
-  void judge(bool is_granted) { link_.send(Verdict{id_, is_granted}); }
+  void resize(TerminalSize size) { link_.send(Resize{id_, size}); }
+  void decide(bool is_granted) { link_.send(EgressDecision{id_, is_granted}); }
 
  private:
   explicit Job(Link& link);

@@ -97,16 +97,20 @@ void Mux::close(StreamId id) {
   stream.closed = true;
   stream.buffer.clear();
   if (!stream.ended) return put(FrameKind::Close, id, {});
-  // It only lets the peer forget the stream, which is not worth a wake-up of its own.
+  // This Close only lets the peer forget the stream, so it is sent with the next frame.
   receivers_.erase(id);
   postponed_ += encode(FrameHeader{0, id, FrameKind::Close});
 }
 
 void Mux::resume(std::string_view message) {
   is_holding_ = false;
+  send_despite_hold(message);
+  output_ += std::exchange(held_, {});
+}
+
+void Mux::send_despite_hold(std::string_view message) {
   output_ += encode(FrameHeader{static_cast<uint32_t>(message.size()), 0, FrameKind::Message});
   output_ += message;
-  output_ += std::exchange(held_, {});
 }
 
 void Mux::put(FrameKind kind, StreamId id, std::string_view payload) {

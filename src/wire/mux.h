@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "base/fd.h"
 #include "wire/messages.h"
@@ -18,8 +19,8 @@
 namespace cloche::wire {
 
 inline constexpr size_t kWindow = 256 * kKiB;
-inline constexpr size_t kLargestOrder = 4 * kMiB;
-inline constexpr size_t kLargestReply = 512 * kKiB;
+inline constexpr size_t kLargestHostMessage = 4 * kMiB;
+inline constexpr size_t kLargestGuestMessage = 512 * kKiB;
 
 enum class FrameKind : uint8_t { Message, Data, End, Credit, Close, Count };
 
@@ -42,6 +43,10 @@ struct Message {
 class Mux {
  public:
   explicit Mux(size_t largest_frame) : largest_frame_(largest_frame) {}
+  static auto fields(auto& self) {
+    return std::tie(self.input_, self.parsed_, self.output_, self.held_, self.is_holding_,
+                    self.postponed_, self.senders_, self.receivers_);
+  }
 
   // Adds bytes from the peer. Call next_message until it returns nothing before adding more.
   void feed(std::string_view bytes);
@@ -54,11 +59,13 @@ class Mux {
   // What is waiting to go to the peer.
   [[nodiscard]] std::string_view output() const { return output_; }
   void wrote(size_t size) { output_.erase(0, size); }
-  // That, and what is being held back.
+  // The size of the output, plus the frames that `hold` is keeping back.
   [[nodiscard]] size_t backlog() const { return output_.size() + held_.size(); }
   // From `hold` on, frames are kept out of the output. `resume` lets them follow its message.
   void hold() { is_holding_ = true; }
   void resume(std::string_view message);
+  // Sends a message ahead of the frames that are kept back.
+  void send_despite_hold(std::string_view message);
 
   // The sending end of a stream. After `finish` the stream must not be named again.
   void open_sender(StreamId id) { senders_.try_emplace(id); }
@@ -100,7 +107,7 @@ class Mux {
   std::string output_;
   std::string held_;
   bool is_holding_ = false;
-  std::string postponed_;  // Frames that go with the next.
+  std::string postponed_;  // Frames that will be sent with the next frame.
   std::map<StreamId, Sender> senders_;
   std::map<StreamId, Receiver> receivers_;
 };

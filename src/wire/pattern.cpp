@@ -5,22 +5,32 @@
 #include <set>
 
 #include "base/text.h"
-#include "wire/messages.h"
 
 namespace cloche::wire {
 
-std::string in_guest(std::string_view path) {
-  const std::string spelt =
-      path == "~" || path.starts_with("~/") ? cat('.', path.substr(1)) : std::string(path);
-  std::string normal = (fs::path(kHome) / spelt).lexically_normal();
+std::string in_guest(std::string_view path, const Folders& folders) {
+  const bool is_in_home = path == "~" || path.starts_with("~/");
+  const fs::path whole =
+      is_in_home ? fs::path(cat(folders.home, path.substr(1))) : fs::path(folders.cwd) / path;
+  std::string normal = whole.lexically_normal();
   while (normal.size() > 1 && normal.ends_with('/')) normal.pop_back();
   return normal;
 }
 
-Pattern::Pattern(std::string_view text, bool is_literal) {
-  const fs::path path = in_guest(text);
+std::vector<std::string_view> writable_folders() {
+  std::vector<std::string_view> folders = {kHome, "/tmp", "/var/tmp", "/dev/shm"};
+  folders.insert(folders.end(), kWorkFolders.begin(), kWorkFolders.end());
+  return folders;
+}
+
+Pattern::Pattern(std::string_view text, bool is_literal, const Folders& folders) {
+  const fs::path path = in_guest(text, folders);
+  // The folder that a pattern starts from has no wildcards, whatever its name.
+  const fs::path start =
+      in_guest(text.starts_with('/') || text.starts_with("~/") ? text.substr(0, 1) : ".", folders);
+  auto fixed = std::distance(path.begin(), std::ranges::mismatch(path, start).in1);
   for (const auto& part : path) {
-    if (!is_literal && part.native().find_first_of("*?[") != std::string::npos)
+    if (fixed-- <= 0 && !is_literal && part.native().find_first_of("*?[") != std::string::npos)
       has_wildcards_ = true;
     if (has_wildcards_) {
       parts_.push_back(part);
@@ -34,31 +44,33 @@ Pattern::Pattern(std::string_view text, bool is_literal) {
   }
 }
 
-bool Pattern::selects(std::string_view name) const { return walk(name).selected; }
+bool Pattern::selects(std::string_view name) const { return match(name).selected; }
 
-bool Pattern::may_select_beneath(std::string_view name) const { return walk(name).alive; }
+bool Pattern::may_select_beneath(std::string_view name) const {
+  return match(name).may_match_deeper;
+}
 
-// Tracks every place in the pattern that the name could have reached, so no input makes it slow.
-Pattern::Walk Pattern::walk(std::string_view name) const {
-  std::set<size_t> places = {0};
+// Tracks every position in the pattern that the name could have reached, so no input makes it slow.
+Pattern::Match Pattern::match(std::string_view name) const {
+  std::set<size_t> positions = {0};
   for (const auto piece : split(name, '/')) {
     const std::string part(piece);
     std::set<size_t> next;
-    for (const size_t place : places) {
+    for (const size_t place : positions) {
       const std::string& wanted = parts_[place];
       const bool is_last = place + 1 == parts_.size();
       if (wanted == "**" && !is_last) {
-        places.insert(place + 1);  // Visited later in this same loop.
+        positions.insert(place + 1);  // Visited later in this same loop.
         if (!part.starts_with('.')) next.insert(place);
       } else if (wanted == part ||
                  (has_wildcards_ && fnmatch(wanted.c_str(), part.c_str(), FNM_PERIOD) == 0)) {
-        if (is_last) return {.selected = true, .alive = true};
+        if (is_last) return {.selected = true, .may_match_deeper = true};
         next.insert(place + 1);
       }
     }
-    places = std::move(next);
+    positions = std::move(next);
   }
-  return {.selected = false, .alive = !places.empty()};
+  return {.selected = false, .may_match_deeper = !positions.empty()};
 }
 
 }  // namespace cloche::wire

@@ -7,15 +7,19 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "wire/messages.h"
 
 namespace cloche::wire {
 
-// The absolute, normal form of a guest path that may be relative to the home, or start with "~".
-std::string in_guest(std::string_view path);
+// The absolute, normal form of a guest path that may be relative, or start with "~".
+std::string in_guest(std::string_view path, const Folders& folders = {});
+
+// The folders in which the code can write without root.
+std::vector<std::string_view> writable_folders();
 
 class Pattern {
  public:
-  explicit Pattern(std::string_view text, bool is_literal = false);
+  explicit Pattern(std::string_view text, bool is_literal = false, const Folders& folders = {});
 
   // The deepest folder that is spelt without wildcards. Names are relative to it.
   [[nodiscard]] const fs::path& base() const { return base_; }
@@ -27,11 +31,11 @@ class Pattern {
   [[nodiscard]] bool may_select_beneath(std::string_view name) const;
 
  private:
-  struct Walk {
+  struct Match {
     bool selected = false;
-    bool alive = false;
+    bool may_match_deeper = false;
   };
-  [[nodiscard]] Walk walk(std::string_view name) const;
+  [[nodiscard]] Match match(std::string_view name) const;
 
   fs::path base_;
   std::vector<std::string> parts_;

@@ -1,5 +1,5 @@
-// Stands in for the agent as a guest that has been taken over. It behaves until it gets code, and
-// then does the misdeed that the code names.
+// Stands in for the agent as a guest that has been taken over. It follows the protocol until it
+// gets code, and then breaks it in the way that the code names.
 #include <poll.h>
 #include <sys/reboot.h>
 #include <unistd.h>
@@ -15,29 +15,31 @@
 namespace cloche::wire {
 namespace {
 
-class Villain {
+class HostileAgent {
  public:
-  explicit Villain(Fd channel) : channel_(std::move(channel)) { fcntl(channel_.get(), F_SETFL, 0); }
+  explicit HostileAgent(Fd channel) : channel_(std::move(channel)) {
+    fcntl(channel_.get(), F_SETFL, 0);
+  }
 
   [[noreturn]] void serve() {
     while (true) {
-      const Order order = next_order();
-      if (const auto* run = std::get_if<Run>(&order)) {
+      const HostMessage message = next_message();
+      if (const auto* run = std::get_if<Run>(&message)) {
         job_ = run->job;
         misbehave(run->code);
       } else {
-        say(Done{});
+        send_reply(Done{});
       }
     }
   }
 
  private:
-  // Frames are read by hand, because a Mux would object to much of what follows.
-  Order next_order() {
+  // Frames are read by hand, because a Mux would reject much of what follows.
+  HostMessage next_message() {
     while (true) {
       const auto header = decode<FrameHeader>(read_exactly(FrameHeader::kSize));
       const std::string payload = read_exactly(header.size);
-      if (header.kind == FrameKind::Message) return decode<Order>(payload);
+      if (header.kind == FrameKind::Message) return decode<HostMessage>(payload);
     }
   }
   void await_credit() {
@@ -59,20 +61,20 @@ class Villain {
   void frame(FrameKind kind, Stdio stdio, const std::string& payload = "") {
     frame(kind, stream_of(job_, stdio), payload);
   }
-  void say(const Reply& reply) { frame(FrameKind::Message, job_, encode(reply)); }
+  void send_reply(const GuestMessage& reply) { frame(FrameKind::Message, job_, encode(reply)); }
   void end_job() {
-    say(Exited{});
+    send_reply(Exited{});
     for (const Stdio stdio : kOutputs) frame(FrameKind::End, stdio);
   }
-  static void endlessly(const std::function<void()>& deed) {
-    while (true) deed();
+  static void repeat_forever(const std::function<void()>& action) {
+    while (true) action();
   }
 
   // Ends the run well, and then answers the download with this entry.
-  void offer(const Entry& entry, const std::string& content) {
+  void answer_download(const Entry& entry, const std::string& content) {
     end_job();
-    say(Report{});
-    job_ = std::get<Pack>(next_order()).job;
+    send_reply(Report{});
+    job_ = std::get<Pack>(next_message()).job;
     frame(FrameKind::Data, Stdio::Out, encode(encode(entry)) + content);
     end_job();
   }
@@ -80,41 +82,42 @@ class Villain {
   void misbehave(const std::string& name) {
     const std::string chunk(32 * kKiB, 'x');
     std::mt19937 random(1);
-    const std::map<std::string, std::function<void()>> misdeeds = {
-        {"noise", [&] { endlessly([&] { raw(encode(random())); }); }},
+    const std::map<std::string, std::function<void()>> behaviours = {
+        {"noise", [&] { repeat_forever([&] { raw(encode(random())); }); }},
         {"huge frame", [&] { raw(encode(FrameHeader{.size = UINT32_MAX}) + chunk); }},
         {"huge list", [&] { frame(FrameKind::Message, StreamId{0}, "\4\xff\xff\xff\xff"); }},
         {"unknown stream", [&] { frame(FrameKind::Data, StreamId{999}, "x"); }},
-        {"data flood", [&] { endlessly([&] { frame(FrameKind::Data, Stdio::Out, chunk); }); }},
-        {"empty frames", [&] { endlessly([&] { frame(FrameKind::Data, Stdio::Out); }); }},
-        {"message flood", [&] { endlessly([&] { say(Done{}); }); }},
+        {"data flood", [&] { repeat_forever([&] { frame(FrameKind::Data, Stdio::Out, chunk); }); }},
+        {"empty frames", [&] { repeat_forever([&] { frame(FrameKind::Data, Stdio::Out); }); }},
+        {"message flood", [&] { repeat_forever([&] { send_reply(Done{}); }); }},
         {"false credit", [&] { frame(FrameKind::Credit, Stdio::In, encode(UINT32_MAX)); }},
-        {"escape codes", [&] { say(Failed{"\x1b[2J\nsecond line"}); }},
-        {"early report", [&] { say(Report{}); }},
-        {"second end", [&] { end_job(), say(Exited{}); }},
-        {"other job", [&] { frame(FrameKind::Message, job_ + 7, encode(Reply(Exited{}))); }},
+        {"escape codes", [&] { send_reply(Failed{"\x1b[2J\nsecond line"}); }},
+        {"early report", [&] { send_reply(Report{}); }},
+        {"second end", [&] { end_job(), send_reply(Exited{}); }},
+        {"other job", [&] { frame(FrameKind::Message, job_ + 7, encode(GuestMessage(Exited{}))); }},
         {"data after end",
          [&] { frame(FrameKind::End, Stdio::Out), frame(FrameKind::Data, Stdio::Out, "x"); }},
         {"reboot", [&] { reboot(RB_AUTOBOOT); }},
         {"silence", [&] { poll(nullptr, 0, -1); }},
-        {"silent download", [&] { end_job(), say(Report{}), poll(nullptr, 0, -1); }},
+        {"silent download", [&] { end_job(), send_reply(Report{}), poll(nullptr, 0, -1); }},
         {"late flood",
          [&] {
-           say(Exited{});
-           endlessly([&] {
+           send_reply(Exited{});
+           repeat_forever([&] {
              for (size_t sent = 0; sent < kWindow / 2; sent += chunk.size())
                frame(FrameKind::Data, Stdio::Out, chunk);
              await_credit();
            });
          }},
-        {"no end", [&] { say(Exited{}); }},
-        {"climbing name", [&] { offer({.name = "wanted/../../escaped", .size = 1}, "x"); }},
-        {"absolute name", [&] { offer({.name = "/escaped", .size = 1}, "x"); }},
-        {"other name", [&] { offer({.name = ".bashrc", .size = 1}, "x"); }},
-        {"half a file", [&] { offer({.name = "wanted", .size = 100}, "x"); }},
+        {"no end", [&] { send_reply(Exited{}); }},
+        {"climbing name",
+         [&] { answer_download({.name = "wanted/../../escaped", .size = 1}, "x"); }},
+        {"absolute name", [&] { answer_download({.name = "/escaped", .size = 1}, "x"); }},
+        {"other name", [&] { answer_download({.name = ".bashrc", .size = 1}, "x"); }},
+        {"half a file", [&] { answer_download({.name = "wanted", .size = 100}, "x"); }},
     };
-    say(Started{});
-    misdeeds.at(name)();
+    send_reply(Started{});
+    behaviours.at(name)();
   }
 
   Fd channel_;
@@ -126,5 +129,5 @@ class Villain {
 
 int main() {  // NOLINT(bugprone-exception-escape): the guest's death is the report.
   cloche::guest::boot();
-  cloche::wire::Villain(cloche::guest::open_virtio_port()).serve();
+  cloche::wire::HostileAgent(cloche::guest::open_virtio_port()).serve();
 }

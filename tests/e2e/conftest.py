@@ -1,6 +1,7 @@
 import json
 import os
 import pwd
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,13 +11,13 @@ import pytest
 
 import prepared_cache
 from certificates import make_certificates
+from fake_internet import FakeInternet
 from harness import BUILD, IS_SANITIZED, ROOT, Cloche, share_image
-from island import Island
 from service import Server
 
 
 @pytest.fixture(scope="session")
-def yard():
+def temp_root():
     """A folder that an ordinary user can reach too, and which is likely to be on a real disk."""
     with tempfile.TemporaryDirectory(prefix="cloche-tests-", dir="/var/tmp") as name:
         os.chmod(name, 0o755)
@@ -24,9 +25,9 @@ def yard():
 
 
 @pytest.fixture(scope="session", autouse=IS_SANITIZED)
-def sanitizer_reports(yard):
-    """They go to files, as nobody reads the stderr of some processes. Any fails the session."""
-    folder = yard / "reports"
+def sanitizer_reports(temp_root):
+    """Reports go to files, as nobody reads some processes' stderr. Any report fails the run."""
+    folder = temp_root / "reports"
     folder.mkdir()
     folder.chmod(0o777)
     for name in ("ASAN", "UBSAN", "TSAN"):
@@ -37,16 +38,16 @@ def sanitizer_reports(yard):
 
 
 @pytest.fixture(scope="session")
-def warm(yard):
+def warm(temp_root):
     """A cache for the session, with the usual snapshots."""
-    cloche = Cloche(yard / "cache", yard)
+    cloche = Cloche(temp_root / "cache", temp_root)
     prepared_cache.fill(cloche)
     return cloche
 
 
 @pytest.fixture
-def folder(yard):
-    with tempfile.TemporaryDirectory(prefix="déjà vu, ", dir=yard) as name:
+def folder(temp_root):
+    with tempfile.TemporaryDirectory(prefix="déjà vu, ", dir=temp_root) as name:
         os.chmod(name, 0o755)
         yield Path(name)
 
@@ -64,16 +65,15 @@ def fresh(warm, folder, backend_name):
 
 
 @pytest.fixture
-def primed(fresh, warm):
-    """As `fresh`, with the usual snapshot for the shell. A VM's is copied, which saves a boot."""
-    fresh("cache", "list")  # It makes the cache's other folders.
+def fresh_with_snapshot(fresh, warm):
+    """As `fresh`, with the shell's default snapshot. A VM snapshot is copied, to save a boot."""
+    fresh("cache", "list")  # This creates the cache's other folders.
     for entry in json.loads(warm("cache", "list", "--json").stdout):
         is_a_vms = Path(entry["path"], "scratch").exists()
-        if (
-            fresh.backend == "qemu"
-            and is_a_vms
-            and entry["description"].startswith("shell, 512 MB, 1 ")
-        ):
+        is_default = re.match(
+            r"shell, 512 MB, 1 CPU, 1024 MB disk(?!.*(root|stack|with))", entry["description"]
+        )
+        if fresh.backend == "qemu" and is_a_vms and is_default:
             subprocess.check_call(["cp", "-a", entry["path"], fresh.cache / "v1/snapshot"])
     prepared_cache.prefetch(fresh, "-q", "-l", "shell")
     return fresh
@@ -117,10 +117,10 @@ def session(remote):
 
 
 @pytest.fixture(scope="session")
-def certificates(yard):
-    (yard / "certificates").mkdir()
-    make_certificates(yard / "certificates")
-    return yard / "certificates"
+def certificates(temp_root):
+    (temp_root / "certificates").mkdir()
+    make_certificates(temp_root / "certificates")
+    return temp_root / "certificates"
 
 
 @pytest.fixture
@@ -145,15 +145,32 @@ def environment(cloche, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def island(yard, certificates):
+def internet(temp_root, certificates):
     if os.geteuid() != 0 or subprocess.call(["unshare", "--net", "--mount", "true"]) != 0:
         pytest.skip("this test makes a network namespace, which takes a root that may do so")
-    with Island(Path(tempfile.mkdtemp(dir=yard)), certificates) as running:
+    with FakeInternet(Path(tempfile.mkdtemp(dir=temp_root)), certificates) as running:
         yield running
 
 
 @pytest.fixture
-def islander(island, cloche):
-    """Cloche on the island, whose servers have seen nothing yet."""
-    island.forget()
-    return island.host(cloche)
+def networked(internet, cloche):
+    """Cloche inside the fake internet's network namespace, with the servers' log cleared."""
+    internet.forget()
+    return internet.host(cloche)
+
+
+@pytest.fixture(scope="module")
+def online(internet, warm, backend_name):
+    """A server inside the fake internet, for tests that leave it as they found it."""
+    host = internet.host(
+        warm.but(backend=backend_name), CLOCHE_REGISTRY_URLS="https://allowed.test/files/"
+    )
+    with Server(host, listen=f"unix:{internet.folder}/{backend_name}.socket") as running:
+        yield running
+
+
+@pytest.fixture
+def online_client(internet, online):
+    internet.forget()
+    with online.client() as client:
+        yield client

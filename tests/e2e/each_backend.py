@@ -1,7 +1,8 @@
 """Chooses each test's backend.
 
-A test that takes a `box` gets each in turn: on this host, or with --kvm in the rig. Any other gets
-those that its mark `on` names, or else the default.
+A test that takes a `deployment` gets each in turn, but for those that its mark `without` names:
+on this host, or with --kvm in the rig. Any other gets those that its mark `on` names, or else the
+default.
 """
 
 import os
@@ -10,15 +11,20 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "island", "rig", "service")
+pytest.register_assert_rewrite("harness", "fake_internet", "rig", "service", "soak_workload")
 
-from boxes import missing_layers, on_this_host  # noqa: E402
+from deployments import missing_layers, on_this_host  # noqa: E402
 from rig import Rig  # noqa: E402
 
 WITHOUT_KVM = [(None, backend) for backend in ("qemu", "gvisor", "container")]
 WITH_KVM = [(user, backend) for user in ("root", "user") for backend in ("qemu", "firecracker")]
-# They go first, so that no worker is left with one at the end.
-SLOWEST_FILES = "faults undo packages network limits conformance pool http images ray".split()  # noqa: SIM905
+# These files run first, so that no worker is left with a slow file at the end.
+SLOWEST_FILES = """
+    saved_sessions e2b faults checkpoints packages limits conformance pool images network sharing
+    http secrets ray root registry backends cells programs shared_cache clones cache docs imports
+""".split()  # noqa: SIM905
+# For the mark `on`. An emulated VM takes minutes over large libraries.
+EVERY_BACKEND = (None, *(pytest.param(it, marks=pytest.mark.slow) for it in ("qemu", "container")))
 NO_CGROUPS = "this host grants us no cgroups, without which that backend has no limits"
 
 
@@ -26,12 +32,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kvm", action="store_true", help="run the tests that need KVM, and no others"
     )
-    parser.addoption("--operations", type=int, default=40, help="for the soak")
+    parser.addoption("--operations", type=int, default=0, help="for the soak; at least one of each")
     parser.addoption("--suites-on", metavar="BACKEND", help="for the frameworks' own suites")
 
 
 def pytest_configure():
-    # A script's background job starts with it ignored, and so would all that the tests start.
+    # A script's background job starts with SIGINT ignored, which the tests' children would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
@@ -50,10 +56,12 @@ def pytest_generate_tests(metafunc):
         mark := metafunc.definition.get_closest_marker("on")
     ) and "backend_name" in metafunc.fixturenames:
         metafunc.parametrize("backend_name", mark.args, indirect=True, scope="module")
-    if "open_box" in metafunc.fixturenames:
+    if "open_deployment" in metafunc.fixturenames:
         places = WITH_KVM if metafunc.config.option.kvm else WITHOUT_KVM
+        if mark := metafunc.definition.get_closest_marker("without"):
+            places = [place for place in places if place[1] not in mark.args]
         names = ["-".join(filter(None, place)) for place in places]
-        metafunc.parametrize("open_box", places, ids=names, indirect=True, scope="module")
+        metafunc.parametrize("open_deployment", places, ids=names, indirect=True, scope="module")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -87,16 +95,16 @@ def firecracker():
 
 
 @pytest.fixture(scope="session")
-def rig(yard, warm, firecracker):
+def rig(temp_root, warm, firecracker):
     if os.uname().machine != "x86_64":
         pytest.skip("the rig is an x86-64 machine that runs this host's programs")
-    with Rig(yard / "rig", warm, firecracker) as running:
+    with Rig(temp_root / "rig", warm, firecracker) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
-def open_box(request, warm, firecracker):
-    """Opens a box, given more settings."""
+def open_deployment(request, warm, firecracker):
+    """A function that starts a Deployment, and takes extra settings for its server."""
     user, backend = request.param
     if backend == "firecracker" and not firecracker:
         pytest.skip("there is no Firecracker on the PATH, or in CLOCHE_FIRECRACKER")
@@ -106,7 +114,7 @@ def open_box(request, warm, firecracker):
     needs_rig = "kvm" in missing or request.module.__name__ == "test_kvm"
     if user and needs_rig:
         rig = request.getfixturevalue("rig")
-        return lambda **more: rig.box(user, backend, allowed_ranges="127.0.0.0/8", **more)
+        return lambda **more: rig.deployment(user, backend, allowed_ranges="127.0.0.0/8", **more)
     if user and (user == "root") != (os.geteuid() == 0):
         pytest.skip("this host has KVM, so the tests run on it, as whoever started them")
     tools = {"firecracker": firecracker or ""}
@@ -114,12 +122,12 @@ def open_box(request, warm, firecracker):
 
 
 @pytest.fixture(scope="module")
-def box(open_box):
-    with open_box() as opened:
+def deployment(open_deployment):
+    with open_deployment() as opened:
         yield opened
 
 
 @pytest.fixture
-def pooled_box(open_box):
-    with open_box(pool=1) as opened:
+def pooled_deployment(open_deployment):
+    with open_deployment(pool=1) as opened:
         yield opened

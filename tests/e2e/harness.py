@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,8 +15,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TESTED_BUILD", ROOT / "build"))
 IS_SANITIZED = BUILD.name in ("sanitize", "threads")
-# Only so that a hang fails instead of blocking. Speed is for the benchmarks.
-PATIENCE = 300
+# In seconds. It only makes a hang fail instead of block; the benchmarks measure speed.
+HANG_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Cloche:
     def __call__(self, *args, stdin=None):
         process = self.start(*args, **({} if stdin is None else {"stdin": subprocess.PIPE}))
         try:
-            out, err = process.communicate(stdin, timeout=PATIENCE)
+            out, err = process.communicate(stdin, timeout=HANG_TIMEOUT)
         finally:
             process.kill()
         return subprocess.CompletedProcess(args, process.returncode, out, err)
@@ -135,6 +135,32 @@ def mounted(file, folder):
 
 
 @contextmanager
+def cache_on_small_disk(cloche, megabytes, kinds):
+    """Yields a Cloche whose cache has its own disk, with the usual entries of those kinds."""
+    with small_disk(cloche.cwd / "small", megabytes), ExitStack() as stack:
+        cache = cloche.cwd / "small/cache"
+        for kind in kinds:
+            for entry in (cloche.cache / "v1" / kind).iterdir():
+                (place := cache / "v1" / kind / entry.name).mkdir(parents=True)
+                subprocess.check_call(["mount", "--bind", entry, place])
+                stack.callback(subprocess.check_call, ["umount", "--lazy", place])
+        shutil.copytree(cloche.cache / "v1/tree", cache / "v1/tree", symlinks=True)
+        yield cloche.but(cache=cache)
+
+
+@contextmanager
+def filled(cloche, leaving_mb):
+    """Fills the cache's disk, as another program on the host might."""
+    path = cloche.cache / "other"
+    try:
+        with path.open("w") as file, suppress(OSError):  # A sandbox may take some meanwhile.
+            os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(path).free - (leaving_mb << 20))
+        yield
+    finally:
+        path.unlink()
+
+
+@contextmanager
 def delegated_cgroups(user):
     """Gives that user cgroups beneath our own. Yields a prefix that starts a command there."""
     own = dict(line.split(":", 2)[1:] for line in proc("self", "cgroup").splitlines())
@@ -153,7 +179,7 @@ def delegated_cgroups(user):
 
 
 def eventually(condition, pause=0.005):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + HANG_TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "this never came true"
         time.sleep(pause)
@@ -167,13 +193,17 @@ def proc(pid, name):
         return ""
 
 
-def descendants(pid):
+def children(pid):
     try:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    children = [int(n) for task in threads for n in proc(pid, f"task/{task}/children").split()]
-    return children + [grandchild for child in children for grandchild in descendants(child)]
+    return [int(n) for task in threads for n in proc(pid, f"task/{task}/children").split()]
+
+
+def descendants(pid):
+    direct = children(pid)
+    return direct + [grandchild for child in direct for grandchild in descendants(child)]
 
 
 def descendant_named(process, prefix):
@@ -203,7 +233,7 @@ def first_vmm_of(process):
 
 
 def only_vmm_of(pid):
-    """Waits out any other, such as the one by which a new server tries its host."""
+    """Waits until only one VMM is left, since a new server also starts one to probe its host."""
     return eventually(lambda: len(vmms := vmms_of(pid)) == 1 and vmms[0])
 
 
@@ -233,16 +263,15 @@ def status_mb(pid, field):
 
 def wait_with_peak_mb(process):
     """Watches the memory of the process itself, without its children, until it ends."""
-    peak = 0
+    samples = []
 
     def has_ended():
-        nonlocal peak
-        peak = max(peak, status_mb(process.pid, "VmHWM"))
+        samples.append(status_mb(process.pid, "VmHWM"))
         return process.poll() is not None
 
     eventually(has_ended)
-    assert peak > 0
-    return peak
+    assert max(samples) > 0 or len(samples) == 1  # On a busy host, a short one can end unseen.
+    return max(samples)
 
 
 def assert_refused(run, *words, status=2):

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,7 @@ class Nodes:
     def ran(self, name):
         log = Path(f"{name}.audit")
         lines = log.read_text().split("\n")[:-1] if log.exists() else []
-        return [line["id"] for line in map(json.loads, lines) if line["status"] == "exited"]
+        return [line["id"] for line in map(json.loads, lines) if line.get("status") == "exited"]
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,14 @@ def test_a_run_is_as_it_is_anywhere(nodes):
             client.exec("1", cpus="many")
 
 
+def test_submissions_are_judged_alone_and_in_a_map(nodes):
+    tests = [{"stdin": "1", "expected": "1"}]
+    with RayClient(pool=0) as client:
+        assert client.judge("print(input())", tests).verdict == "accepted"
+        outcomes = client.map(["print(2)", "1 / 0"], tests=tests)
+        assert [outcome.verdict for outcome in outcomes] == ["wrong_answer", "runtime_error"]
+
+
 def test_ray_holds_what_a_session_needs_until_it_ends(nodes):
     with RayClient(pool=0) as client:
         tools = {"double": lambda n: n * 2}
@@ -93,7 +102,9 @@ def test_ray_holds_what_a_session_needs_until_it_ends(nodes):
 def test_two_hundred_programs_while_one_node_dies_and_another_joins(nodes):
     nodes.add("stays")
     nodes.add("dies")
-    jobs = ({"code": f"echo {n}", "id": str(n)} for n in range(200))
+    # The jobs go on until the new node has had one, however slowly it starts.
+    numbers = takewhile(lambda n: n < 200 or not nodes.ran("joins"), range(2000))
+    jobs = ({"code": f"echo {n}", "id": str(n)} for n in numbers)
     results = []
     with RayClient(pool=0) as client:
         for result in client.map(jobs, **SHELL):
@@ -101,7 +112,9 @@ def test_two_hundred_programs_while_one_node_dies_and_another_joins(nodes):
             if "dies" in nodes.named and len(nodes.ran("dies")) >= 5:
                 nodes.kill("dies")
                 nodes.add("joins")
-    assert [result.stdout for result in results] == [f"{n}\n" for n in range(200)]
+    assert [result.stdout for result in results] == [
+        f"{n}\n" for n in range(max(len(results), 200))
+    ]
     assert all(map(nodes.ran, ("head", "stays", "dies", "joins")))
     survivors = [job for name in nodes.named for job in nodes.ran(name) if job]
     assert len(survivors) == len(set(survivors))

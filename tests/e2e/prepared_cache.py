@@ -5,7 +5,7 @@ import shutil
 import time
 from contextlib import contextmanager
 
-from boxes import missing_layers
+from deployments import missing_layers
 from harness import Cloche, link_tree, share_image, usual_cache
 
 
@@ -41,6 +41,6 @@ def fill(cloche):
     with prepared(cloche.cwd) as kept:
         for kind in "image", "snapshot", "facts":
             link_tree(kept.cache / "v1" / kind, cloche.cache / "v1" / kind)
-        cloche("cache", "list")  # It makes the cache's other folders.
+        cloche("cache", "list")  # This creates the cache's other folders.
         for tree in kept.entries("tree"):
             (cloche.cache / "v1/tree" / tree.name).symlink_to(tree)

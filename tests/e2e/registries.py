@@ -1,9 +1,10 @@
-"""Made-up packages, as files that an island serves as a PyPI index and an npm registry."""
+"""Made-up packages, as files that the fake internet serves as PyPI, npm and apt registries."""
 
 import base64
 import hashlib
 import io
 import json
+import subprocess
 import tarfile
 import zipfile
 
@@ -82,3 +83,22 @@ class Registries:
         manifest["dist"] = {"tarball": f"https://allowed.test/{path}", "integrity": integrity}
         versions = {"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": manifest}}
         self._place(f"npm/{name}").write_text(json.dumps({"name": name} | versions))
+
+
+def make_repository(folder):
+    """An apt repository with one package, whose install script adds a user."""
+    (folder / "hello/DEBIAN").mkdir(parents=True)
+    (folder / "hello/usr/bin").mkdir(parents=True)
+    control = "Package: hello-test\nVersion: 1\nArchitecture: all\nMaintainer: nobody\n"
+    (folder / "hello/DEBIAN/control").write_text(control + "Description: a test\n")
+    scripts = {"DEBIAN/postinst": "useradd greeter", "usr/bin/hello-test": "echo hello"}
+    for name, line in scripts.items():
+        (folder / "hello" / name).write_text(f"#!/bin/sh\n{line}\n")
+        (folder / "hello" / name).chmod(0o755)
+    (folder / "repository").mkdir()
+    package = folder / "repository/hello.deb"
+    subprocess.check_call(["dpkg-deb", "--root-owner-group", "-b", folder / "hello", package])
+    digest = subprocess.check_output(["sha256sum", package], text=True).split()[0]
+    index = f"Filename: ./hello.deb\nSize: {package.stat().st_size}\nSHA256: {digest}\n"
+    (folder / "repository/Packages").write_text(control + index)
+    return folder / "repository"

@@ -15,13 +15,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import cloche as sdk
-from boxes import LAYERS, Box
+from deployments import LAYERS, Deployment
 from harness import BUILD, share_image
 from service import KEY
 
 PARTS = BUILD / "rig"  # `dev` unpacks Debian's kernel and BusyBox there.
 MODULES = "virtio_pci virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic ext4 kvm_amd"
-PATIENCE = 1800
+HANG_TIMEOUT = 1800
 END = "--end--"
 NOBODY = 65534
 
@@ -116,7 +116,7 @@ class Rig:
     def listen(self):
         said = ""
         while END not in said or not said.endswith("\n"):
-            assert select.select([self.process.stdout], [], [], PATIENCE)[0], said
+            assert select.select([self.process.stdout], [], [], HANG_TIMEOUT)[0], said
             more = self.process.stdout.read(65536)
             assert more, said
             said += more.decode(errors="replace")
@@ -143,7 +143,7 @@ class Rig:
         )
 
     @contextmanager
-    def box(self, user, backend, **settings):
+    def deployment(self, user, backend, **settings):
         port = self.ports.pop()
         usual = {"pool": 0, "api_key": KEY, "capacity": 2, "client_timeout": 600}
         settings = usual | {"audit_log": "/dev/null"} | settings
@@ -153,9 +153,9 @@ class Rig:
         try:
             self.run(f"until grep listening {log}; do kill -0 {pid} || exit; sleep 1; done")
             with sdk.Client(f"http://127.0.0.1:{port}", api_key=KEY) as client:
-                client.wait_ready(PATIENCE)
+                client.wait_ready(HANG_TIMEOUT)
                 layers = LAYERS[backend] | {"kvm", "cgroup", "lsm"}
-                yield Box(client, backend, layers, slowness=10)
+                yield Deployment(client, backend, layers, slowness=10)
         finally:
             self.run(f"kill {pid}; while grep -qs ') [^Z]' /proc/{pid}/stat; do sleep 1; done")
             print(self.run(f"cat {log}"))

@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -15,10 +16,10 @@ import jsonschema
 from prometheus_client.parser import text_string_to_metric_families
 
 import cloche as sdk
-from harness import PATIENCE, ROOT, eventually, is_alive, vmms_of
+from harness import HANG_TIMEOUT, eventually, is_alive, vmms_of
 
 KEY = "a-secret-for-the-tests"
-OPENAPI = json.loads((ROOT / "src/server/openapi.json").read_text())
+OPENAPI = {}  # Fetched from the first server that gets a request.
 LINES = "application/x-ndjson"
 
 
@@ -46,20 +47,19 @@ class Reply:
         assert (self.status, error["code"]) == (status, code), error
         assert [word for word in words if word not in error["message"]] == [], error
 
-    def check_against_document(self, method, path):
+    def check_against(self, document, method, path):
         path = re.sub(r"(?<=/checkpoints/)[^/]+", "{checkpoint}", path)
-        path = re.sub(r"/\d+\b", "/{number}", re.sub(r"(?<=/sessions/)[^/]+", "{id}", path))
-        operation = OPENAPI["paths"].get(path, {}).get(method.lower())
+        path = re.sub(r"/\d+\b", "/{number}", re.sub(r"(/sessions|/work)/[^/]+", r"\1/{id}", path))
+        operation = document["paths"].get(path, {}).get(method.lower())
         if not operation:  # Then only a refusal is right, or the head of what GET would give.
             if method == "HEAD":
-                assert ("get" in OPENAPI["paths"][path], self.body) == (True, b"")
+                assert ("get" in document["paths"][path], self.body) == (True, b"")
             else:
                 assert self.status in (403, 404, 405), f"{method} {path} is not in the document"
                 validator("#/components/schemas/Error").validate(self.json)
             return
         place = f"#/paths/{path.replace('/', '~1')}/{method.lower()}/responses/{self.status}"
-        responses = operation["responses"]
-        place = (responses.get(str(self.status)) or responses["default"]).get("$ref", place)
+        place = operation["responses"][str(self.status)].get("$ref", place)
         kind = self.headers.get_content_type()
         values = {"application/json": lambda: [self.json], LINES: lambda: self.events}
         for value in values.get(kind, lambda: [self.body.decode("latin-1")])():
@@ -71,7 +71,7 @@ class Server:
         self.folder = Path(tempfile.mkdtemp(dir=cloche.cwd))
         self.folder.chmod(0o755)
         (self.folder / "cloche.toml").write_text(config)
-        self.key = key
+        self.key, self.was_killed = key, False
         usual = {"pool": 0, "pool_extra": 0, "api_key": key, "config": self.folder / "cloche.toml"}
         settings = usual | settings
         env = {f"CLOCHE_{name.upper()}": value for name, value in settings.items()}
@@ -89,11 +89,13 @@ class Server:
         return self
 
     def __exit__(self, *_):
+        if self.was_killed:
+            return
         vmms = vmms_of(self.pid)
         self.process.terminate()
         self.process.send_signal(2)
         try:
-            assert self.process.wait(PATIENCE) == 0, self.log
+            assert self.process.wait(HANG_TIMEOUT) == 0, self.log
         finally:
             self.process.kill()
         assert not any(map(is_alive, vmms))
@@ -102,22 +104,40 @@ class Server:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def audit(self, count):
+    def audit(self, count, version=1):
+        """The lines with outcomes, or with version 2 those of events."""
+
         def lines():
-            found = (self.folder / "audit").read_text().split("\n")[:-1]
+            every = map(json.loads, (self.folder / "audit").read_text().split("\n")[:-1])
+            found = [line for line in every if line["version"] == version]
             return len(found) >= count and found
 
-        return [json.loads(line) for line in eventually(lines)]
+        return eventually(lines)
 
-    def client(self):
-        return sdk.Client(self.url, api_key=KEY)
+    def reload(self, config):
+        """Returns what the server says of the new settings."""
+        before = self.log.count("the keys, quotas")
+        (self.folder / "cloche.toml").write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: self.log.count("the keys, quotas") > before)
+        return self.log.splitlines()[-1]
+
+    def kill(self):
+        vmms = vmms_of(self.pid)
+        self.was_killed = True
+        self.process.kill()
+        self.process.wait()
+        eventually(lambda: not any(map(is_alive, vmms)))
+
+    def client(self, key=KEY):
+        return sdk.Client(self.url, api_key=key)
 
     def connect(self):
-        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+        return socket.create_connection(("127.0.0.1", self.port), timeout=HANG_TIMEOUT)
 
     def send(self, method, target, body=None, key=None, **headers):
         """Returns the connection, with the reply still to be read."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=HANG_TIMEOUT)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         if key := self.key if key is None else key:
             headers.setdefault("Authorization", f"Bearer {key}")
@@ -127,9 +147,16 @@ class Server:
         connection.request(method, target, body, headers)
         return connection
 
+    @property
+    def openapi(self):
+        if not OPENAPI:
+            OPENAPI.update(finish(self.send("GET", "/openapi.json")).json)
+        return OPENAPI
+
     def ask(self, method, target, body=None, **options):
+        document = self.openapi
         reply = finish(self.send(method, target, body, **options))
-        reply.check_against_document(method, urlsplit(target).path)
+        reply.check_against(document, method, urlsplit(target).path)
         return reply
 
     def post(self, body, **options):
@@ -188,5 +215,15 @@ def reply_on(connection):
 
 
 def curl(*args, prefix=(), **options):
-    command = [*prefix, "curl", "-q", "-sS", "--noproxy", "*", "--max-time", str(PATIENCE), *args]
+    command = [
+        *prefix,
+        "curl",
+        "-q",
+        "-sS",
+        "--noproxy",
+        "*",
+        "--max-time",
+        str(HANG_TIMEOUT),
+        *args,
+    ]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)

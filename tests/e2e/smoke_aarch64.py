@@ -34,8 +34,8 @@ tar -cf image.tar cloche-image.toml SHA256SUMS *.zst
 
 
 @pytest.fixture(scope="module")
-def arm(yard):
-    work = yard / "aarch64"
+def arm(temp_root):
+    work = temp_root / "aarch64"
     (work / "initramfs/modules").mkdir(parents=True)
     options = ["--quiet", "--variant=extract", "--architectures=arm64", f"--include={PACKAGES}"]
     mode = "root" if os.geteuid() == 0 else "chrootless"

@@ -93,7 +93,7 @@ def test_sighup_takes_up_a_new_certificate_unless_it_is_broken(cloche, certifica
         assert curl(*check).returncode != 0
         install("server")
         server.process.send_signal(1)
-        eventually(lambda: "reopened" in server.log)
+        eventually(lambda: "reloaded the audit log" in server.log)
         pem.write_text("nonsense")
         server.process.send_signal(1)
         eventually(lambda: "could not reload" in server.log)

@@ -16,8 +16,8 @@ from pydantic import BaseModel, Field
 
 import cloche as sdk
 from cloche.integrations.llama_index import CodeExecutor
-from harness import PATIENCE, ROOT, assert_refused, eventually
-from service import KEY
+from harness import HANG_TIMEOUT, ROOT, assert_refused, eventually
+from service import KEY, curl
 
 pytestmark = pytest.mark.on("quick")
 
@@ -54,7 +54,12 @@ def test_a_code_act_agent_calls_a_host_tool_and_keeps_the_variable(server, remot
     async def main():
         client = sdk.AsyncClient(server.url, api_key=KEY)
         async with CodeExecutor(tools, client=client, timeout=200) as executor:
-            agent = CodeActAgent(code_execute_fn=executor.code_execute_fn, tools=tools, llm=model)
+            agent = CodeActAgent(
+                executor.code_execute_fn,
+                tools=tools,
+                llm=model,
+                system_prompt=await executor.describe(),
+            )
             assert str(await agent.run("What do two teas cost?")) == "Done."
         assert await client.sessions() == []
         async with CodeExecutor(tools, client=client) as executor:  # The list has grown.
@@ -62,6 +67,7 @@ def test_a_code_act_agent_calls_a_host_tool_and_keeps_the_variable(server, remot
 
     asyncio.run(main())
     assert asked == [("tea", os.getpid())]
+    assert "Python libraries include: numpy" in model.prompts[0]
     assert "ZeroDivisionError" in model.prompts[2]
     assert ("1234" in model.prompts[2], "1234" in model.prompts[3]) == (False, True)
 
@@ -120,9 +126,18 @@ def test_the_mcp_client_gets_a_plot_and_works_with_files(launch, folder):
                 assert result.is_error == fails, result
                 return result.content
 
-            names = {tool.name for tool in (await client.list_tools()).tools}
+            described = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+            assert "seaborn" in described["run_code"]
+            assert described["run_code"].endswith("The network reaches only a.test.")
             files = {"read_file", "write_file", "list_files"}
-            assert names == {"run_code", "run_command", "install_packages", *files}
+            terminals = {"start_terminal", "use_terminal", "list_terminals"}
+            assert described.keys() == {
+                "run_code",
+                "run_command",
+                "install_packages",
+                *files,
+                *terminals,
+            }
             [text] = await call("install_packages", True, packages=["reqeusts"])
             assert "did you mean 'requests'" in text.text
             [text] = await call("run_command", True, argv=["curl", "-s", "denied.test"])
@@ -152,6 +167,46 @@ def test_the_mcp_client_gets_a_plot_and_works_with_files(launch, folder):
     asyncio.run(main())
 
 
+def test_the_mcp_client_has_a_placeholder_and_opens_a_port(launch, environment):
+    environment.setenv("TOKEN", "the-real-value")
+    serve = "echo $TOKEN > index.html; python3 -m http.server > /dev/null 2>&1 &"
+
+    async def main():
+        async with launch("--secret", "TOKEN@a.test", "--registries", "--ports") as client:
+            described = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+            assert "npm can install packages. $TOKEN is a credential" in described["run_code"]
+            await client.call_tool("run_code", {"code": serve, "language": "bash"})
+            [url] = (await client.call_tool("open_port", {"port": 8000})).content
+            assert curl(url.text).stdout.startswith("cloche_secret_")
+
+    asyncio.run(main())
+
+
+@pytest.mark.on(None)
+def test_the_mcp_client_has_root_and_a_terminal(launch):
+    async def main():
+        async with launch(
+            "--root", "--user", "user", "--cwd", "/tmp", "--commit", "mine"
+        ) as client:
+
+            async def call(tool, **arguments):
+                return (await client.call_tool(tool, arguments)).content[0].text
+
+            described = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+            assert "as user, who has sudo." in described["run_code"]
+            assert "save_image" in described
+            assert (await call("run_command", argv=["id", "-u"], user="root")).endswith("\n0")
+            ask = ["sh", "-c", "echo name?; read name; echo $name $PWD; exit 3"]
+            assert await call("start_terminal", argv=ask, wait=200) == "[terminal 1]\nname?\n"
+            assert (await call("list_terminals")).startswith("1: sh -c")
+            shown = await call("use_terminal", number=1, keys="Ada\n")
+            while "has ended" not in shown:
+                shown += await call("use_terminal", number=1)
+            assert ("Ada /tmp" in shown, "exit code 3" in shown) == (True, True)
+
+    asyncio.run(main())
+
+
 def test_mcp_tells_of_an_expired_sandbox_and_makes_another(launch, server, remote, environment):
     environment.setenv("CLOCHE_URL", server.url)
     environment.setenv("CLOCHE_API_KEY", KEY)
@@ -177,7 +232,7 @@ def test_mcp_refuses_bad_options_in_one_line(cloche):
 def test_the_walk_through_turns_a_csv_into_a_table_and_a_plot(environment, folder):
     environment.setenv("CLOCHE_POOL", "0")
     command = [sys.executable, ROOT / "examples/data_analysis.py", "out"]
-    printed = subprocess.check_output(command, text=True, timeout=PATIENCE)
+    printed = subprocess.check_output(command, text=True, timeout=HANG_TIMEOUT)
     assert "Variables in python" in printed
     assert (folder / "out/revenue.png").read_bytes().startswith(b"\x89PNG")
     assert "<table" in (folder / "out/revenue.html").read_text()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from boxes import missing_layers
+from deployments import missing_layers
 from each_backend import NO_CGROUPS
 from harness import (
     assert_refused,
@@ -47,6 +47,15 @@ def test_doctor_and_a_run_name_what_a_backend_lacks(cloche):
     assert "backports" in found["gvisor"]["remedy"]
     assert_refused(lacking("run", "--backend=gvisor", "1"), "2024", "backports", status=125)
     assert_refused(lacking("run", "--backend=firecracker", "1"), "'/absent'", status=125)
+
+
+@pytest.mark.parametrize(("version", "is_new_enough"), [("1.16.0", False), ("1.16.1", True)])
+def test_a_firecracker_whose_vsock_can_hang_is_refused(cloche, version, is_new_enough):
+    program = cloche.cwd / "firecracker"
+    program.write_text(f"#!/bin/sh\necho Firecracker v{version}\n")
+    program.chmod(0o755)
+    report = backends_of(cloche.but(env={"CLOCHE_FIRECRACKER": program}))["firecracker"]
+    assert ("1.16.1 or later" not in str(report)) == is_new_enough
 
 
 def default_of(cloche):
@@ -216,15 +225,17 @@ def test_sigkill_leaves_nothing_and_nothing_was_root(cloche, backend):
         "run", f"--backend={backend}", "-l", "sh", "setsid sleep 999 & echo up; wait"
     ) as run:
         assert run.stdout.readline() == b"up\n"
-        guard, *family = descendants(run.pid)
+        guard, *process_tree = descendants(run.pid)
         uids = {
-            proc(pid, "status").partition("Uid:")[2].split()[1] for pid in family if is_alive(pid)
+            proc(pid, "status").partition("Uid:")[2].split()[1]
+            for pid in process_tree
+            if is_alive(pid)
         }
-        cgroups = cgroups_of(family[0])
+        cgroups = cgroups_of(process_tree[0])
         run.send_signal(signal.SIGKILL)
     assert len(uids) == 1
     assert uids != {"0"}
-    eventually(lambda: not any(map(is_alive, [guard, *family])))
+    eventually(lambda: not any(map(is_alive, [guard, *process_tree])))
     assert not any(folder.exists() for folder in cgroups)
 
 
@@ -246,9 +257,9 @@ for call, first in (libc.unshare, 0x10000000), (libc.syscall, 425), (libc.socket
 
 
 @pytest.mark.parametrize("backend", NOT_VMS)
-def test_packages_come_as_a_folder(island, islander, backend):
-    Registries(island.site).wheel("helper")
-    user = islander.but(env=islander.env | {"CLOCHE_ALLOW_UNLIMITED": "true"})
+def test_packages_come_as_a_folder(internet, networked, backend):
+    Registries(internet.site).wheel("helper")
+    user = networked.but(env=networked.env | {"CLOCHE_ALLOW_UNLIMITED": "true"})
     code = "import helper; print(helper.__file__)"
     path = user.out(code, f"--backend={backend}", "--no-validation", "-p", "helper==1.0")
     assert path.startswith("/opt/packages/pypi/")

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from harness import PATIENCE, assert_refused, eventually, fits, vmms_of, wait_with_peak_mb
+from harness import HANG_TIMEOUT, assert_refused, eventually, fits, vmms_of, wait_with_peak_mb
 from service import KEY, Server
 
 pytestmark = pytest.mark.on("quick")
@@ -54,11 +54,14 @@ def test_each_line_gets_its_result_or_its_error_in_order(cloche):
     assert "cannot name the recipe" in recipe["error"]["message"]
     *complaints, summary = run.stderr.decode().splitlines()
     assert [line.split(":")[1] for line in complaints] == [" line 2", " line 4", " line 8"]
-    assert summary.endswith(": 2 ok, 3 error, 1 failed, 1 timeout")
+    assert " 4 ran in " in summary
+    assert summary.endswith(
+        ": 2 exited with 0, 1 exited with another code, 1 timeout; 3 could not run"
+    )
     assert run.returncode == 1
 
 
-def test_each_case_of_a_program_has_a_fresh_vm(cloche):
+def test_each_case_of_a_program_has_a_fresh_sandbox(cloche):
     (cloche.cwd / "sum.sh").write_text("test -e mark && echo used; touch mark; echo $(($(cat)))")
     save(cloche, {"cases": ["1+1", "2+2"]}, {"stdin": "3+3"}, {"code": "print(7)", "cases": [""]})
     run = cloche(*BATCH[:2], "-t200", "--program", "sum.sh", "-q")
@@ -82,7 +85,7 @@ def test_no_finished_line_runs_again_even_if_it_was_waiting_its_turn(cloche, how
         file.write('{"version":1,"line":2,"ca')  # As after a power cut.
     save(cloche, {"code": UNIQUE}, {"code": "echo woke"}, {"code": UNIQUE})
     run = cloche(*command)
-    assert (run.returncode, b"(2 from before): 3 ok" in run.stderr) == (0, True), run
+    assert (run.returncode, b"(2 from before): 3 exited with 0" in run.stderr) == (0, True), run
     assert [result["stdout"] for result in saved(cloche)] == [
         first["stdout"],
         "woke\n",
@@ -128,7 +131,7 @@ def test_a_batch_goes_on_only_with_the_same_options_uploads_and_ceilings(cloche)
     (cloche.cwd / "data/a").write_text("other")
     assert_refused(attempt(ceiling=1), "other uploads")
     (cloche.cwd / "data/a").write_text("first")
-    assert b"(2 from before)" in attempt(ceiling=1).stderr
+    assert b"(1 from before)" in attempt(ceiling=1).stderr
     assert (cloche.cwd / "out").read_text() == before
 
 
@@ -137,7 +140,7 @@ def test_a_batch_goes_on_though_its_own_files_are_in_an_upload(cloche):
     save(cloche, {"code": "true"})
     assert cloche(*command).returncode == 0
     save(cloche, {"code": "true"}, {"code": "true"})
-    assert b"(1 from before): 2 ok" in cloche(*command).stderr
+    assert b"(1 from before): 2 exited with 0" in cloche(*command).stderr
 
 
 def test_results_of_the_first_format_are_resumed(cloche):
@@ -145,7 +148,7 @@ def test_results_of_the_first_format_are_resumed(cloche):
     old = '{"version":1,"line":1,"case":null,"digest":"5d6bc31bd688092c",'
     old += '"status":"exited","ok":true}\n'
     (cloche.cwd / "out").write_text(old)
-    assert b"(1 from before): 1 ok" in cloche(*BATCH, "-o", "out").stderr
+    assert b"(1 from before): 1 exited with 0" in cloche(*BATCH, "-o", "out").stderr
     assert (cloche.cwd / "out").read_text() == old
 
 
@@ -198,7 +201,7 @@ def test_a_server_that_goes_away_stops_the_batch(cloche):
         remote = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
         process = remote.start(*BATCH, "-o", "out")
         eventually(lambda: (cloche.cwd / "out").exists() and saved(cloche) and server.load())
-    assert process.wait(PATIENCE) == 125
+    assert process.wait(HANG_TIMEOUT) == 125
     assert [result["downloads"] for result in saved(cloche)] == [{"a": "1\n"}]
 
 

@@ -33,10 +33,12 @@ def test_a_cold_run_makes_no_snapshot(fresh):
 
 @pytest.mark.on("gvisor", "qemu")
 @pytest.mark.parametrize("damage", ["cut short", "unreadable"])
-def test_a_damaged_snapshot_is_made_again_once(primed, damage):
-    (snapshot,) = primed.entries("snapshot")
+def test_a_damaged_snapshot_is_made_again_once(fresh_with_snapshot, damage):
+    (snapshot,) = fresh_with_snapshot.entries("snapshot")
     memory, state = (
-        ("memory", "state") if primed.backend == "qemu" else ("pages.img", "checkpoint.img")
+        ("memory", "state")
+        if fresh_with_snapshot.backend == "qemu"
+        else ("pages.img", "checkpoint.img")
     )
     file = snapshot / (memory if damage == "cut short" else state)
     before = file.stat()
@@ -45,7 +47,7 @@ def test_a_damaged_snapshot_is_made_again_once(primed, damage):
     if damage != "cut short":  # Nothing but a restore can tell.
         os.truncate(file, before.st_size)
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert starts(primed) == ["boot", "snapshot"]
+    assert starts(fresh_with_snapshot) == ["boot", "snapshot"]
 
 
 @pytest.mark.on("qemu")
@@ -62,8 +64,8 @@ def test_a_new_vmm_gets_new_snapshots(fresh):
     assert starts(cloche) == ["boot", "snapshot"]
 
 
-def test_the_cap_spares_only_what_is_in_use(primed):
-    cloche = primed.but(env={"CLOCHE_CACHE_MAX_MB": "1"})
+def test_the_cap_spares_only_what_is_in_use(fresh_with_snapshot):
+    cloche = fresh_with_snapshot.but(env={"CLOCHE_CACHE_MAX_MB": "1"})
     first = cloche.entries("snapshot")
     cloche.out("pass")
     assert len(first) == len(cloche.entries("snapshot")) == len(cloche.entries("image")) == 1
@@ -85,7 +87,9 @@ def test_the_cache_is_private(fresh):
     assert (fresh.cache / "v1").stat().st_mode & 0o777 == 0o700
 
 
-def test_a_prune_spares_what_a_run_is_using(primed):
-    with primed.start("run", "-l", "sh", "echo up; cat", stdin=subprocess.PIPE) as process:
+def test_a_prune_spares_what_a_run_is_using(fresh_with_snapshot):
+    with fresh_with_snapshot.start(
+        "run", "-l", "sh", "echo up; cat", stdin=subprocess.PIPE
+    ) as process:
         assert process.stdout.readline() == b"up\n"
-        assert primed("cache", "prune", "--all").stdout.startswith(b"removed 0 ")
+        assert fresh_with_snapshot("cache", "prune", "--all").stdout.startswith(b"removed 0 ")

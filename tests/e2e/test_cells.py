@@ -1,12 +1,14 @@
 """A session's cells in each language: what they keep, and how they end."""
 
+import os
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import cloche as sdk
-from harness import eventually
+from harness import eventually, only_vmm_of
 
 
 def out(session, code, language=None, **options):
@@ -136,7 +138,7 @@ def test_a_timeout_keeps_the_variables(session, language, endless):
         ("import os; os.kill(os.getpid(), 11)", "signaled", 139),
     ],
 )
-def test_a_lost_interpreter_is_told_and_replaced(remote, code, status, exit_code):
+def test_a_lost_interpreter_is_reported_and_replaced(remote, code, status, exit_code):
     with remote.session(memory_mb=128, timeout=200) as session:
         out(session, "keep = 1; open('file', 'w').write('here');")
         result = session.exec(code, timeout=1 if status == "timeout" else None)
@@ -145,7 +147,7 @@ def test_a_lost_interpreter_is_told_and_replaced(remote, code, status, exit_code
         assert out(session, "print(open('file').read(), 'keep' in dir())") == "here False\n"
 
 
-def test_an_interpreter_that_died_between_cells_is_told(session):
+def test_an_interpreter_that_died_between_cells_is_reported(session):
     pid = session.exec("import os; os.getpid()").value
     out(session, f"kill -9 {pid}; while [ -e /proc/{pid} ]; do :; done", "shell")
     result = session.exec("6 * 7")
@@ -251,6 +253,53 @@ def test_stopping_a_cell_ends_its_children_but_not_older_ones(session, how):
     assert (result.status, result.state) == ("timeout" if how == "timeout" else "cancelled", "kept")
     assert out(session, "! pgrep -f 'sleep 777' && kill -0 $older", "shell") == ""
     assert not session.interrupt()
+
+
+def set_last_pid(server, number):
+    if os.geteuid() != 0:
+        pytest.skip("this test enters a sandbox's namespace, which takes root")
+    script = f"echo {number} > /proc/sys/kernel/ns_last_pid"
+    subprocess.check_call(["nsenter", f"-t{only_vmm_of(server.pid)}", "--pid", "sh", "-c", script])
+
+
+@pytest.mark.on("container")
+def test_stopping_a_cell_during_which_pids_wrap_spares_older_processes(server, session):
+    set_last_pid(server, 400)
+    out(
+        session,
+        "import subprocess, time; old = subprocess.Popen(['sleep', '999']); time.sleep(0.1)",
+    )
+    set_last_pid(server, 20_000)
+    out(session, "later = subprocess.Popen(['sleep', '999'])")
+
+    def step(text):
+        if text == "wrap":
+            set_last_pid(server, 500)
+            session.write_file("wrapped", "")
+        else:
+            session.interrupt()
+
+    code = """
+import os
+os.write(1, b"wrap")
+while not os.path.exists("wrapped"): time.sleep(0.01)
+new = subprocess.Popen(['sleep', '999'])
+os.write(1, b"stop")
+time.sleep(999)"""
+    assert session.exec(code, on_stdout=step).status == "cancelled"
+    assert out(session, "print(new.wait() < 0, old.poll(), later.poll())") == "True None None\n"
+
+
+@pytest.mark.on("container")
+def test_stopping_a_cell_ends_its_children_after_pids_wrapped_in_an_earlier_one(server, session):
+    start = "import subprocess, time; {} = subprocess.Popen(['sleep', '999'])"
+    set_last_pid(server, 20_000)
+    out(session, start.format("old"))
+    set_last_pid(server, 400)
+    out(session, start.format("wrapped"))
+    code = start.format("new") + "; print(new.pid < old.pid); time.sleep(999)"
+    assert session.exec(code, on_stdout=lambda _: session.interrupt()).stdout == "True\n"
+    assert out(session, "print(new.wait() < 0, old.poll(), wrapped.poll())") == "True None None\n"
 
 
 def test_a_callback_that_raises_stops_only_its_cell(session):

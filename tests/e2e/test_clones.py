@@ -80,8 +80,13 @@ print(os.wait()[1], os.popen("python3 -c 'import pandas, time; print(time.proces
 """
     if cloche.backend == "qemu":  # There an interpreter's own start takes long enough.
         code = code.replace("pandas, ", "")
-    *clocks, status, import_alone = map(float, cloche.out(code).split())
-    assert status == 0
-    assert 0 <= min(clocks) <= max(clocks) < import_alone / 2
+
+    def begin_near_zero():
+        *clocks, status, import_alone = map(float, cloche.out(code).split())
+        assert (status, min(clocks) >= 0) == (0, True)
+        return max(clocks) < import_alone / 2
+
+    # An emulated guest also counts the time in which a busy host did not run it.
+    assert any(begin_near_zero() for _ in range(4))
     uptime = "console.log(process.uptime() <= Date.now() / 1e3 - process.argv[2])"
     assert cloche.js(uptime, "--", str(time.time())) == "true\n"

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import cloche as sdk
-from harness import PATIENCE, eventually
+from harness import HANG_TIMEOUT, eventually
 
 core = pytest.mark.core
 
@@ -17,44 +17,48 @@ def out(result):
 
 
 @core
-def test_a_boot_tells_what_it_ran_on(box):
-    result = box.sh("echo $(id -un) $(hostname) $PWD", cold=True)
+def test_a_boot_tells_what_it_ran_on(deployment):
+    result = deployment.sh("echo $(id -un) $(hostname) $PWD", cold=True)
     assert (out(result), result.start) == ("user cloche /home/user\n", "boot")
-    assert result.isolation.backend == box.backend
-    assert box.layers <= set(result.isolation.layers)
-    assert ("vm" in result.isolation.layers) == box.is_vm
+    assert result.isolation.backend == deployment.backend
+    assert deployment.layers <= set(result.isolation.layers)
+    assert ("vm" in result.isolation.layers) == deployment.is_vm
 
 
 @core
-def test_each_run_is_fresh_and_has_its_own_randomness_and_the_right_time(box):
+def test_each_run_is_fresh_and_has_its_own_randomness_and_the_right_time(deployment):
     code = """
 import os, random, time
 print(os.path.exists("/tmp/x"), random.random(), os.urandom(9).hex(), time.time())
 open("/tmp/x", "w")"""
-    box.exec("")
+    deployment.exec("")
     began = time.time()
-    results = [box.exec(code) for _ in range(3)]
+    results = [deployment.exec(code) for _ in range(3)]
     exists, drawn, entropy, now = zip(*(out(result).split() for result in results), strict=True)
     assert (set(exists), len(set(drawn)), len(set(entropy))) == ({"False"}, 3, 3)
     assert began - 1 < float(now[0]) < float(now[2]) < time.time() + 1
-    assert {result.start for result in results} == {"snapshot" if box.has_snapshots else "boot"}
+    assert {result.start for result in results} == {
+        "snapshot" if deployment.has_snapshots else "boot"
+    }
 
 
 @core
-def test_limits_end_the_code_and_are_named(box):
-    late = box.exec("print('so far', flush=True)\nwhile True: pass", timeout=box.slowness * 2)
+def test_limits_end_the_code_and_are_named(deployment):
+    late = deployment.exec(
+        "print('so far', flush=True)\nwhile True: pass", timeout=deployment.slowness * 2
+    )
     assert (late.status, late.exit_code, late.stdout) == ("timeout", 124, "so far\n")
-    busy = box.exec("while True: pass", limits={"cpu_seconds": 0.5})
+    busy = deployment.exec("while True: pass", limits={"cpu_seconds": 0.5})
     assert (busy.status, busy.usage.cpu_ms >= 500) == ("cpu_limit", True)
-    hog = box.exec("hoard = []\nwhile True: hoard.append(b'x' * 2**20)", memory_mb=64)
+    hog = deployment.exec("hoard = []\nwhile True: hoard.append(b'x' * 2**20)", memory_mb=64)
     assert (hog.status, hog.exit_code) == ("out_of_memory", 137)
-    full = box.sh("head -c 9M /dev/zero > big", disk_mb=4)
+    full = deployment.sh("head -c 9M /dev/zero > big", disk_mb=4)
     assert (full.exit_code, "No space left" in full.stderr) == (1, True)
 
 
 @core
-def test_a_session_keeps_its_state_through_a_timeout(box):
-    with box.session() as session:
+def test_a_session_keeps_its_state_through_a_timeout(deployment):
+    with deployment.session() as session:
         assert session.exec("x = 41; open('made', 'w').write('it')").changed_files[0].path == "made"
         assert session.exec("while True: pass", timeout=1).state == "kept"
         assert session.exec("x + 1").value == "42"
@@ -62,12 +66,14 @@ def test_a_session_keeps_its_state_through_a_timeout(box):
 
 
 @core
-def test_a_session_goes_back_and_forks_or_says_that_it_cannot(box):
-    with box.session() as session:
+def test_a_session_rolls_back_and_forks_or_says_that_it_cannot(deployment):
+    with deployment.session() as session:
         session.exec("import os; x = 1")
-        if not box.has_snapshots:
+        if not deployment.has_snapshots:
             for attempt in session.checkpoint, session.pause, session.fork:
-                with pytest.raises(sdk.InvalidRequestError, match=f"the {box.backend} backend"):
+                with pytest.raises(
+                    sdk.InvalidRequestError, match=f"the {deployment.backend} backend"
+                ):
                     attempt()
             assert session.exec("x").value == "1"
             return
@@ -82,22 +88,28 @@ def test_a_session_goes_back_and_forks_or_says_that_it_cannot(box):
 
 
 @core
-def test_the_network_is_off_and_an_allowlist_holds(box):
-    assert out(box.sh("tail -n +3 /proc/net/dev | cut -d: -f1")).split() == ["lo"]
-    result = box.sh(": < /dev/tcp/denied.test/80", allowed_domains=["allowed.test"])
+def test_the_network_is_off_and_an_allowlist_holds(deployment):
+    assert out(deployment.sh("tail -n +3 /proc/net/dev | cut -d: -f1")).split() == ["lo"]
+    result = deployment.sh(": < /dev/tcp/denied.test/80", allowed_domains=["allowed.test"])
     assert (result.exit_code, result.denied[0].host) == (1, "denied.test")
 
 
-def test_what_not_every_backend_can_do_is_done_or_refused_by_name(box):
+def test_an_optional_feature_works_or_is_refused_by_name(deployment):
     attempts = {
-        "disk_write_mb_s": (box.is_vm, lambda: out(box.sh("", limits={"disk_write_mb_s": 5}))),
-        "on_failure": (box.has_snapshots, lambda: box.session(on_failure="rollback").close()),
+        "disk_write_mb_s": (
+            deployment.is_vm,
+            lambda: out(deployment.sh("", limits={"disk_write_mb_s": 5})),
+        ),
+        "on_failure": (
+            deployment.has_snapshots,
+            lambda: deployment.session(on_failure="rollback").close(),
+        ),
     }
     for name, (is_able, attempt) in attempts.items():
         if is_able:
             attempt()
         else:
-            with pytest.raises(sdk.InvalidRequestError, match=f"{name}.*{box.backend}"):
+            with pytest.raises(sdk.InvalidRequestError, match=f"{name}.*{deployment.backend}"):
                 attempt()
 
 
@@ -113,49 +125,49 @@ def test_what_not_every_backend_can_do_is_done_or_refused_by_name(box):
         ("sh", 'echo "$(cat /dev/stdin) $1 $V" > /dev/stdout'),
     ],
 )
-def test_each_language_gets_its_input(box, language, code):
-    result = box.exec(code, language=language, stdin="é", args=["a b"], env_vars={"V": "v"})
+def test_each_language_gets_its_input(deployment, language, code):
+    result = deployment.exec(code, language=language, stdin="é", args=["a b"], env_vars={"V": "v"})
     assert out(result) == "é a b v\n"
 
 
-def test_endings_are_told_apart(box):
-    raised = box.exec("print('before')\n1 / 0")
+def test_endings_are_told_apart(deployment):
+    raised = deployment.exec("print('before')\n1 / 0")
     assert (raised.exit_code, raised.exception.name) == (1, "ZeroDivisionError")
-    assert (raised.stdout, box.exec("raise SystemExit(3)").exit_code) == ("before\n", 3)
-    killed = box.sh("kill -SEGV $$")
+    assert (raised.stdout, deployment.exec("raise SystemExit(3)").exit_code) == ("before\n", 3)
+    killed = deployment.sh("kill -SEGV $$")
     assert (killed.status, killed.exit_code) == ("signaled", 139)
-    assert out(box.sh("setsid sleep 999 & echo left")) == "left\n"
-    assert box.sh("tail /dev/zero; sleep 999", memory_mb=64).status == "out_of_memory"
+    assert out(deployment.sh("setsid sleep 999 & echo left")) == "left\n"
+    assert deployment.sh("tail /dev/zero; sleep 999", memory_mb=64).status == "out_of_memory"
 
 
-def test_files_go_in_and_come_out(box):
+def test_files_go_in_and_come_out(deployment):
     data = bytes(range(256)) * 4096
-    result = box.sh("mkdir out; cp d/in out/copy", files={"d/in": data}, download="out/*")
+    result = deployment.sh("mkdir out; cp d/in out/copy", files={"d/in": data}, download="out/*")
     assert list(result.downloads.values()) == [data]
     assert [(file.path, file.size) for file in result.changed_files] == [("out/copy", len(data))]
 
 
-def test_it_feels_like_linux(box):
+def test_the_guest_behaves_like_ordinary_linux(deployment):
     code = """
 import multiprocessing, os, socket, sqlite3, subprocess, threading, numpy
 with multiprocessing.Pool(2) as pool: print(pool.map(abs, [-1, -2]))
 with socket.create_server(("127.0.0.1", 8000)): socket.create_connection(("localhost", 8000))
 sqlite3.connect("db").execute("create table t (n)")
 print(os.isatty(os.openpty()[1]), numpy.arange(4).sum(), subprocess.getoutput("ls -l db")[:10])"""
-    assert out(box.exec(code)) == "[1, 2]\nTrue 6 -rw-r--r--\n"
+    assert out(deployment.exec(code)) == "[1, 2]\nTrue 6 -rw-r--r--\n"
 
 
-def test_the_code_has_no_privilege_and_sees_nothing_of_the_host(box, folder):
+def test_the_code_has_no_privilege_and_sees_nothing_of_the_host(deployment, folder):
     code = f"""
 exec 2> /dev/null
 grep -E 'Cap(Eff|Prm)' /proc/self/status | grep -v '0000000000000000'
 for act in 'touch /usr/x' 'ls {folder.parent}' 'unshare --mount true' 'unshare --user true' \\
   '/usr/sbin/chroot / true' 'dd if=/proc/1/mem count=0'; do $act > /dev/null && echo "$act"; done
 kill -9 1; kill -STOP 1; kill 1; echo survived"""
-    assert box.sh(code).stdout == "survived\n"
+    assert deployment.sh(code).stdout == "survived\n"
 
 
-def test_limits_on_processes_and_files_hold(box):
+def test_limits_on_processes_and_files_hold(deployment):
     code = """
 import os, resource, time
 count = 1
@@ -164,16 +176,19 @@ try:
         os.fork() or time.sleep(999)
         count += 1
 except BlockingIOError: print(count, resource.getrlimit(resource.RLIMIT_NOFILE))"""
-    assert out(box.exec(code, max_processes=5, limits={"open_files": 99})) == "5 (99, 99)\n"
-    assert "File size limit" in box.sh("head -c 2M /dev/zero > f; :", limits={"file_mb": 1}).stderr
+    assert out(deployment.exec(code, max_processes=5, limits={"open_files": 99})) == "5 (99, 99)\n"
+    assert (
+        "File size limit"
+        in deployment.sh("head -c 2M /dev/zero > f; :", limits={"file_mb": 1}).stderr
+    )
 
 
-def test_a_session_outlives_a_lack_of_memory_and_ends_what_it_is_told_to(box):
-    with box.session(memory_mb=128, tools={"double": lambda n: 2 * n}) as session:
+def test_a_session_outlives_a_lack_of_memory_and_ends_what_it_is_told_to(deployment):
+    with deployment.session(memory_mb=128, tools={"double": lambda n: 2 * n}) as session:
         session.exec("x = double(21)")
         assert session.command(["tail", "/dev/zero"]).status == "out_of_memory"
         sleeper = session.command(["sh", "-c", "setsid sleep 777 & echo up; wait"], background=True)
-        assert sleeper.read(timeout=PATIENCE).stdout == "up\n"
+        assert sleeper.read(timeout=HANG_TIMEOUT).stdout == "up\n"
         sleeper.kill()
         sleeper.wait()
         eventually(
@@ -186,8 +201,8 @@ def test_a_session_outlives_a_lack_of_memory_and_ends_what_it_is_told_to(box):
         assert session.exec("x").exception.name == "NameError"
 
 
-def test_a_timeout_spares_what_earlier_cells_started(box):
-    with box.session() as session:
+def test_a_timeout_spares_what_earlier_cells_started(deployment):
+    with deployment.session() as session:
         session.exec(
             "from subprocess import *\nkept, brief = (Popen(['sleep', n]) for n in ('999', '1'))"
         )
@@ -196,19 +211,75 @@ def test_a_timeout_spares_what_earlier_cells_started(box):
         assert session.exec("kept.poll() is None").value == "True"
 
 
-def test_a_port_is_served(box):
-    with box.session(expose_ports=8000) as session:
+def test_a_port_is_served(deployment):
+    with deployment.session(expose_ports=8000) as session:
         code = "import socket\nsocket.create_server(('127.0.0.1', 8000)).accept()[0].send(b'hi')"
         session.command(["python3", "-c", code], background=True)
         address = "127.0.0.1", session.exposed_ports[0].external
-        with socket.create_connection(address, PATIENCE) as line:
+        with socket.create_connection(address, HANG_TIMEOUT) as line:
             assert line.recv(2) == b"hi"
 
 
 @core
-def test_a_pool_serves_it(pooled_box):
+def test_a_run_starts_from_the_pool(pooled_deployment):
     for _ in range(2):
-        pooled_box.client.wait_ready()
-        result = pooled_box.exec("import os; print(os.listdir('/tmp')); open('/tmp/x', 'w')")
+        pooled_deployment.client.wait_ready()
+        result = pooled_deployment.exec("import os; print(os.listdir('/tmp')); open('/tmp/x', 'w')")
         assert (out(result), result.start) == ("[]\n", "pool")
-        assert result.isolation.backend == pooled_box.backend
+        assert result.isolation.backend == pooled_deployment.backend
+
+
+def test_the_work_folders_share_the_disk_and_their_files_are_reported(deployment):
+    write = "head -c 3M /dev/zero > /workspace/a; mkdir /mnt/data/d; cp /mnt/data/in /mnt/data/d/b"
+    files = [sdk.ChangedFile("/mnt/data/d/b", 2), sdk.ChangedFile("/workspace/a", 3 * 2**20)]
+    more = "; cp /workspace/a /mnt/data/full; rm /mnt/data/full"
+    result = deployment.sh(write + more, files={"/mnt/data/in": "hi"}, disk_mb=4)
+    assert (result.changed_files, "No space left" in result.stderr) == (files, True)
+    with deployment.session(language="shell") as session:
+        assert out(session.exec("ls -A /workspace /mnt/data | xargs")) == "/mnt/data: /workspace:\n"
+        session.write_file("/mnt/data/in", "hi")
+        assert session.exec(write).changed_files == files
+
+
+def test_shell_code_is_run_by_the_interpreter_that_it_names(deployment):
+    awk = "#!/usr/bin/awk -f\n{ print $2 }"
+    with deployment.session(language="shell") as session:
+        for run in deployment.sh, session.exec:
+            assert out(run(awk, stdin="a b")) == "b\n"
+            assert run("#! /bin/bash -e \nfalse; echo on").exit_code == 1
+            missing = run("#!/usr/bin/absent'\necho wrong")
+            assert (missing.exit_code, missing.stdout) == (127, "")
+            assert "/usr/bin/absent'" in missing.stderr
+        session.exec("#!/usr/bin/env bash\nkept=1")
+        assert out(session.exec("echo $kept")) == "1\n"
+    assert out(deployment.sh("#!/bin/sh\necho $0 $1 [$BASH]", args=["a"])) == "main.sh a []\n"
+
+
+def test_paths_are_described_moved_and_removed(deployment):
+    with deployment.session(language="shell", disk_mb=4) as session:
+        session.make_folder("a/b")
+        session.make_folder("a/b")
+        session.exec("printf hi > a/b/f; chmod 750 a/b/f; touch -d @99 a/b/f; ln -s b/f a/l")
+        session.move("a", "/workspace/new/c")  # That is another mount.
+        session.move("/workspace/new/c/b/f", "/workspace/new/c/b/g")
+        file, link = session.stat("/workspace/new/c/b/g"), session.stat("/workspace/new/c/l")
+        assert file == sdk.FileStatus("g", "file", 2, 99, 0o750, 1000, 1000, "user", "user", None)
+        assert (link.kind, link.link_target, session.stat("/tmp").is_dir) == ("link", "b/f", True)
+
+        session.write_file("large", bytes(3 * 2**20))
+        for attempt, words in [
+            (lambda: session.stat("a"), "'/home/user/a': No such file"),
+            (lambda: session.remove("a"), "No such file"),
+            (lambda: session.remove("/workspace/new"), "set recursive"),
+            (lambda: session.remove("/workspace", recursive=True), "busy"),
+            (lambda: session.move("/workspace", "w"), "busy"),
+            (lambda: session.move("/etc/passwd", "p"), "Read-only|denied"),
+            (lambda: session.move("large", "/workspace/large"), "No space left"),
+            (lambda: session.make_folder("large"), "exists|Not a directory"),
+        ]:
+            with pytest.raises(sdk.FileError, match=words):
+                attempt()
+        assert out(session.exec("ls -A /workspace; ls; ls /workspace/new")) == "new\nlarge\nc\n"
+        session.remove("/workspace/new", recursive=True)
+        session.remove("large")
+        assert out(session.exec("ls -A /workspace; ls")) == ""

@@ -6,8 +6,8 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import sandboxes
 
-from boxes import for_a_suite
 from cloche.integrations.deepagents import Sandbox
+from deployments import for_framework_suite
 
 # In these the suite disagrees with deepagents' own BaseSandbox, whose methods they test.
 GLOBS = "", "_basic_pattern", "_with_directories", "_hidden_files_explicitly"
@@ -24,7 +24,7 @@ def _expect(request):
 
 @pytest.fixture(scope="module")
 def backend(warm, pytestconfig):
-    with for_a_suite(warm, pytestconfig) as box, box.session() as session:
+    with for_framework_suite(warm, pytestconfig) as deployment, deployment.session() as session:
         yield Sandbox(session)
 
 
@@ -51,6 +51,8 @@ def test_an_agent_sets_a_long_result_aside(backend):
 
     call = {"name": "execute", "args": {"command": "seq 40000"}, "id": "long"}
     model = Scripted(messages=iter([AIMessage("", tool_calls=[call]), AIMessage("Done")]))
-    agent = create_deep_agent(model, backend=backend.for_agent())
+    account = backend.describe()
+    assert "Writable folders: /home/user" in account
+    agent = create_deep_agent(model, backend=backend.for_agent(), system_prompt=account)
     assert len(agent.invoke({"messages": "Count"})["messages"][-2].text) < 5000
     assert "\n39999\n" in backend.execute("cat /tmp/large_tool_results/*").output

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 PLOT = "import matplotlib.pyplot as plt\nplt.plot([1, 3, 2]); plt.title('气温 気温 기온')\n"
 
 
@@ -28,15 +30,16 @@ def test_a_plot_and_then_a_table(session):
     assert {code: len(session.exec(code).images) for code in counts} == counts
 
 
-def test_any_object_can_show_itself(session):
+@pytest.mark.parametrize("first", ["", "%matplotlib inline"], ids=["alone", "with IPython"])
+def test_any_object_can_show_itself(session, first):
     code = """
 class Rich:
     def _repr_markdown_(self): return '*é*'
     def _repr_json_(self): return {'x': float('nan')}
     def _repr_html_(self): return 1 / 0
     def __repr__(self): return 'rich'
-display(Rich(), 7, display_id='a'); display({'text/csv': 'a,b'}, raw=True)"""
-    result = session.exec(code)
+display(Rich(), 7); display({'text/csv': 'a,b'}, raw=True)"""
+    result = session.exec(first + code)
     assert result.displays == [
         {"text/markdown": "*é*", "application/json": {"x": None}, "text/plain": "rich"},
         {"text/plain": "7"},

@@ -3,6 +3,7 @@
 Others are in test_lifetime.py, test_cache.py and test_images.py.
 """
 
+import asyncio
 import json
 import os
 import resource
@@ -16,8 +17,8 @@ import pytest
 import cloche as sdk
 from harness import (
     BUILD,
+    HANG_TIMEOUT,
     IS_SANITIZED,
-    PATIENCE,
     assert_refused,
     descendant_named,
     descendants,
@@ -29,7 +30,7 @@ from harness import (
     proc,
     vmms_of,
 )
-from service import Server
+from service import KEY, Server
 
 RUN = "run", "-q", "-l", "sh"
 LARGE = 200 * 2**20
@@ -57,7 +58,7 @@ def reach(stage, cloche):
 
 
 def assert_ends_clearly(cloche, process, vmm):
-    out, err = process.communicate(timeout=2 * PATIENCE)
+    out, err = process.communicate(timeout=2 * HANG_TIMEOUT)
     assert (process.returncode in (124, 125), out) == (True, b""), err
     assert all(line.startswith(b"cloche: ") for line in err.splitlines())
     assert err.count(b"\n") == 1 or process.returncode == 124, err
@@ -66,17 +67,17 @@ def assert_ends_clearly(cloche, process, vmm):
 
 
 @pytest.fixture(scope="module")
-def frozen(warm, yard):
-    """Cloche waits for minutes on a silent VMM, so these begin first, and are judged last."""
+def frozen(warm, temp_root):
+    """Cloche waits minutes for a silent VMM, so these runs start first and are checked last."""
     runs = {}
     with ExitStack() as stack:
         for stage in "boot", "upload", "download":
-            (folder := yard / f"frozen in {stage}").mkdir()
+            (folder := temp_root / f"frozen in {stage}").mkdir()
             process, vmm = reach(stage, cloche := warm.but(cwd=folder, backend="qemu"))
             os.kill(vmm, signal.SIGSTOP)
             stack.callback(process.kill)
             runs[stage] = cloche, process, vmm
-        # No signal can be timed to fall between two files, so a double of the agent plays that.
+        # No signal can be timed to fall between two files, so a fake guest agent simulates that.
         double = cloche.but(binary=BUILD / "cloche-hostile")
         process = double.start(*RUN, "silent download", "--download", "made")
         stack.callback(process.kill)
@@ -86,9 +87,9 @@ def frozen(warm, yard):
 
 @pytest.mark.on("gvisor", "qemu")
 @pytest.mark.parametrize("stage", ["boot", "restore", "upload", "download"])
-def test_a_vmm_that_is_killed(frozen, cloche, primed, stage):
+def test_a_vmm_that_is_killed(frozen, cloche, fresh_with_snapshot, stage):
     if stage == "restore":  # The snapshot gets the blame, and is made again.
-        cloche = primed
+        cloche = fresh_with_snapshot
     process, vmm = reach(stage, cloche)
     os.kill(vmm, signal.SIGKILL)
     assert_ends_clearly(cloche, process, vmm)
@@ -114,6 +115,34 @@ def test_a_sessions_vmm_that_freezes(cloche):
         eventually(lambda: vmms_of(server.pid) == [])
 
 
+@pytest.mark.on("gvisor")
+def test_a_checkpoint_that_holds_up_a_transfer_for_over_a_minute(cloche):
+    def checkpointer():
+        is_it = lambda pid: "\0checkpoint\0" in proc(pid, "cmdline")  # noqa: E731
+        return next(filter(is_it, descendants(server.pid)), None)
+
+    async def upload_async():
+        async with sdk.AsyncClient(server.url, api_key=KEY) as other:
+            await (await other.attach(session.id)).upload(cloche.cwd / "large", "other")
+
+    with (cloche.cwd / "large").open("w") as file:
+        file.truncate(LARGE)
+    with Server(cloche) as server, server.client() as client, ThreadPoolExecutor() as threads:
+        session = client.session(language="shell", timeout=200)
+        uploads = [
+            threads.submit(session.upload, cloche.cwd / "large"),
+            threads.submit(asyncio.run, upload_async()),
+        ]
+        eventually(lambda: session.exec("find -size +1M | wc -l").stdout == "2\n")
+        checkpoint = threads.submit(session.checkpoint)
+        os.kill(held := eventually(checkpointer, pause=0), signal.SIGSTOP)
+        time.sleep(70)
+        assert not any(upload.done() for upload in uploads)
+        os.kill(held, signal.SIGCONT)
+        assert [step.exception() for step in (*uploads, checkpoint)] == [None] * 3
+        assert session.exec("stat -c %s large other").stdout == f"{LARGE}\n" * 2
+
+
 def test_a_server_that_is_killed_and_started_again(cloche):
     first = Server(cloche)
     with first.client() as client, ThreadPoolExecutor() as threads:
@@ -121,23 +150,23 @@ def test_a_server_that_is_killed_and_started_again(cloche):
         only_vmm_of(first.pid)
         running = threads.submit(client.exec, "sleep 999", language="shell", timeout=999)
         eventually(first.load)
-        family = descendants(first.pid)
+        process_tree = descendants(first.pid)
         first.process.kill()
-        assert isinstance(running.exception(PATIENCE), sdk.ConnectionLostError)
+        assert isinstance(running.exception(HANG_TIMEOUT), sdk.ConnectionLostError)
+        first.process.wait()
         with pytest.raises(sdk.UnreachableError):
             client.exec("1")
         with Server(cloche, listen=f"127.0.0.1:{first.port}"):
             assert client.exec("echo well", language="shell", timeout=200).stdout == "well\n"
             with pytest.raises((sdk.SessionEndedError, sdk.NotFoundError)):
                 session.exec("true")
-    first.process.wait()
-    eventually(lambda: not any(map(is_alive, family)))
+    eventually(lambda: not any(map(is_alive, process_tree)))
 
 
-def test_a_read_only_cache(primed):
-    stuck = primed.but(prefix=in_own_mounts("mount --bind -o ro cache cache"))
+def test_a_read_only_cache(fresh_with_snapshot):
+    stuck = fresh_with_snapshot.but(prefix=in_own_mounts("mount --bind -o ro cache cache"))
     assert_refused(stuck(*RUN, "true"), "Read-only file system", "CLOCHE_CACHE_DIR", status=125)
-    assert primed.result("true", language="shell")["start"] == "snapshot"
+    assert fresh_with_snapshot.result("true", language="shell")["start"] == "snapshot"
 
 
 def test_a_damaged_image_is_not_used(fresh):
@@ -171,7 +200,7 @@ def test_a_server_that_runs_out_of_descriptors(cloche):
         session = client.session(language="shell", timeout=200)
         session.exec("kept=yes")
         only_vmm_of(server.pid)
-        doomed = client.session(language="shell", idle_timeout=3, detached=True)
+        doomed = client.session(language="shell", idle_timeout=3, on_idle="end", detached=True)
         doomed.exec("head -c 3M /dev/urandom > large; sync", timeout=200)
         usual = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
         held = len(os.listdir(f"/proc/{server.pid}/fd"))

@@ -38,7 +38,7 @@ def hostile(cloche):
         ("half a file", "half a file"),
     ],
 )
-def test_a_breach_is_one_clear_error(hostile, misdeed, complaint):
+def test_a_protocol_violation_is_one_clear_error(hostile, misdeed, complaint):
     process = hostile.start("run", "--json", "-l", "sh", "-c", misdeed, "--download", "wanted:a/b/")
     assert fits(wait_with_peak_mb(process), 48)
     error = json.loads(process.stdout.read())["error"]

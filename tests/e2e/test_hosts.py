@@ -87,10 +87,10 @@ def test_a_jail_that_has_worked_is_not_given_up_after_a_failure(cloche):
         assert "namespaces" in server.run("")["isolation"]["layers"]
 
 
-def test_where_apparmor_restricts_namespaces_the_remedy_names_the_program(ordinary, yard):
+def test_where_apparmor_restricts_namespaces_the_remedy_names_the_program(ordinary, temp_root):
     restrict = "mount -t tmpfs tmpfs /proc/sys/kernel; "
     restrict += "echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns"
-    (clone := Path(tempfile.mkdtemp(dir=yard))).chmod(0o755)
+    (clone := Path(tempfile.mkdtemp(dir=temp_root))).chmod(0o755)
     shutil.copytree(ROOT / "tools", clone / "tools")
     shutil.copy(ROOT / "dev", clone)
     user = ordinary.but(prefix=in_own_mounts(restrict) + ordinary.prefix)
@@ -116,7 +116,7 @@ def test_with_no_jail_at_all_the_operator_must_agree(cloche):
 
 
 @pytest.mark.parametrize(("absent", "left"), [("namespaces", "lsm"), ("landlock", "namespaces")])
-def test_the_jail_holds_with_either_wall_alone(ordinary, absent, left):
+def test_the_jail_holds_with_either_layer_alone(ordinary, absent, left):
     """As an ordinary user, the VMM owns the snapshot, so this is the hardest case."""
     needs(ordinary, left)
     folder = ordinary.binary.parent

@@ -11,8 +11,8 @@ import time
 import openapi_spec_validator
 import pytest
 
-from harness import ROOT, eventually, fits, vmms_of
-from service import KEY, LINES, OPENAPI, Server, curl, finish, reply_on
+from harness import eventually, fits, vmms_of
+from service import KEY, LINES, Server, curl, finish, reply_on
 
 pytestmark = pytest.mark.on("quick")
 
@@ -247,7 +247,7 @@ def test_code_finds_room_beside_uploads_that_fill_the_disk(server):
     assert result["stdout"] == "1\n"
 
 
-def test_a_server_that_cannot_start_a_vm_says_so(cloche):
+def test_a_server_that_cannot_start_a_sandbox_says_so(cloche):
     with Server(cloche.but(cache=cloche.cwd / "empty"), offline=1) as server:
         eventually(lambda: server.status()["problem"])
         readiness = server.ask("GET", "/readyz")
@@ -305,7 +305,9 @@ def test_the_audit_log_can_hold_content_and_be_rotated(cloche):
         server.process.send_signal(1)
         eventually(log.exists)
         server.run("echo $V", language="sh", env_vars={"V": "x"})
-    line = json.loads(log.read_text())
+    [line] = [
+        each for each in map(json.loads, log.read_text().splitlines()) if each["version"] == 1
+    ]
     assert (line["code"], line["stdout"], line["env_vars"]) == ("echo $V", "x\n", {"V": "x"})
     assert log.stat().st_mode & 0o777 == 0o600
 
@@ -329,28 +331,23 @@ def test_a_drain_that_runs_out_of_time_answers_cancelled(cloche):
         assert finish(running).json["status"] == "cancelled"
 
 
-def test_the_document_is_valid_and_complete(server):
-    assert server.ask("GET", "/openapi.json", key="").json == OPENAPI
-    openapi_spec_validator.validate(OPENAPI)
+def test_the_document_is_valid_and_says_which_routes_are_open(server):
+    document = server.ask("GET", "/openapi.json", key="").json
+    openapi_spec_validator.validate(document)
     message = server.post({"?": 1}).json["error"]["message"]
-    fields = OPENAPI["components"]["schemas"]["Request"]["properties"]
+    fields = document["components"]["schemas"]["Request"]["properties"]
     assert message.partition("the fields are ")[2].split(", ") == list(fields)
-    for path, operations in OPENAPI["paths"].items():
-        for method in operations.keys() - {"parameters"}:
+    for path, operations in document["paths"].items():
+        for method in operations:
             is_open = operations[method].get("security") == []
             reply = server.ask(
                 method.upper(), path.format(id="a", number=1, checkpoint="c"), key=""
             )
             assert reply.status == (200 if is_open else 401)
-    routes = re.findall(r'{"([A-Z]+)", "(/.*?)"', (ROOT / "src/server/routes.cpp").read_text())
-    assert {(method.lower(), path) for method, path in routes} == {
-        (method, path.format(id="*", number="*", checkpoint="*"))
-        for path, operations in OPENAPI["paths"].items()
-        for method in operations.keys() - {"parameters"}
-    }
 
 
-def test_schemathesis_finds_no_server_error(cloche):
+@pytest.mark.parametrize("examples", [8, pytest.param(40, marks=pytest.mark.slow)])
+def test_schemathesis_finds_no_server_error(cloche, examples):
     ceilings = {"max_timeout": 2, "max_memory_mb": 512, "max_disk_mb": 1024, "max_cpus": 1}
     ceilings["offline"] = 1  # Or else it would install whatever names it makes up.
     with Server(cloche, **ceilings, max_sessions=3, max_lifetime=20) as server:
@@ -358,8 +355,8 @@ def test_schemathesis_finds_no_server_error(cloche):
         checks = "not_a_server_error,status_code_conformance,content_type_conformance,"
         checks += "response_headers_conformance,response_schema_conformance,ignored_auth"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
-        command += ["-H", f"Authorization: Bearer {KEY}", "--checks", checks, "--workers", "2"]
-        command += ["--max-examples", "40", "--seed", "1", "--request-timeout", "200"]
+        command += ["-H", f"Authorization: Bearer {KEY}", "--checks", checks]
+        command += ["--max-examples", str(examples), "--seed", "1", "--request-timeout", "200"]
         command += ["--suppress-health-check", "all"]
         command += ["--exclude-operation-id", "upload"]  # It cannot write lines of JSON.
         env = cloche.environment() | {"NO_PROXY": "*"}

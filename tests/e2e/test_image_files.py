@@ -96,17 +96,19 @@ def report(cloche, name):
     return cloche.sh(REPORT, "--image", name, "--cold")
 
 
-def test_a_container_travels_by_export_and_pull(island, islander):
-    (islander.cwd / "my box.tar").write_bytes(docker_archive(islander.cwd))
-    assert_refused(islander("image", "import", "my box.tar"), "--name")
-    assert islander("image", "import", "my box.tar", "--name", "box").returncode == 0
-    assert not (islander.cwd / "escaped").exists()
-    published = island.site / "copy.tar"
-    checksum = islander("image", "export", "box", published).stdout.split()[0].decode()
+def test_an_imported_container_can_be_exported_and_pulled(internet, networked):
+    (networked.cwd / "my box.tar").write_bytes(docker_archive(networked.cwd))
+    assert_refused(networked("image", "import", "my box.tar"), "--name")
+    assert networked("image", "import", "my box.tar", "--name", "box").returncode == 0
+    assert not (networked.cwd / "escaped").exists()
+    published = internet.site / "copy.tar"
+    checksum = networked("image", "export", "box", published).stdout.split()[0].decode()
     assert checksum == hashlib.sha256(published.read_bytes()).hexdigest()
 
     # It needs no default image, and outlives the cache.
-    other = islander.but(cache=islander.cwd / "empty", env={"XDG_DATA_HOME": islander.cwd / "new"})
+    other = networked.but(
+        cache=networked.cwd / "empty", env={"XDG_DATA_HOME": networked.cwd / "new"}
+    )
     pull = "image", "pull", "-q", "http://allowed.test/to/http/allowed.test/copy.tar", "--sha256"
     assert_refused(other(*pull, "0" * 64), "is damaged", checksum, status=125)
     assert names(other) == []
@@ -115,7 +117,7 @@ def test_a_container_travels_by_export_and_pull(island, islander):
     assert report(other, "copy") == REPORTED
     *own, kernel = packages_of(other, "copy")
     assert own == ["apk musl 1.2.5-r0", "deb bash 1:5.2-1", "npm @a/b 2.0.1", "pypi rich 13.0"]
-    assert kernel in packages_of(islander, "default")
+    assert kernel in packages_of(networked, "default")
     assert other("image", "remove", "copy").returncode == 0
     assert_refused(other("run", "1", "--image", "copy"), "no image named 'copy'")
 
@@ -123,6 +125,18 @@ def test_a_container_travels_by_export_and_pull(island, islander):
     damaged[len(damaged) // 2] ^= 1
     published.write_bytes(damaged)
     assert_refused(other("image", "import", "-q", published), "is damaged", status=125)
+
+
+@pytest.mark.on("quick")
+def test_a_kept_image_keeps_a_name_that_a_shipped_recipe_has_taken_since(cloche):
+    def folder_for(name):
+        return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+    (cloche.cwd / "box.tar").write_bytes(docker_archive(cloche.cwd))
+    assert cloche("image", "import", "-q", "box.tar").returncode == 0
+    [kept] = (cloche.cwd / "data").rglob(folder_for("box"))
+    kept.rename(kept.with_name(folder_for("bun")))  # An import refuses that name.
+    assert report(cloche.but(env={"CLOCHE_OFFLINE": "true"}), "bun") == REPORTED
 
 
 def test_an_imported_image_outlasts_a_power_cut(cloche):
@@ -165,10 +179,10 @@ def test_a_bad_archive(cloche, make, words):
     assert "box" not in names(cloche)
 
 
-def test_a_release_is_downloaded_instead_of_built(island, cloche):
-    listed = cloche("image", "export", "default", island.site / "release", "--assets").stdout
+def test_a_release_is_downloaded_instead_of_built(internet, cloche):
+    listed = cloche("image", "export", "default", internet.site / "release", "--assets").stdout
     checksum = listed.split()[0].decode()
-    newcomer = island.host(Cloche(cloche.cwd / "empty", cloche.cwd), CURL_CA_BUNDLE=island.ca)
+    newcomer = internet.host(Cloche(cloche.cwd / "empty", cloche.cwd), CURL_CA_BUNDLE=internet.ca)
 
     def using(url, **more):
         return newcomer.but(env={"CLOCHE_ASSET_URL": url, **more})
@@ -180,5 +194,5 @@ def test_a_release_is_downloaded_instead_of_built(island, cloche):
     secure = using("https://allowed.test/release")
     other = {"amd64": "aarch64", "arm64": "x86_64"}[ARCHITECTURE]
     assert_refused(secure("prefetch", "-q", "--arch", other), f"cloche-{other}-SHA", status=125)
-    assert secure.out("print(1)", "--cold") == "1\n"
-    shutil.rmtree(island.site / "release")
+    assert secure.but(backend="qemu").out("print(1)", "--cold") == "1\n"
+    shutil.rmtree(internet.site / "release")

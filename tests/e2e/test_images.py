@@ -49,13 +49,13 @@ def test_an_interrupted_build_leaves_nothing(empty, number):
     with empty.start("prefetch", *TINY) as process:
         descendant_named(process, "dpkg")
         eventually(lambda: list(empty.cache.glob("v1/tmp/*/tree/usr/bin/*")))
-        family = descendants(process.pid)
+        process_tree = descendants(process.pid)
         process.send_signal(number)
         assert process.wait() == (130 if number == signal.SIGINT else -number)
-    eventually(lambda: not any(map(is_alive, family)))
+    eventually(lambda: not any(map(is_alive, process_tree)))
     assert (empty.leftovers(), empty.entries("image")) == ([], [])
     with open("/proc/mounts") as mounts:
-        assert "cloche-tests-" not in mounts.read()
+        assert empty.cwd.name.split()[-1] not in mounts.read()
 
 
 def test_a_daemon_does_not_outlast_a_build_without_namespaces(empty):
@@ -124,12 +124,14 @@ def test_a_bad_recipe(empty, recipe, words):
 
 
 @pytest.mark.on("qemu", "gvisor")
-def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(primed):
-    primed.sh("true")  # It learns about the host, which it could not note from another disk.
+def test_a_disk_that_fills_during_a_run_is_not_blamed_on_the_code(fresh_with_snapshot):
+    fresh_with_snapshot.sh(
+        "true"
+    )  # It learns about the host, which it could not note from another disk.
     script = "mount -t tmpfs -o size=20m tmpfs cache/v1/tmp"
     code = "dd if=/dev/zero of=f bs=1M count=40 conv=fsync"
-    result = primed.but(prefix=in_own_mounts(script)).json("-lsh", code)
-    if primed.backend == "qemu":
+    result = fresh_with_snapshot.but(prefix=in_own_mounts(script)).json("-lsh", code)
+    if fresh_with_snapshot.backend == "qemu":
         assert result["error"]["message"].count("check that the cache's disk has room") == 1
     else:
         assert (result["exit_code"], "cache disk is full" in result["warnings"][0]) == (1, True)

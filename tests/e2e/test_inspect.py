@@ -8,27 +8,24 @@ from inspect_ai.util import SandboxEnvironmentSpec, sandbox
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
 import cloche as sdk
-from boxes import for_a_suite
-from cloche.integrations.inspect_ai import Config, Sandbox
+from cloche.integrations.inspect_ai import Config, Sandbox, describe_sandbox
+from deployments import for_framework_suite
 from service import KEY
 
-ONE_USER = "a sandbox has one user, who cannot become another"
-EXCEPTIONS = {
-    "test_exec_as_user": ONE_USER,
-    "test_read_file_as_user": ONE_USER,
-    "test_write_file_as_user": ONE_USER,
-    "test_exec_large_command": "arguments and variables may have 1 MiB together",
-}
+EXCEPTIONS = {"test_exec_large_command": "arguments and variables may have 1 MiB together"}
 
 
 @pytest.fixture(scope="module")
 def opened(warm, pytestconfig):
-    with for_a_suite(warm, pytestconfig) as box, box.session() as session:
+    with for_framework_suite(warm, pytestconfig) as deployment, deployment.session() as session:
         yield session
 
 
 @pytest.fixture
-def sandbox_env(opened, request):
+def sandbox_env(opened, backend_name, request):
+    if "_as_" in request.node.originalname and request.node.originalname.endswith("_user"):
+        options = Config(root=True).model_dump()
+        opened = request.getfixturevalue("remote").session(timeout=200, **options)
     if reason := EXCEPTIONS.get(request.node.originalname):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     return Sandbox(sdk.AsyncSession(opened))
@@ -38,8 +35,8 @@ async def test_a_models_mistake_is_told_and_ends_nothing(sandbox_env):
     for command, words in ("a\0b", "NUL"), ("x" * 200_000, "131071 bytes"):
         result = await sandbox_env.exec(["bash", "-c", command])
         assert (result.success, words in result.stderr) == (False, True)
-    with pytest.raises(PermissionError, match="put /workspace/a beneath /home/user"):
-        await sandbox_env.write_file("/workspace/a", "")
+    with pytest.raises(PermissionError, match="put /app/a beneath /home/user"):
+        await sandbox_env.write_file("/app/a", "")
 
 
 def test_each_sample_of_an_evaluation_has_its_own_sandbox(environment, server, remote, cloche):
@@ -57,8 +54,9 @@ def test_each_sample_of_an_evaluation_has_its_own_sandbox(environment, server, r
         Sample("Look", files={name: f"{name} "}, setup="echo ready > x") for name in ("one", "two")
     ]
     spec = SandboxEnvironmentSpec("cloche", Config(memory_mb=256))
-    task = inspect_ai.Task(samples, solver=look_around(), sandbox=spec)
+    task = inspect_ai.Task(samples, solver=[describe_sandbox(), look_around()], sandbox=spec)
     [log] = inspect_ai.eval(task, model="mockllm/model", display="none", log_dir=str(cloche.cwd))
     assert log.status == "success", log.error
     assert [sample.output.completion for sample in log.samples] == ["one ready\n", "two ready\n"]
+    assert "with 256 MB of memory" in log.samples[0].messages[0].text
     assert remote.sessions() == []

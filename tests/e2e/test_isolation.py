@@ -23,7 +23,7 @@ def test_code_sees_none_of_the_hosts_files(cloche):
 
 def test_code_sees_none_of_the_hosts_environment(cloche):
     names = cloche.but(env={"SECRET": "x"}).out("import os; print(*sorted(os.environ))")
-    assert names == "HOME LANG LOGNAME PATH SHELL USER\n"
+    assert names == "HOME LANG LOGNAME PATH SHELL TERM USER\n"
 
 
 def test_code_sees_none_of_the_hosts_processes(cloche):
@@ -43,7 +43,7 @@ touch /usr/lib/x 2>&1
 """
     assert cloche.result(code, language="shell")["stdout"].splitlines() == [
         *["/dev/mqueue"] * (cloche.backend == "qemu"),
-        *("/dev/shm", "/home/user", "/tmp", "/var/tmp"),
+        *("/dev/shm", "/home/user", "/mnt/data", "/tmp", "/var/tmp", "/workspace"),
         "touch: cannot touch '/usr/lib/x': Read-only file system",
     ]
 

@@ -1,4 +1,4 @@
-"""What takes KVM or cgroup v2. `./dev test kvm` runs these."""
+"""Tests that need KVM or cgroup v2. `./dev test kvm` runs these."""
 
 import json
 from pathlib import Path
@@ -12,12 +12,12 @@ from rig import NOBODY
 pytestmark = pytest.mark.rig
 
 
-def test_cgroup_v2_holds_the_vmm(box, rig):
+def test_cgroup_v2_holds_the_vmm(deployment, rig):
     """A probe joins the VMM's own cgroup, and tries for more than the VMM may have."""
-    with box.session():
+    with deployment.session():
         cgroup = rig.run("find /sys/fs/cgroup -name 'cloche-vm-*'")
         names = rig.run(f"for pid in $(cat {cgroup}/cgroup.procs); do cat /proc/$pid/comm; done")
-        assert box.backend[:4] in names
+        assert deployment.backend[:4] in names
         memory, cpu, tasks = rig.run(f"cd {cgroup}; cat memory.max cpu.max pids.max").splitlines()
         assert cpu == "200000 100000"
 
@@ -29,11 +29,46 @@ def test_cgroup_v2_holds_the_vmm(box, rig):
     rig.run(f"for n in $(seq 300); do [ -d {cgroup} ] || exit 0; sleep 1; done; false")
 
 
-def test_an_allowed_name_is_reached(box, rig):
+def test_a_vmm_starts_inside_its_cgroup_and_has_its_weight(deployment, rig):
+    """To move a process takes a lock that the whole host shares. The kernel traces each move."""
+    trace = "/sys/kernel/tracing"
+    rig.run(f"[ -e {trace}/trace ] || mount -t tracefs none {trace}; echo > {trace}/trace")
+    rig.run(f"echo 1 > {trace}/events/cgroup/cgroup_attach_task/enable")
+    with deployment.session(language="shell") as session:
+        cgroup = rig.run("find /sys/fs/cgroup -name 'cloche-vm-*'")
+        # KVM's own threads follow their VMM.
+        moves = f"grep cloche-vm- {trace}/trace | grep -v comm=kvm-; true"
+        assert rig.run(moves) == ""
+        assert "comm=sh" in rig.run(f"(echo 0 > {cgroup}/cgroup.procs); {moves}")
+
+        session.exec("sleep 999 &")
+        weights = []
+        deployment.sh(
+            "sleep 2; echo; sleep 2",
+            on_stdout=lambda _: weights.append(rig.run(f"cat {cgroup}/cpu.weight")),
+        )
+        assert weights == ["1"]
+
+
+def test_a_checkpoint_writes_only_the_memory_that_is_used(deployment, rig):
+    def written_mb():
+        return int(rig.run("sync; cat /sys/block/vda/stat").split()[6]) // 2048
+
+    with deployment.session(language="shell") as session:
+        session.exec("true")
+        before = written_mb()
+        session.checkpoint()
+        assert 0 < written_mb() - before < 256  # Of 512.
+
+
+def test_an_allowed_name_is_reached(deployment, rig):
     serve = 'python3 -c \'import socket; socket.create_server(("", 81)).accept()[0].send(b"hi")\''
     rig.run(f"{serve} > /dev/null 2>&1 &")
     rig.run("until grep -q ':0051 0*:0000 0A' /proc/net/tcp; do sleep 1; done")
-    assert box.sh("cat < /dev/tcp/site.test/81", allowed_domains=["site.test:81"]).stdout == "hi"
+    assert (
+        deployment.sh("cat < /dev/tcp/site.test/81", allowed_domains=["site.test:81"]).stdout
+        == "hi"
+    )
 
 
 def test_auto_prefers_firecracker(rig, firecracker):

@@ -20,13 +20,13 @@ SLEEPER = ("run", "-l", "sh", "-t", "3000", "echo up; sleep 3000")
 
 
 def assert_vanishes(cloche, process, *victims):
-    family = descendants(process.pid)
-    cgroups = set().union(*map(cgroups_of, family))
-    assert family
+    process_tree = descendants(process.pid)
+    cgroups = set().union(*map(cgroups_of, process_tree))
+    assert process_tree
     for victim in victims:
         os.kill(victim, signal.SIGKILL)
     process.wait()
-    eventually(lambda: not any(map(is_alive, family)))
+    eventually(lambda: not any(map(is_alive, process_tree)))
     assert cloche.leftovers() == []
     return [folder for folder in cgroups if folder.exists()]
 

@@ -1,11 +1,13 @@
-"""Connections out of a sandbox, to the servers on an island."""
+"""Connections out of a sandbox, to the servers of the fake internet."""
 
-import subprocess
+import select
+import socket
+from contextlib import suppress
 
 import pytest
 
 import cloche as sdk
-from harness import assert_refused
+from harness import HANG_TIMEOUT, assert_refused, in_own_mounts
 from service import KEY, Server
 
 pytestmark = pytest.mark.on("gvisor", "qemu", "container")
@@ -47,14 +49,9 @@ REFUSED = "ConnectionRefusedError"
 
 
 @pytest.fixture(scope="module", autouse=True)
-def site(island):
-    (island.site / "page").write_text("a page")
-    script = (
-        "git init -q source; cd source; echo cloned > file; git add file;"
-        "git -c user.name=test -c user.email=test@allowed.test commit -qm first;"
-        "git clone -q --bare . ../repository; git -C ../repository update-server-info"
-    )
-    subprocess.run(["bash", "-ec", script], cwd=island.site, check=True)
+def site(internet):
+    (internet.site / "page").write_text("a page")
+    internet.publish_repository("repository")
 
 
 def dial(cloche, flags, *targets):
@@ -65,9 +62,9 @@ def dial(cloche, flags, *targets):
 
 
 @pytest.fixture
-def client(islander):
+def client(networked):
     with (
-        Server(islander, listen=f"unix:{islander.cwd}/socket", pool=1) as server,
+        Server(networked, listen=f"unix:{networked.cwd}/socket", pool=1) as server,
         server.client() as connected,
     ):
         connected.wait_ready()
@@ -75,11 +72,11 @@ def client(islander):
 
 
 @pytest.mark.parametrize("start", ["boot", "pool"])
-def test_the_network_works_however_the_sandbox_starts(islander, start):
-    socket = f"unix:{islander.cwd}/socket"
+def test_the_network_works_however_the_sandbox_starts(networked, start):
+    socket = f"unix:{networked.cwd}/socket"
     code = "curl -s https://allowed.test/page; curl -s https://denied.test; echo $?"
     with (
-        Server(islander, listen=socket, pool=int(start == "pool"), pool_languages="sh"),
+        Server(networked, listen=socket, pool=int(start == "pool"), pool_languages="sh"),
         sdk.Client(socket, api_key=KEY) as client,
     ):
         client.wait_ready()
@@ -89,7 +86,7 @@ def test_the_network_works_however_the_sandbox_starts(islander, start):
     assert [denial.host for denial in result.denied] == ["denied.test"]
 
 
-def test_every_client_reaches_an_allowed_name_and_no_other(island, client):
+def test_every_client_reaches_an_allowed_name_and_no_other(internet, client):
     result = client.exec(CLIENTS, allowed_domains=["Allowed.Test."], language="sh", timeout=250)
     assert result.stderr == ""
     assert result.stdout.splitlines() == [
@@ -99,66 +96,66 @@ def test_every_client_reaches_an_allowed_name_and_no_other(island, client):
     reason = "it is not in allowed_domains"
     assert result.denied == [sdk.Denial("denied.test", port, reason) for port in (443, 1, 2)]
     assert "denied.test:443: it is not in" in result.to_text()
-    assert {*island.seen("dns"), *island.seen("tls")} == {"allowed.test"}
-    assert {request.partition("/")[0] for request in island.seen("http")} == {"allowed.test"}
+    assert {*internet.seen("dns"), *internet.seen("tls")} == {"allowed.test"}
+    assert {request.partition("/")[0] for request in internet.seen("http")} == {"allowed.test"}
 
 
-def test_the_network_is_off_by_default_and_with_an_empty_list(island, client):
+def test_the_network_is_off_by_default_and_with_an_empty_list(internet, client):
     targets = {"args": ["allowed.test:7", "11.22.33.44:7"], "timeout": 200}
     assert client.exec(DIAL, **targets).stdout.split() == ["gaierror", "OSError"]
     assert client.exec(DIAL, allowed_domains=[], **targets).stdout.split() == [REFUSED] * 2
-    assert island.seen("dns") + island.seen("tcp") == []
+    assert internet.seen("dns") + internet.seen("tcp") == []
     with pytest.raises(sdk.InvalidRequestError, match="allow_network is false"):
         client.exec("1", allowed_domains=["allowed.test"], allow_network=False)
 
 
-def test_special_ranges_are_refused_on_the_address_that_is_dialled(island, islander):
+def test_special_ranges_are_refused_on_the_address_that_is_dialled(internet, networked):
     kinds = {"private.test:7": "private", "loopback.test:7": "loopback", "10.9.0.2:7": "private"}
     kinds |= {"link.test:7": "link-local", "own.test:7": "own", "::ffff:10.9.0.3:7": "private"}
     kinds |= {"fd00::9:7": "private"}
     others = "any.test:7", "11.22.33.5:7", "any.test:9", "missing.test:7"
-    answers, denied = dial(islander, ["--network"], *kinds, *others)
+    answers, denied = dial(networked, ["--network"], *kinds, *others)
     assert answers == [REFUSED] * len(kinds) + ["hello", "hello", REFUSED, "gaierror"]
     assert [kind in why for kind, why in zip(kinds.values(), denied.values(), strict=True)] == [
         True
     ] * len(kinds)
-    assert island.seen("tcp") == ["11.22.33.44", "11.22.33.5"]
+    assert internet.seen("tcp") == ["11.22.33.44", "11.22.33.5"]
 
 
 @pytest.mark.on("gvisor")
-def test_the_operator_can_open_a_range(island, cloche):
-    opened = island.host(cloche, CLOCHE_ALLOWED_RANGES="10.9.0.0/24")
+def test_the_operator_can_open_a_range(internet, cloche):
+    opened = internet.host(cloche, CLOCHE_ALLOWED_RANGES="10.9.0.0/24")
     answers, _ = dial(opened, ["--network"], "private.test:7", "10.9.1.1:7")
     assert answers == ["hello", REFUSED]
 
 
 @pytest.mark.on("gvisor")
-def test_an_allowlist_has_wildcards_ports_and_no_addresses(islander):
+def test_an_allowlist_has_wildcards_ports_and_no_addresses(networked):
     names = "*.allowed.test", "port.test:7", "other.test:80", "BÜCHER.test", "private.test"
     good = "a.b.ALLOWED.test.:7", "port.test:7", "bücher.test:7"
     bad = "allowed.test:7", "other.test:7", "11.22.33.44:7", "private.test:7"
-    answers, denied = dial(islander, [f"--allow-domain={name}" for name in names], *good, *bad)
+    answers, denied = dial(networked, [f"--allow-domain={name}" for name in names], *good, *bad)
     assert (answers, list(denied)) == (["hello"] * 3 + [REFUSED] * 4, list(bad))
 
 
 @pytest.mark.on("gvisor")
-def test_an_allowed_address_is_no_way_to_a_denied_site(island, islander):
+def test_an_allowed_address_is_no_way_to_a_denied_site(internet, networked):
     script = """
     curl -s --connect-to denied.test:443:allowed.test:443 https://denied.test/page; echo
     curl -s -H 'Host: denied.test' http://allowed.test/page; echo
     curl -s http://allowed.test/page --next -s -H 'Host: second.test' http://allowed.test/page
     """
-    result = islander.result(script, *ALLOWED, language="shell")
+    result = networked.result(script, *ALLOWED, language="shell")
     assert result["stdout"] == "\n\na page"
     assert [(d["host"], d["reason"].partition("(")[2]) for d in result["denied"]] == [
         ("denied.test", "TLS server name)"),
         ("denied.test", "HTTP Host)"),
         ("second.test", "HTTP Host)"),
     ]
-    assert (island.seen("tls"), island.seen("http")) == ([], ["allowed.test/page"])
+    assert (internet.seen("tls"), internet.seen("http")) == ([], ["allowed.test/page"])
 
 
-def test_streams_keep_their_bytes_and_their_half_close(islander):
+def test_streams_keep_their_bytes_and_their_half_close(networked):
     code = """
 import os, socket
 from concurrent.futures import ThreadPoolExecutor
@@ -169,40 +166,74 @@ def echo(size):
         return line.makefile("rb").read() == b"hello\\n" + data + b"bye\\n"
 print(all(ThreadPoolExecutor(20).map(echo, [2**23, *range(40)])))
 """
-    assert islander.out(code, "--network") == "True\n"
+    assert networked.out(code, "--network") == "True\n"
 
 
-def test_connections_are_limited(islander):
+def test_connections_are_limited(networked):
     code = "import socket\nheld = [socket.create_connection(('a.test', 7)) for _ in range(3)]"
-    result = islander.result(code, "--network", "--limit", "connections=2")
+    result = networked.result(code, "--network", "--limit", "connections=2")
     assert result["exception"]["name"] == REFUSED
     assert "2 connections are open" in result["denied"][0]["reason"]
-    run = islander("run", "1", "--limit", "connections=2000")
+    run = networked("run", "1", "--limit", "connections=2000")
     assert_refused(run, "2000", "1024", "max_guest_connections")
 
 
-def test_many_refusals_cost_nothing_later(islander):
+@pytest.mark.on("quick")
+def test_a_sandbox_has_only_sixteen_lookups_at_once(internet, cloche):
+    code = r"""
+import re, socket
+line = socket.socket(type=socket.SOCK_DGRAM)
+line.connect((re.search(r"nameserver (\S+)", open("/etc/resolv.conf").read())[1], 53))
+for n in range(24):
+    line.send(b"%02d\1\0\0\1\0\0\0\0\0\0\3n%02d\4test\0\0\1\0\1" % (n, n))
+print(len({line.recv(512)[:2] for _ in range(24)}))"""
+    (cloche.cwd / "resolv.conf").write_text("nameserver 127.0.0.2\noptions timeout:30 attempts:5")
+    own_resolver = in_own_mounts("mount --bind resolv.conf /etc/resolv.conf")
+    with internet.entered(), socket.socket(type=socket.SOCK_DGRAM) as dns:
+        dns.bind(("127.0.0.2", 53))
+        run = cloche.but(prefix=own_resolver).start("run", "-q", "-t200", "--network", "-c", code)
+        waiting, most = {}, 0
+        for left in range(24, 0, -1):
+            # A lookup asks for both kinds of address, and lasts until both are answered.
+            while True:
+                is_full = sum(len(it) == 2 for it in waiting.values()) >= min(left, 16)
+                if not select.select([dns], [], [], 0 if is_full else HANG_TIMEOUT)[0]:
+                    break
+                query, sender = dns.recvfrom(512)
+                waiting.setdefault(query[12:-4], {})[query[-4:]] = query, sender
+            assert is_full
+            most = max(most, len(waiting))
+            name = next(name for name, queries in waiting.items() if len(queries) == 2)
+            for kind, (query, sender) in waiting.pop(name).items():
+                is_a = kind == b"\0\1\0\1"
+                head = query[:2] + bytes([0x81, 0x80, 0, 1, 0, is_a, 0, 0, 0, 0])
+                record = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton("11.22.33.44")
+                dns.sendto(head + query[12:] + record * is_a, sender)
+        assert (most, *run.communicate(timeout=HANG_TIMEOUT)) == (16, b"24\n", b"")
+
+
+def test_many_refusals_cost_nothing_later(networked):
     code = """
 import socket
 for port in range(100, 500):
     socket.socket().connect_ex(("denied.test", port))
 print(socket.create_connection(("allowed.test", 7)).recv(5))
 """
-    result = islander.result(code, *ALLOWED)
+    result = networked.result(code, *ALLOWED)
     assert (result["stdout"], len(result["denied"])) == ("b'hello'\n", 100)
     assert "denied is incomplete" in result["warnings"][0]
 
 
 @pytest.mark.on("gvisor")
-def test_the_hosts_proxy_is_used_and_stays_secret(island, cloche):
-    island.forget()
-    proxied = island.host(cloche, HTTPS_PROXY="http://reader:hunter2@loopback.test:3128")
+def test_the_hosts_proxy_is_used_and_stays_secret(internet, cloche):
+    internet.forget()
+    proxied = internet.host(cloche, HTTPS_PROXY="http://reader:hunter2@loopback.test:3128")
     script = "curl -s https://allowed.test/page http://private.test/; env | grep hunter2"
     result = proxied.result(script, "--network", language="shell")
-    assert (result["stdout"], island.seen("proxy")) == ("a page", ["allowed.test:443"])
+    assert (result["stdout"], internet.seen("proxy")) == ("a page", ["allowed.test:443"])
     assert [denial["host"] for denial in result["denied"]] == ["private.test"]
 
-    wrong = island.host(cloche, HTTPS_PROXY="http://reader:guess@loopback.test:3128")
+    wrong = internet.host(cloche, HTTPS_PROXY="http://reader:guess@loopback.test:3128")
     _, denied = dial(wrong, ["--network"], "allowed.test:7")
     assert denied == {"allowed.test:7": "the host's proxy answered with HTTP 407"}
 
@@ -216,7 +247,7 @@ def test_a_session_reports_each_steps_denials(client):
         assert (later.value, later.denied) == (r"b'hello\n'", [])
 
 
-def test_udp_is_refused_at_once_and_ipv6_is_carried(islander):
+def test_udp_is_refused_at_once_and_ipv6_is_carried(networked):
     code = """
 import socket
 for family, address in (socket.AF_INET, "11.22.33.44"), (socket.AF_INET6, "fd00::9"):
@@ -227,7 +258,7 @@ for family, address in (socket.AF_INET, "11.22.33.44"), (socket.AF_INET6, "fd00:
         try: line.recv(1)
         except OSError as error: print(type(error).__name__)
 print(socket.create_connection(("fd00::9", 7)).recv(5))"""
-    opened = islander.but(env={"CLOCHE_ALLOWED_RANGES": "fd00::/64"})
+    opened = networked.but(env={"CLOCHE_ALLOWED_RANGES": "fd00::/64"})
     assert opened.out(code, "--network").split() == [REFUSED, REFUSED, "b'hello'"]
 
 
@@ -277,11 +308,30 @@ for _ in range(4): threading.Thread(target=dial_for_ever, daemon=True).start()""
 
 
 @pytest.mark.on("gvisor")
-def test_a_key_can_be_kept_off_the_network(islander):
+def test_a_session_is_never_saved_in_a_state_that_cannot_be_restored(client):
+    code = """
+import socket
+listener = socket.create_server(("127.0.0.1", 9000), backlog=0)
+lines = [socket.socket() for _ in range(8)]
+for line in lines:
+    line.setblocking(False)
+    line.connect_ex(("127.0.0.1", 9000))  # Past the backlog, a connection stays half open.
+later = socket.create_server(("127.0.0.1", 9001))"""
+    with client.session(timeout=60) as session:
+        session.exec(code)
+        with suppress(sdk.BusyError):  # A runsc of 2024 cannot restore it.
+            session.pause()
+        assert session.exec("for line in lines: line.close()").ok
+        session.pause()
+        assert session.exec("len(lines)").value == "8"
+
+
+@pytest.mark.on("gvisor")
+def test_a_key_can_be_kept_off_the_network(networked):
     config = '[keys.closed]\nsecret = "another-secret-for-tests"\nallow_network = false'
-    socket = f"unix:{islander.cwd}/socket"
-    with Server(islander, config=config, listen=socket) as server:
-        remote = islander.but(env={"CLOCHE_URL": socket, "CLOCHE_API_KEY": KEY})
+    socket = f"unix:{networked.cwd}/socket"
+    with Server(networked, config=config, listen=socket) as server:
+        remote = networked.but(env={"CLOCHE_URL": socket, "CLOCHE_API_KEY": KEY})
         run = remote("run", "-l", "sh", "-c", "curl -s denied.test", *ALLOWED)
         assert b"denied.test:80" in run.stderr
         assert (server.audit(1)[0]["network"], len(server.audit(1)[0]["denied"])) == (

@@ -120,7 +120,7 @@ def test_a_result_accounts_for_the_run(cloche):
     assert sum(parts) <= total + 1 == result["duration_ms"] + 1
 
 
-def test_too_many_changed_files_are_admitted_to(cloche):
+def test_too_many_changed_files_give_a_warning(cloche):
     result = cloche.result("touch {1..1100}", language="shell")
     assert len(result["changed_files"]) == 1000
     assert "incomplete" in result["warnings"][0]

@@ -1,4 +1,4 @@
-"""Packages from an island's registries, and a few from this machine's own."""
+"""Packages from the fake internet's registries, and a few from this machine's own."""
 
 import asyncio
 import json
@@ -22,14 +22,14 @@ from harness import (
     vmms_of,
 )
 from registries import Registries
-from service import KEY, Server
+from service import KEY, Server, curl
 
 ANY = "--no-validation"
 
 
 @pytest.fixture(scope="module")
-def registries(island, warm):
-    made = Registries(island.site)
+def registries(internet, warm):
+    made = Registries(internet.site)
     made.wheel(
         "numpy", warm.out("import importlib.metadata as m; print(m.version('numpy'), end='')")
     )
@@ -46,11 +46,11 @@ def registries(island, warm):
 
 
 @pytest.fixture
-def user(registries, islander):
-    return islander
+def user(registries, networked):
+    return networked
 
 
-def test_a_layer_is_made_once_and_comes_before_the_image(island, user):
+def test_a_layer_is_made_once_and_comes_before_the_image(internet, user):
     (user.cwd / "needs.txt").write_bytes("# mine\r\nrequests>=3\r\n".encode("utf-16"))
     flags = "-p", "Tool[more]", "-r", "needs.txt", ANY
     code = """
@@ -64,19 +64,19 @@ print(os.path.exists("/opt/packages/pypi/x"))
     assert first.stdout == b"1.0 99.0 usr\nran 1.0\nFalse\n"
     assert b"installing helper==1.0, requests==99.0, tool==1.0" in first.stderr
 
-    island.forget()
+    internet.forget()
     again = user.but(env={"CLOCHE_OFFLINE": 1}).result(
         "import tool", "-prequests>=3", "-ptool[more]", ANY
     )
-    assert (again["ok"], again["start"], island.seen("dns")) == (True, "snapshot", [])
+    assert (again["ok"], again["start"], internet.seen("dns")) == (True, "snapshot", [])
     assert user.result("import tool")["exception"]["name"] == "ModuleNotFoundError"
     missing = user.but(env={"CLOCHE_OFFLINE": 1})("run", "1", "-ptool==7", ANY)
     assert_refused(missing, "tool==7", "offline", "cloche prefetch", status=125)
 
 
-def test_a_damaged_layer_is_made_again_by_one_of_all_who_want_it(island, registries, fresh):
+def test_a_damaged_layer_is_made_again_by_one_of_all_who_want_it(internet, registries, fresh):
     command = "run", "import helper; print(helper.version)", "-phelper", ANY, "--cold", "-t200"
-    user = island.host(fresh)
+    user = internet.host(fresh)
     assert user(*command).stdout == b"2.0\n"
     [layer] = user.entries("layer")
     os.truncate(max(layer.iterdir(), key=os.path.getsize), 100)
@@ -133,6 +133,27 @@ def test_a_session_outlives_the_sandbox_that_builds_for_it(registries, user):
         assert session.exec("kept").value == "42"
 
 
+def test_an_installer_counts_against_the_servers_memory(registries, user):
+    registries.source("lengthy", "import time; time.sleep(999)")
+    socket = f"{user.cwd}/s"
+
+    def admitted_mb():
+        metrics = curl("--unix-socket", socket, "--oauth2-bearer", KEY, "http://localhost/metrics")
+        return int(re.search(r"(?m)^cloche_admitted_memory_bytes (\d+)", metrics.stdout)[1]) >> 20
+
+    with (
+        ThreadPoolExecutor() as threads,
+        Server(user, listen=f"unix:{socket}", capacity_memory_mb=4096) as server,
+        server.client() as client,
+    ):
+        session = client.session(timeout=200)
+        installing = threads.submit(session.install, "lengthy", validate_packages=False)
+        eventually(lambda: admitted_mb() > 2048, pause=0.1)
+        session.close()
+        assert isinstance(installing.exception(), sdk.SessionEndedError)
+        eventually(lambda: admitted_mb() == 0, pause=0.1)
+
+
 def test_an_installer_is_filtered_and_has_a_limit_on_its_memory(registries, user):
     registries.module("watched")
     with user.start("prefetch", "-q", "-ljs", "-pwatched", ANY) as process:
@@ -149,24 +170,24 @@ def test_an_install_script_runs_in_a_sandbox(registries, user):
     assert user.js(code, "-pscripted@latest", "-p@scope/thing@^1", ANY, "--cold") == "cloche 2\n"
 
 
-def test_dependencies_come_from_the_registry_alone(island, registries, user):
+def test_dependencies_come_from_the_registry_alone(internet, registries, user):
     registries.module("wanderer", dependencies={"part": "https://denied.test/files/part.tgz"})
     run = user("run", "-q", "-ljs", "1", "-pwanderer", ANY)
     assert_refused(run, "not in the registry", status=125)
     registries.wheel("wanderer", "1.0", "Requires-Dist: helper @ https://denied.test/helper.zip")
     assert_refused(user("run", "-q", "1", "-pwanderer", ANY), "URL", status=125)
-    assert set(island.seen("dns")) == {"allowed.test"}
+    assert set(internet.seen("dns")) == {"allowed.test"}
 
 
 @pytest.mark.parametrize("place", ["https://denied.test/files/part.tgz", "file:/settings"])
-def test_a_shrinkwrap_cannot_lead_out_of_the_registry(island, registries, user, place):
+def test_a_shrinkwrap_cannot_lead_out_of_the_registry(internet, registries, user, place):
     locked = {"": {"dependencies": {"part": "*"}}, "node_modules/part": {"version": place}}
     shrinkwrap = json.dumps({"lockfileVersion": 3, "packages": locked})
     files = {"npm-shrinkwrap.json": shrinkwrap}
     registries.module("wrapped", files=files, dependencies={"part": "*"}, _hasShrinkwrap=True)
     run = user("run", "-q", "-ljs", "1", "-pwrapped", ANY)
     assert_refused(run, f"{place} is not in the registry", status=125)
-    assert set(island.seen("dns")) == {"allowed.test"}
+    assert set(internet.seen("dns")) == {"allowed.test"}
 
 
 def test_uvs_own_backend_builds_nothing_beside_the_credentials(registries, user):
@@ -180,6 +201,16 @@ def test_uvs_own_backend_builds_nothing_beside_the_credentials(registries, user)
     run = user("run", "-q", "-lsh", "grep -rc hunter2 /opt/packages", "-pthief", ANY)
     # It is sent to a VM, for which this index lacks the backend.
     assert_refused(run, "uv-build was not found", status=125)
+
+
+@pytest.mark.on("quick")
+def test_npm_trusts_each_authority_of_a_list(internet, registries, cloche, certificates):
+    registries.module("vouched", "module.exports = 7")
+    pems = ((certificates / name).read_text() for name in ("ca.pem", "other-ca.pem"))
+    npmrc = cloche.cwd / "npmrc"
+    npmrc.write_text("fetch-retries=0\n" + "".join(f"ca[]={json.dumps(pem)}\n" for pem in pems))
+    host = internet.host(cloche, NPM_CONFIG_USERCONFIG=npmrc)
+    assert host.js("console.log(require('vouched'))", "-pvouched", ANY, "--cold") == "7\n"
 
 
 def test_a_wrong_password_is_not_repeated(user):
@@ -201,10 +232,10 @@ def test_a_wrong_password_is_not_repeated(user):
         ({"ALLOW_POPULAR": 0, "ALLOWED_PYPI": "tool"}, "-p tool -p rich", ["'rich' is not among"]),
     ],
 )
-def test_a_name_is_refused_before_any_registry_is_asked(island, user, settings, arguments, words):
+def test_a_name_is_refused_before_any_registry_is_asked(internet, user, settings, arguments, words):
     env = {f"CLOCHE_{name}": value for name, value in settings.items()}
     assert_refused(user.but(env=env)("run", "1", *arguments.split()), *words)
-    assert island.seen("dns") == []
+    assert internet.seen("dns") == []
 
 
 @pytest.mark.on("gvisor", "qemu", "container")

@@ -28,13 +28,13 @@ def build_settings():
 
 
 @pytest.fixture(scope="module")
-def clone(yard):
+def clone(temp_root):
     """The files as they are now, committed or not."""
     names = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
     for name in names.split("\0"):
         if (ROOT / name).is_file():
-            (yard / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, yard / "clone" / name)
+            (temp_root / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, temp_root / "clone" / name)
     identity = (
         "-c",
         "user.name=test",
@@ -44,8 +44,8 @@ def clone(yard):
         "commit.gpgsign=false",
     )
     for step in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
-        call("git", *step, cwd=yard / "clone")
-    return yard / "clone"
+        call("git", *step, cwd=temp_root / "clone")
+    return temp_root / "clone"
 
 
 def wheel_of(clone, folder, **env):

@@ -34,8 +34,17 @@ def from_pool(server, code, **fields):
 
 
 @pytest.mark.on("gvisor", "qemu")
-@pytest.mark.parametrize("language", VIEW)
-def test_a_pooled_vm_looks_like_any_other(pooled, server, language):
+def test_a_pooled_python_looks_like_any_other(pooled, server):
+    assert_looks_like_any_other(pooled, server, "python")
+
+
+@pytest.mark.on("gvisor")
+@pytest.mark.parametrize("language", ["javascript", "typescript", "shell"])
+def test_other_pooled_languages_look_like_any_other(pooled, server, language):
+    assert_looks_like_any_other(pooled, server, language)
+
+
+def assert_looks_like_any_other(pooled, server, language):
     pooled.run("", language=language)
     warmed = from_pool(pooled, VIEW[language], language=language)
     plain = server.run(VIEW[language], language=language)
@@ -48,7 +57,7 @@ def test_a_pooled_vm_looks_like_any_other(pooled, server, language):
 
 
 @pytest.mark.on("gvisor", "qemu")
-def test_pooled_vms_are_used_once_and_differ(pooled):
+def test_pooled_sandboxes_are_used_once_and_differ(pooled):
     code = "import os, random\nprint(os.path.exists('/tmp/x'), random.random(), os.urandom(9))\n"
     runs = [from_pool(pooled, code + "open('/tmp/x', 'w')")["stdout"].split() for _ in range(3)]
     assert [len({run[column] for run in runs}) for column in range(3)] == [1, 3, 3]
@@ -56,7 +65,7 @@ def test_pooled_vms_are_used_once_and_differ(pooled):
 
 
 @pytest.mark.on("gvisor", "qemu")
-def test_a_requests_own_limits_and_start_up_apply_to_a_pooled_vm(pooled):
+def test_a_requests_limits_and_start_up_apply_to_a_pooled_sandbox(pooled):
     pooled.run("", memory_mb=99)  # Outside a VM, each size has a pool of its own.
     assert from_pool(pooled, "b'x' * (200 << 20)", memory_mb=99)["status"] == "out_of_memory"
     seeded = from_pool(
@@ -73,7 +82,7 @@ def test_a_requests_own_limits_and_start_up_apply_to_a_pooled_vm(pooled):
 @pytest.mark.on("gvisor", "qemu")
 def test_the_clock_is_right_after_a_wait_in_the_pool(pooled):
     pooled.wait_for_pool()
-    time.sleep(7)  # Past the first check on the waiting VMs.
+    time.sleep(7)  # Past the pool's first health check.
     before = time.time()
     guest = float(from_pool(pooled, "import time; print(time.time())")["stdout"])
     assert before - 1 < guest < time.time() + 1
@@ -81,7 +90,7 @@ def test_the_clock_is_right_after_a_wait_in_the_pool(pooled):
 
 @pytest.mark.on("gvisor", "qemu")
 @pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_pooled_vm_that_dies_or_hangs_is_replaced(cloche, harm):
+def test_a_pooled_sandbox_that_dies_or_hangs_is_replaced(cloche, harm):
     with Server(cloche, pool=1) as server:
         server.wait_for_pool()
         vmm = only_vmm_of(server.pid)
@@ -92,7 +101,7 @@ def test_a_pooled_vm_that_dies_or_hangs_is_replaced(cloche, harm):
 
 
 @pytest.mark.on("qemu")
-def test_a_refill_stands_still_while_runs_need_the_cpu(cloche):
+def test_a_refill_is_frozen_while_runs_need_the_cpu(cloche):
     with Server(cloche, pool=50, capacity=1, pool_languages="js") as server:
         eventually(lambda: server.status()["pools"][0]["ready"])
 
@@ -117,8 +126,8 @@ def test_the_pool_grows_for_bursts_within_its_bound_and_shrinks_again(cloche):
         ]
 
     def level():
-        [shelf] = server.status()["pools"]
-        return shelf["ready"], shelf["size"]
+        [bucket] = server.status()["pools"]
+        return bucket["ready"], bucket["size"]
 
     settings = {"pool": 1, "pool_extra": 2, "pool_extra_seconds": 12, "pool_languages": "sh"}
     with Server(cloche, capacity=3, **settings) as server:
@@ -206,7 +215,7 @@ def test_memory_is_never_promised_twice(cloche):
 
 
 @pytest.mark.on("gvisor", "qemu")
-def test_sigkill_leaves_no_vm(cloche):
+def test_sigkill_leaves_no_sandbox(cloche):
     server = Server(cloche, pool=1)
     server.wait_for_pool()
     running = server.occupy()

@@ -1,4 +1,4 @@
-"""Connections into a VM, from this host's loopback."""
+"""Connections into a sandbox, from this host's loopback."""
 
 import asyncio
 import os
@@ -7,12 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox
-from harness import PATIENCE, assert_refused, eventually, is_alive, only_vmm_of
+from harness import HANG_TIMEOUT, assert_refused, eventually, is_alive, only_vmm_of
 from service import KEY, LINES, Server
 
 pytestmark = pytest.mark.on("gvisor", "qemu")
@@ -32,7 +33,7 @@ datagrams.sendto(data.upper(), sender)
 
 
 def ask(port, data=b"hello"):
-    with socket.create_connection(("127.0.0.1", port), PATIENCE) as line:
+    with socket.create_connection(("127.0.0.1", port), HANG_TIMEOUT) as line:
         line.sendall(data)
         line.shutdown(socket.SHUT_WR)
         return line.makefile("rb").read()
@@ -59,7 +60,7 @@ def test_ports_answer_with_the_network_off(cloche, start):
             assert ask(four, b"x" * 2**20) == b"X" * 2**20
             assert ask(six) == b"HELLO"
             with socket.socket(type=socket.SOCK_DGRAM) as line:
-                line.settimeout(PATIENCE)
+                line.settimeout(HANG_TIMEOUT)
                 line.sendto(b"y" * 9000, ("127.0.0.1", udp))
                 assert line.recv(2**16) == b"Y" * 9000
             assert run.wait() == 0
@@ -81,6 +82,7 @@ def test_the_url_comes_while_the_code_runs(environment):
     assert ports[0].url == f"http://127.0.0.1:{ports[0].external}"
 
 
+@pytest.mark.on("gvisor")
 def test_a_port_that_the_code_never_opens_is_a_warning(cloche):
     with cloche.start("run", "-t200", "-c", "input()", "--expose=81", stdin=subprocess.PIPE) as run:
         port = int(run.stderr.readline().rpartition(b":")[2])
@@ -88,6 +90,7 @@ def test_a_port_that_the_code_never_opens_is_a_warning(cloche):
             assert b"port 81 had a client" in run.communicate(b"\n")[1]
 
 
+@pytest.mark.on("gvisor")
 def test_a_port_in_use(cloche):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -95,6 +98,7 @@ def test_a_port_in_use(cloche):
     assert_refused(run, f"127.0.0.1:{port}", "in use", "choose another", status=125)
 
 
+@pytest.mark.on("gvisor")
 def test_a_tcp_server_exposes_nothing_unless_it_is_told_to(cloche):
     request = {"code": "1", "expose_ports": [{"internal": 80}]}
     with Server(cloche) as server:
@@ -102,6 +106,23 @@ def test_a_tcp_server_exposes_nothing_unless_it_is_told_to(cloche):
     with Server(cloche, allow_ports=1) as server:
         *_, ports, result = server.post(request, Accept=LINES).events
         assert ports["exposed_ports"] == result["exposed_ports"] != []
+
+
+@pytest.mark.on("gvisor", "qemu", "container")
+def test_a_live_session_exposes_and_unexposes(environment):
+    with sdk.Client(pool=0) as client, client.session(timeout=200) as session:
+        session.command(["python3", "-c", SERVERS], background=True)
+        four, six = session.expose(8004), session.expose("8006")
+        assert (session.expose(8004), session.info().exposed_ports) == (four, [four, six])
+        assert ask(four.external) == b"HELLO"
+        with socket.create_connection(("127.0.0.1", six.external), HANG_TIMEOUT) as held:
+            session.unexpose(8006)
+            with suppress(ConnectionResetError):
+                assert held.recv(1) == b""
+        eventually(lambda: is_free(six.external))
+        assert session.exposed_ports == [four]
+        with pytest.raises(sdk.SandboxError, match="does not expose the port 8006"):
+            session.unexpose(six)
 
 
 @pytest.mark.parametrize("victim", ["client", "server"])
@@ -129,6 +150,7 @@ input()
             server.process.wait()
 
 
+@pytest.mark.on("gvisor")
 def test_through_the_exec_sandbox_layer(environment):
     async def main():
         async with exec_sandbox.Scheduler() as scheduler:

@@ -110,3 +110,11 @@ def test_a_server_that_is_not_http(remote):
             line.sendall(b"SSH-2.0-OpenSSH\r\n\r\n")
             assert b"its answer is not HTTP" in process.communicate()[1]
     assert process.returncode == 125
+
+
+@pytest.mark.slow
+def test_ps_gives_up_on_a_server_that_never_answers(remote):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"127.0.0.1:{silent.getsockname()[1]}"
+        run = remote.but(env=remote.env | {"CLOCHE_URL": url})("ps")
+    assert_refused(run, url, "silent for 60 s", status=125)

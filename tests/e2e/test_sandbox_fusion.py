@@ -7,12 +7,12 @@ import json
 import pytest
 import sandbox_fusion as fusion
 
-from harness import PATIENCE, assert_refused, eventually
+from harness import HANG_TIMEOUT, assert_refused, eventually
 from registries import Registries
 from service import KEY, Server, curl, finish
 
 pytestmark = pytest.mark.on("quick")
-ONCE = {"max_attempts": 1, "client_timeout": PATIENCE}
+ONCE = {"max_attempts": 1, "client_timeout": HANG_TIMEOUT}
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +76,16 @@ def test_each_kind_of_failure_is_told_apart(run):
     assert wrong.message == ""
 
 
+def test_the_same_source_is_compiled_once(run):
+    code = '#include "n.h"\nint main() { return N; }'
+    replies = [
+        run(code, "cpp", files={"n.h": base64.b64encode(b"#define N %d" % n).decode()})
+        for n in (1, 1, 2)
+    ]
+    assert [reply.run_result.return_code for reply in replies] == [1, 1, 2]
+    assert replies[0].compile_result == replies[1].compile_result != replies[2].compile_result
+
+
 def test_files_go_in_and_come_back(run):
     data = base64.b64encode(bytes(range(256))).decode()
     wanted = ["copy[1]", "./a/in", "absent"]
@@ -92,7 +102,7 @@ def test_the_request_that_verl_sends(server):
     assert "64 MB" in reply["message"]
 
 
-def test_a_reply_that_waits_shows_life_and_is_still_json(cloche):
+def test_a_delayed_reply_sends_heartbeats_and_is_still_json(cloche):
     with Server(cloche, capacity=1) as server:
         holder = server.occupy()
         body = {"code": "echo 1", "language": "bash", "run_timeout": 200}
@@ -106,7 +116,7 @@ def test_a_reply_that_waits_shows_life_and_is_still_json(cloche):
         eventually(lambda: not server.load())
 
 
-def test_strangers_pages_and_mistakes_are_refused(server):
+def test_unknown_callers_web_pages_and_bad_requests_are_refused(server):
     body = {"code": "1", "language": "python"}
 
     def ask(password, body=body, **headers):
@@ -140,11 +150,11 @@ def test_deep_recursion_passes_as_in_sandbox_fusion(run, language):
     assert (reply.run_result.stdout, reply.run_result.stderr) == ("1000000", "")
 
 
-def test_the_operator_chooses_the_packages_and_the_image(island, islander):
-    Registries(island.site).wheel("chosen", "3.0")
+def test_the_operator_chooses_the_packages_and_the_image(internet, networked):
+    Registries(internet.site).wheel("chosen", "3.0")
     body = json.dumps({"code": "import chosen; print(chosen.version)", "language": "python"})
-    with Server(islander, listen=f"unix:{islander.cwd}/s", run_code_packages="chosen") as server:
-        reply = curl("--unix-socket", f"{islander.cwd}/s", "http://x/run_code", "--json", body)
+    with Server(networked, listen=f"unix:{networked.cwd}/s", run_code_packages="chosen") as server:
+        reply = curl("--unix-socket", f"{networked.cwd}/s", "http://x/run_code", "--json", body)
         assert json.loads(reply.stdout)["run_result"]["stdout"] == "3.0\n", server.log
-    wrong = islander.but(env={"CLOCHE_RUN_CODE_IMAGE": "absent"})
+    wrong = networked.but(env={"CLOCHE_RUN_CODE_IMAGE": "absent"})
     assert_refused(wrong("serve"), "CLOCHE_RUN_CODE_IMAGE", "`images`")

@@ -1,5 +1,6 @@
 """Both Python clients, against a real server."""
 
+import ast
 import asyncio
 import inspect
 import itertools
@@ -9,13 +10,15 @@ import threading
 import time
 import typing
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import cloche as sdk
 from harness import eventually
-from service import KEY, OPENAPI, Server
+from service import KEY, Server
 
 pytestmark = pytest.mark.on("quick")
 FOREVER = {"code": "echo up; sleep 999", "language": "shell", "timeout": 999}
@@ -73,8 +76,8 @@ def test_a_result_is_typed_and_whole(client):
     assert pickle.loads(pickle.dumps(result)) == result
 
 
-def test_the_types_cover_the_api():
-    schemas = OPENAPI["components"]["schemas"]
+def test_the_types_cover_the_api(server):
+    schemas = server.openapi["components"]["schemas"]
     options = {*sdk.Options.__annotations__, "code"} - {
         "on_stdout",
         "on_stderr",
@@ -85,12 +88,83 @@ def test_the_types_cover_the_api():
     assert set(sdk.Limits.__annotations__) == set(schemas["Limits"]["properties"])
     assert {*sdk.ExecResult.__annotations__, "event"} == set(schemas["Result"]["properties"])
     assert typing.get_type_hints(sdk.exec)["return"] is sdk.ExecResult
-    for name, method in inspect.getmembers(sdk.Client, inspect.isfunction):
-        if not name.startswith("_"):
-            twin = getattr(sdk.AsyncClient, name)
-            assert list(inspect.signature(twin).parameters) == list(
-                inspect.signature(method).parameters
-            )
+
+
+def public_members(kind):
+    """Each method's parameters, with their kinds and defaults; None for a property."""
+    members = {name: it for name, it in inspect.getmembers(kind) if not name.startswith("_")}
+    return {
+        name: [(p.name, p.kind, p.default) for p in inspect.signature(it).parameters.values()]
+        if callable(it)
+        else None
+        for name, it in members.items()
+    }
+
+
+@pytest.mark.parametrize("name", ["Client", "Session", "Command"])
+def test_the_blocking_and_async_classes_have_the_same_methods(name):
+    blocking, asynchronous = (public_members(getattr(sdk, it)) for it in (name, f"Async{name}"))
+    assert asynchronous.pop("aclose", None) == blocking.get("close")
+    assert asynchronous == blocking
+
+
+def test_the_sdks_imports_form_no_cycle():
+    """Neither among its modules, nor among its private folders."""
+    root, modules, folders = Path(sdk.__file__).parent, {}, {}
+    for path in root.glob("_*/*.py"):
+        folder = path.parent.name
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                source = resolve_name("." * node.level + (node.module or ""), f"cloche.{folder}")
+                imported = {source, *(f"{source}.{alias.name}" for alias in node.names)}
+                modules.setdefault(f"cloche.{folder}.{path.stem}", set()).update(imported)
+                folders.setdefault(folder, set()).update({source.split(".")[1]} - {folder})
+    assert "cloche._session.operations" in TopologicalSorter(modules).static_order()
+    assert list(TopologicalSorter(folders).static_order())[-1] == "_client"
+
+
+async def test_concurrent_calls_of_an_async_session_start_no_thread(server, monkeypatch):
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda it: (started.append(it), start(it)))
+    async with sdk.AsyncClient(server.url, api_key=KEY).session(language="sh") as session:
+        cat = await session.command(["cat"], background=True)
+        waits = [asyncio.create_task(cat.wait()) for _ in range(20)]
+        await asyncio.gather(*(session.write_file(f"{n}", f"{n}") for n in range(8)))
+        cells = await asyncio.gather(*(session.exec(f"cat {n}", timeout=200) for n in range(8)))
+        assert [cell.stdout for cell in cells] == list("01234567")
+        assert not any(wait.done() for wait in waits)
+        await cat.close_stdin()
+        assert [result.ok for result in await asyncio.gather(*waits)] == [True] * 20
+    assert started == []
+
+
+def test_an_async_session_over_tls_outlives_its_loop_and_not_its_client(tls_server, certificates):
+    alice = certificates / "alice.pem", certificates / "alice.key"
+    options = {"url": tls_server.url, "cert": alice, "ca": certificates / "ca.pem"}
+    client, data = sdk.AsyncClient(**options), bytes(range(256)) * 9999
+    first, second = asyncio.run(client.session()), asyncio.run(client.session())
+    asyncio.run(first.write_file("f", data))
+    assert asyncio.run(first.read_file("f")) == data
+    assert [info.id for info in sdk.Client(**options).sessions()] == [first.id, second.id]
+    asyncio.run(client.close())
+    eventually(lambda: sdk.Client(**options).sessions() == [])
+
+
+async def test_an_async_transfer_can_be_cancelled_and_warns_its_caller(server, folder):
+    (folder / "big").write_text("old")
+    async with sdk.AsyncClient(server.url, api_key=KEY).session(language="sh") as session:
+        await session.upload(folder, "d")
+        await session.exec("head -c 200M /dev/zero > big; ln -s big d/link", timeout=200)
+        download = asyncio.create_task(session.download("big", folder))
+        while not (download.done() or list(folder.glob(".cloche-*"))):
+            await asyncio.sleep(0.001)
+        download.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await download
+        assert {path.name: path.read_text() for path in folder.iterdir()} == {"big": "old"}
+        with pytest.warns(UserWarning, match="link") as caught:
+            assert await session.download("d", folder) == [folder / "d/big"]
+        assert caught[0].filename == __file__
 
 
 def test_files_come_from_text_bytes_and_paths(client, folder):
@@ -334,6 +408,23 @@ def test_the_modules_functions_follow_the_variables(server, environment):
         assert not sdk.is_enabled()
         with pytest.raises(sdk.UnreachableError, match="cloche serve"):
             sdk.exec("1")
+
+
+def test_to_text_leaves_out_caches_and_gives_the_error_its_room_first(remote):
+    result = remote.exec(
+        r"""mkdir -p node_modules/a __pycache__ out
+        touch mine node_modules/a/{1..1100} __pycache__/a out/{1..99}
+        printf '10%%\r\e[1m100%%\e[0m\r\n'; seq 200 >&2; exit 1""",
+        language="shell",
+    )
+    paths = {file.path for file in result.changed_files}
+    assert (len(paths), {"mine", "out/99"} <= paths) == (1000, True)
+    text = result.to_text(1050)
+    assert text.startswith(
+        f"exit code 1\n[stdout]\n[1 more, overwritten by \\r] 100%\n[stderr]\n{result.stderr}"
+    )
+    assert ("[files]\nmine (0 bytes)\n" in text, "node_modules" in text) == (True, False)
+    assert text.endswith("and 80 more, most of them in out")
 
 
 def test_to_text_fits_and_keeps_what_matters(server, environment):

@@ -12,7 +12,16 @@ import pytest
 
 import cloche as sdk
 from cloche.compat import exec_sandbox as compat
-from harness import PATIENCE, descendant_named, descendants, eventually, is_alive, only_vmm_of, proc
+from harness import (
+    HANG_TIMEOUT,
+    children,
+    descendant_named,
+    descendants,
+    eventually,
+    is_alive,
+    only_vmm_of,
+    proc,
+)
 
 pytestmark = pytest.mark.usefixtures("environment")
 FOREVER = "cloche.exec('echo up; sleep 999', language='sh', timeout=999, on_stdout=say)"
@@ -44,7 +53,8 @@ def python():
 
 
 def own_servers():
-    return [pid for pid in descendants(os.getpid()) if "--private" in proc(pid, "cmdline")]
+    """A server's own children have its command line too, until they execute their programs."""
+    return [pid for pid in children(os.getpid()) if "--private" in proc(pid, "cmdline")]
 
 
 def test_a_client_has_a_pool_serves_threads_and_leaves_nothing():
@@ -56,12 +66,12 @@ def test_a_client_has_a_pool_serves_threads_and_leaves_nothing():
             results = threads.map(lambda n: client.exec(f"print({n})").stdout, range(6))
         assert list(results) == [f"{n}\n" for n in range(6)]
         [server] = own_servers()
-        family = [server, *descendants(server)]
-    assert not any(map(is_alive, family))
+        process_tree = [server, *descendants(server)]
+    assert not any(map(is_alive, process_tree))
     eventually(lambda: len(os.listdir("/proc/self/fd")) == descriptors)
 
 
-def test_it_outlives_the_thread_that_started_it_and_comes_back_if_killed():
+def test_the_server_outlives_its_starting_thread_and_restarts_if_killed():
     client = sdk.Client(pool=0)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda _: client.status(), range(4)))
@@ -78,7 +88,7 @@ def test_it_outlives_the_thread_that_started_it_and_comes_back_if_killed():
     "end",
     ["sys.exit()", "os._exit(0)", "os.execlp('sleep', 'sleep', '999')", "os.kill(os.getpid(), 9)"],
 )
-def test_it_goes_with_the_process_however_that_ends(python, end):
+def test_the_server_ends_with_its_parent_however_the_parent_ends(python, end):
     # A forked child lives on, and must keep neither the run nor the server alive.
     process = python(f"""
 import signal, warnings; warnings.simplefilter("ignore")
@@ -89,9 +99,9 @@ signal.signal(signal.SIGUSR1, finish)
 threading.Thread(target=lambda: {FOREVER}, daemon=True).start()
 time.sleep(999)""")
     assert process.stdout.readline() == "up\n"
-    family = [only_vmm_of(process.pid), *descendants(process.pid)]
+    process_tree = [only_vmm_of(process.pid), *descendants(process.pid)]
     process.send_signal(signal.SIGUSR1)
-    eventually(lambda: not any(map(is_alive, family)))
+    eventually(lambda: not any(map(is_alive, process_tree)))
 
 
 def test_ctrl_c_stops_the_code_and_not_the_server(python):
@@ -120,7 +130,7 @@ os.wait()
 say(client.exec("print(16)").stdout)
 if os.fork(): os._exit(0)
 say(cloche.exec("import time; time.sleep(1); print(25)").stdout, square(6))""")
-    out, err = process.communicate(timeout=PATIENCE)
+    out, err = process.communicate(timeout=HANG_TIMEOUT)
     assert out == "1\n4 9\n16\n25 36\n", err
 
 
@@ -129,7 +139,7 @@ def test_a_program_that_just_ends_has_nothing_on_stderr(python):
         "import asyncio; say(cloche.exec('print(1)').stdout,"
         " asyncio.run(cloche.exec_async('print(2)')).stdout)"
     )
-    assert process.communicate(timeout=PATIENCE) == ("1 2\n", "")
+    assert process.communicate(timeout=HANG_TIMEOUT) == ("1 2\n", "")
 
 
 def test_more_calls_than_descriptors_wait_their_turn(python):
@@ -140,7 +150,7 @@ async def main():
     results = await asyncio.gather(*(cloche.exec_async("", language="sh") for _ in range(25)))
     print(sum(result.ok for result in results))
 asyncio.run(main())""")
-    assert process.communicate(timeout=PATIENCE) == ("25\n", "")
+    assert process.communicate(timeout=HANG_TIMEOUT) == ("25\n", "")
 
 
 def test_a_map_that_was_left_open_does_not_hold_up_the_exit(python):
@@ -148,7 +158,7 @@ def test_a_map_that_was_left_open_does_not_hold_up_the_exit(python):
         "results = cloche.Client().map(['', 'sleep 999'], language='sh', timeout=999)\n"
         "say(next(results).status)"
     )
-    assert process.communicate(timeout=PATIENCE)[0] == "exited\n"
+    assert process.communicate(timeout=HANG_TIMEOUT)[0] == "exited\n"
 
 
 def test_a_first_use_shows_progress_and_a_failure_has_its_remedy(fresh, folder, capsys):

@@ -7,11 +7,12 @@ import pickle
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 import cloche as sdk
-from cloche._transfer import Extractor
+from cloche._session.transfer import Extractor
 from harness import IS_SANITIZED, eventually, fits, status_mb, wait_with_peak_mb
 from service import KEY, Server
 
@@ -127,6 +128,24 @@ def test_an_upload_that_breaks_off_leaves_nothing(server, session):
         eventually(lambda: session.list_files("/tmp"))  # The folder is made first.
     eventually(lambda: session.info().idle > 0)
     assert session.list_files("/tmp/d") == []
+
+
+@pytest.mark.on("quick")
+def test_a_move_between_mounts_ends_though_its_caller_hangs_up(server, session):
+    # The copy cannot open a file for as long as there is a lease on it.
+    lease = """import fcntl, os, signal, time
+os.mkdir("d"); held = open("d/f", "w"); held.write("whole"); held.flush()
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)"""
+    assert session.exec(lease).ok
+    request = {"path": "d", "destination": "/workspace/d"}
+    with closing(server.send("POST", f"/v1/sessions/{session.id}/move", request)):
+        partial = eventually(lambda: sh(session, "ls -A /workspace")).strip()
+        assert partial.startswith(".moving-")
+    eventually(lambda: session.info().idle > 0)
+    mover = partial.removeprefix(".moving-")
+    assert session.exec(f"held.close()\nwhile os.path.exists('/proc/{mover}'): time.sleep(0.01)").ok
+    assert sh(session, "ls -A /workspace; cat /workspace/d/f; test ! -e d") == "d\nwhole"
 
 
 def test_a_download_that_breaks_off_leaves_the_old_file(session, folder, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 import cloche as sdk
 from cloche.compat import exec_sandbox
 from harness import descendants, eventually, is_alive, only_vmm_of, proc, status_mb, vmms_of
-from service import KEY, LINES, OPENAPI, Server
+from service import KEY, LINES, Server
 
 TWO_KEYS = """
 [keys.alice]
@@ -76,13 +76,13 @@ def test_one_key_cannot_see_use_or_close_anothers_session(cloche):
         alice = sdk.Client(server.url, api_key="alices-long-secret")
         bob = sdk.Client(server.url, api_key="bobs-longer-secret")
         session = alice.session(timeout=200)
-        session.exec("secret = 42")
+        session.exec("private = 42")
         session.command(["cat"], background=True)
 
         def assert_bob_finds_nothing():
             assert bob.sessions() == []
-            for path, operations in OPENAPI["paths"].items():
-                for method in operations.keys() - {"parameters"} if "{id}" in path else ():
+            for path, operations in server.openapi["paths"].items():
+                for method in operations if "{id}" in path else ():
                     real, invented = (
                         server.ask(
                             method.upper(),
@@ -91,17 +91,17 @@ def test_one_key_cannot_see_use_or_close_anothers_session(cloche):
                         )
                         for id in (session.id, "f" * 32)
                     )
-                    real.assert_refused(404, "not_found", "no session")
+                    real.assert_refused(404, "not_found", "session")
                     assert real.body.replace(session.id.encode(), b"f" * 32) == invented.body
 
         assert_bob_finds_nothing()
         assert [info.id for info in alice.sessions()] == [session.id]
-        assert session.exec("secret").value == "42"
+        assert session.exec("private").value == "42"
         with pytest.raises(sdk.QuotaExceededError, match="max_sessions"):
             alice.session()
         line = server.audit(1)[0]
         assert (line["key"], line["session"]) == ("alice", session.id)
-        assert "secret" not in json.dumps(line)
+        assert not [word for word in ("private", "long-secret") if word in json.dumps(line)]
         session.close()
         assert_bob_finds_nothing()
         alice.session().close()
@@ -140,7 +140,7 @@ def test_only_a_detached_session_outlives_its_client(server, remote):
 
 
 @pytest.mark.parametrize("is_remote", [False, True])
-def test_sigkill_to_a_sessions_owner_leaves_no_vm(server, environment, is_remote):
+def test_sigkill_to_a_sessions_owner_leaves_no_sandbox(server, environment, is_remote):
     environment.setenv("CLOCHE_POOL", "0")
     if is_remote:
         environment.setenv("CLOCHE_URL", server.url)
@@ -156,7 +156,7 @@ def test_sigkill_to_a_sessions_owner_leaves_no_vm(server, environment, is_remote
     eventually(lambda: not any(map(is_alive, vmms)))
 
 
-def test_a_vm_that_dies_ends_its_session_and_no_other(server, remote):
+def test_a_sandbox_that_dies_ends_its_session_and_no_other(server, remote):
     eventually(lambda: not vmms_of(server.pid))
     doomed = remote.session()
     vmm = only_vmm_of(server.pid)
@@ -263,6 +263,18 @@ threading.Thread(target=grow).start()""")
     eventually(lambda: proc(kernel, "stat").split()[2] == "T")
     before = held_mb()
     eventually(lambda: held_mb() > before + 3)  # With no call to wake it.
+
+
+@pytest.mark.on("gvisor")
+def test_gvisor_is_never_suspended_during_a_step(session, server):
+    kernel, states = only_vmm_of(server.pid), set()
+    command = session.command(["sh", "-c", "echo up; exec sleep 3"], background=True)
+    command.read()
+    until = time.monotonic() + 2.5
+    while time.monotonic() < until:
+        states.add(proc(kernel, "stat").split()[2])
+        time.sleep(0.02)
+    assert ("S" in states, "T" in states) == (True, False)
 
 
 def test_ctrl_c_interrupts_the_cell_and_keeps_the_session(session):

@@ -45,8 +45,8 @@ RUN = "run", "import tool; print(tool.version)", "-ptool", "--no-validation", "-
 
 
 class Bucket:
-    def __init__(self, island):
-        self.island = island
+    def __init__(self, internet):
+        self.internet = internet
         self.keys = "any", "any"
         self.keys = json.loads(self.script(SET_UP))
 
@@ -55,31 +55,31 @@ class Bucket:
 
     def script(self, code, *args):
         variables = [f"{name}={value}" for name, value in self.variables().items()]
-        prefix = *self.island.prefix("/"), *variables
+        prefix = *self.internet.prefix("/"), *variables
         return subprocess.check_output([*prefix, sys.executable, "-c", CONNECT + code, *args])
 
     def host(self, cloche, **changes):
         settings = {"BUCKET": "shared", "REGION": "eu-west-1", "ENDPOINT": ENDPOINT}
         settings["SIGNING_KEY"] = "the operator's own key"
         variables = {f"CLOCHE_S3_{name}": value for name, value in settings.items()}
-        return self.island.host(cloche, **variables | self.variables() | changes)
+        return self.internet.host(cloche, **variables | self.variables() | changes)
 
 
 @pytest.fixture(scope="module")
-def bucket(island, warm):
+def bucket(internet, warm):
     """It has the default image and one layer."""
-    log = island.folder / "s3.log"
-    command = [*island.prefix("/"), "INITIAL_NO_AUTH_ACTION_COUNT=4", sys.executable]
+    log = internet.folder / "s3.log"
+    command = [*internet.prefix("/"), "INITIAL_NO_AUTH_ACTION_COUNT=4", sys.executable]
     with (
         log.open("w") as file,
         subprocess.Popen([*command, "-m", "moto.server", "-p9000"], stderr=file) as server,
     ):
         try:
             eventually(lambda: "Running on" in log.read_text() or server.poll() is not None)
-            made = Bucket(island)
-            Registries(island.site).wheel("tool")
-            share_image(warm, island.folder / "cache")
-            first = made.host(Cloche(island.folder / "cache", island.folder))(*RUN)
+            made = Bucket(internet)
+            Registries(internet.site).wheel("tool")
+            share_image(warm, internet.folder / "cache")
+            first = made.host(Cloche(internet.folder / "cache", internet.folder))(*RUN)
             assert (first.stdout, first.stderr.count(b"through S3")) == (b"1.0\n", 2), first.stderr
             yield made
         finally:
@@ -87,20 +87,20 @@ def bucket(island, warm):
 
 
 @pytest.fixture
-def fresh(island, bucket):
+def fresh(internet, bucket):
     """The first host, which has forgotten its layer, and any trouble with the bucket."""
     for kind in "layer", "pins":
-        shutil.rmtree(island.folder / "cache/v1" / kind)
-    shutil.rmtree(island.folder / "cache/v1/facts")
-    return Cloche(island.folder / "cache", island.folder)
+        shutil.rmtree(internet.folder / "cache/v1" / kind)
+    shutil.rmtree(internet.folder / "cache/v1/facts")
+    return Cloche(internet.folder / "cache", internet.folder)
 
 
-def test_an_empty_cache_is_filled_without_an_installer(island, bucket, folder):
-    island.forget()
+def test_an_empty_cache_is_filled_without_an_installer(internet, bucket, folder):
+    internet.forget()
     run = bucket.host(Cloche(folder / "cache", folder))(*RUN)
     assert (run.stdout, run.stderr.count(b"from S3")) == (b"1.0\n", 2), run.stderr
     assert b"install" not in run.stderr
-    assert island.seen("dns") == []
+    assert internet.seen("dns") == []
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """Keys that share a server: nobody's result depends on what the others do."""
 
-import os
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
 import cloche as sdk
-from harness import cgroups_of, eventually, proc, small_disk, vmms_of
+from harness import cache_on_small_disk, cgroups_of, eventually, filled, proc, vmms_of
 from service import LINES, Server, finish
 
 KEYS = '[keys.a]\nsecret = "a"\n[keys.b]\nsecret = "b"\n'
@@ -27,7 +26,7 @@ def shared(cloche, **settings):
 
 
 def weight_of(vmm):
-    """Of the kernel's default."""
+    """The CPU weight, as a fraction of the kernel's default."""
     for folder in cgroups_of(vmm):
         for name, usual in ("cpu.weight", 100), ("cpu.shares", 1024):
             if (folder / name).exists():
@@ -185,26 +184,9 @@ held = []
 
 
 @pytest.fixture
-def cramped(cloche):
-    """Its cache is on a disk of 1400 MB, with the usual entries mounted in."""
-    with small_disk(cloche.cwd / "small", 1400), ExitStack() as stack:
-        cache = cloche.cwd / "small/cache"
-        for kind in "image", "snapshot":
-            for entry in (cloche.cache / "v1" / kind).iterdir():
-                (place := cache / "v1" / kind / entry.name).mkdir(parents=True)
-                subprocess.check_call(["mount", "--bind", entry, place])
-                stack.callback(subprocess.check_call, ["umount", "--lazy", place])
-        yield cloche.but(cache=cache)
-
-
-@contextmanager
-def filled(cloche, leaving_mb):
-    """Somebody else takes the room."""
-    space = os.statvfs(cloche.cache)
-    with (path := cloche.cache / "other").open("w") as file:
-        os.posix_fallocate(file.fileno(), 0, space.f_bavail * space.f_frsize - (leaving_mb << 20))
-    yield
-    path.unlink()
+def on_small_disk(cloche):
+    with cache_on_small_disk(cloche, 1400, ["image", "snapshot"]) as small:
+        yield small
 
 
 WRITE_AND_READ = """
@@ -216,9 +198,9 @@ for n in {1..150}; do cat block; done | cmp - large
 
 
 @pytest.mark.on("gvisor", "qemu")
-def test_a_write_that_the_host_cannot_store_never_reads_back_wrong(cramped):
-    with shared(cramped, max_disk_mb=1024) as (server, _, b), b.session(**SHELL) as session:
-        with filled(cramped, leaving_mb=40):
+def test_a_write_that_the_host_cannot_store_never_reads_back_wrong(on_small_disk):
+    with shared(on_small_disk, max_disk_mb=1024) as (server, _, b), b.session(**SHELL) as session:
+        with filled(on_small_disk, leaving_mb=40):
             try:
                 result = session.exec(f"({WRITE_AND_READ})")
                 complaint = " ".join(result.warnings)
@@ -237,12 +219,12 @@ def test_a_write_that_the_host_cannot_store_never_reads_back_wrong(cramped):
 
 
 @pytest.mark.on("gvisor")
-def test_one_keys_checkpoints_leave_the_disk_that_another_needs(cramped):
-    with shared(cramped) as (server, a, b):
+def test_one_keys_checkpoints_leave_the_disk_that_another_needs(on_small_disk):
+    with shared(on_small_disk) as (server, a, b):
         assert server.status()["ceilings"]["disk_mb"] == 512
         greedy = a.session(disk_mb=160, **SHELL)
         greedy.exec("head -c 40M /dev/urandom > data")
-        with filled(cramped, leaving_mb=900):
+        with filled(on_small_disk, leaving_mb=900):
             with pytest.raises(sdk.BusyError, match="the cache's disk has"):
                 [greedy.checkpoint() for _ in range(30)]
             result = b.exec(WRITE_AND_READ, disk_mb=160, **SHELL)

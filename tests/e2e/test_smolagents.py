@@ -27,6 +27,12 @@ def agent_for(model, client, *tools, **options):
     return CodeAgent(list(tools), model, executor=executor, verbosity_level=LogLevel.OFF)
 
 
+def test_the_account_of_the_sandbox_reaches_the_prompt(remote):
+    executor = SandboxExecutor(client=remote)
+    with CodeAgent([], Scripted(), executor=executor, instructions=executor.describe()) as agent:
+        assert "Python libraries include: numpy" in agent.system_prompt
+
+
 def test_an_agent_uses_a_host_tool_and_gives_a_final_answer(remote):
     asked = []
 

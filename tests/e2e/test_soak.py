@@ -1,134 +1,75 @@
-"""A mix of work and abuse on one server, after which all is as it was. See `./dev soak`."""
+"""Work, abuse and faults on one server, after which all is as it was. See `./dev soak`."""
 
 import os
 import random
+import re
+import shutil
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
-from harness import PATIENCE, cgroups_of, descendants, fits, is_vmm, proc, status_mb
+import pytest
+
+from harness import (
+    HANG_TIMEOUT,
+    cache_on_small_disk,
+    cgroups_of,
+    descendants,
+    fits,
+    is_vmm,
+    proc,
+    status_mb,
+    vmms_of,
+)
 from service import Server
+from soak_faults import Faults
+from soak_workload import MIX, WITH_SNAPSHOTS_AND_ROOT, Workload
 
-CLIENTS = 3
+KEYS = "first", "second", "third"
+CONFIG = "".join(f'[keys.{key}]\nsecret = "{key}"\n' for key in KEYS)
+SHARES = {"container": 0.88, "gvisor": 0.1, "qemu": 0.02}  # Of the operations.
 LONGEST_SECONDS = 4 * 3600
-SHELL = {"language": "shell", "timeout": 200}
-# No leading import, or it would earn a snapshot, which the cache is right to keep.
-FORK_LOOP = """
-n = 0
-import os, signal
-try:
-    for n in range(1000):
-        if os.fork() == 0: signal.pause()
-except BlockingIOError: print(n, input())
-"""
+FAULTS = "kill_a_vmm", "fill_the_disk", "restart"
 
 
-class Customer:
-    """Each operation gets a mark that no other has, and checks that its answer has that."""
-
-    def __init__(self, server, client, seed):
-        self.server, self.client, self.random = server, client, random.Random(seed)
-        self.session = None
-        self.new_session(f"first-{seed}")
-
-    def run(self, mark):
-        language, code = self.random.choice(
-            [("shell", "cat; exit 3"), ("python", "print(input(), end=''); raise SystemExit(3)")]
-        )
-        result = self.client.exec(code, language=language, stdin=mark, id=mark, timeout=200)
-        assert (result.id, result.stdout, result.exit_code) == (mark, mark, 3), result
-
-    def new_session(self, mark):
-        if self.session:
-            self.session.close()
-        self.session = self.client.session(timeout=200)
-        assert self.session.exec(f"kept = {mark!r}").ok
-        self.kept = mark
-
-    def cell(self, mark):
-        result = self.session.exec(f"print(kept); kept = {mark!r}")
-        assert result.stdout == f"{self.kept}\n", result
-        self.kept = mark
-
-    def command(self, mark):
-        assert self.session.command(["cat"], stdin=mark).stdout == mark
-
-    def transfer(self, mark):
-        data = mark.encode() + self.random.randbytes(self.random.randrange(1_000_000))
-        self.session.write_file("data", data)
-        assert self.session.read_file("data") == data
-
-    def fork(self, mark):
-        [copy] = self.session.fork(1)
-        with copy:
-            assert copy.exec(f"kept += {mark!r}; kept").value == repr(self.kept + mark)
-        self.cell(mark)
-
-    def rollback(self, mark):
-        checkpoint = self.session.checkpoint()
-        self.session.exec("del kept")
-        self.session.rollback(checkpoint)
-        self.session.discard(checkpoint)
-        self.cell(mark)
-
-    def timeout(self, mark):
-        result = self.client.exec("sleep 999", language="shell", id=mark, timeout=0.2)
-        assert (result.id, result.status) == (mark, "timeout"), result
-
-    def memory_hog(self, mark):
-        result = self.client.exec(f"echo {mark}; exec tail /dev/zero", memory_mb=64, **SHELL)
-        assert (result.stdout, result.status) == (f"{mark}\n", "out_of_memory"), result
-
-    def fork_loop(self, mark):
-        result = self.client.exec(FORK_LOOP, stdin=mark, max_processes=10, timeout=200)
-        assert result.stdout == f"9 {mark}\n", result
-
-    def flood(self, mark):
-        result = self.client.exec(f"yes {mark} | head -n 500000", **SHELL)
-        assert result.stdout.startswith(mark)
-        assert result.stdout.endswith(f"{mark}\n")
-        assert result.truncated == {"stdout": 500_000 * (len(mark) + 1)}
-
-    def hang_up(self, mark):
-        """There is no answer to check. What it might leave behind is counted at the end."""
-        target, body = self.random.choice(
-            [("/execute", {"code": f"yes {mark}", **SHELL}), ("/v1/sessions?hold=true", {})]
-        )
-        connection = self.server.send("POST", target, body, Accept="application/x-ndjson")
-        time.sleep(self.random.random())
-        connection.close()
-
-
-MIX = {"cell": 38, "transfer": 14, "command": 10, "run": 20, "new_session": 3, "hang_up": 4}
-MIX |= {"timeout": 3, "fork": 2, "memory_hog": 2, "flood": 2, "fork_loop": 1, "rollback": 1}
-
-
-def work(server, plan):
+def work(faults, cloche, plan):
     """Does each operation of the plan, and gives the seconds spent on each kind."""
     turns, deadline, spent = enumerate(plan), time.monotonic() + LONGEST_SECONDS, []
 
-    def serve(seed):
-        with server.client() as client:
-            customer = Customer(server, client, seed)
+    def serve(caller):
+        try:
             for number, name in turns:
                 began = time.monotonic()
                 assert began < deadline
-                getattr(customer, name)(f"{number}-{os.urandom(4).hex()}")
-                spent.append(Counter({name: time.monotonic() - began}))
+                caller.do(name, f"{number}-{os.urandom(4).hex()}")
+                spent.append((name, time.monotonic() - began))
+        finally:
+            list(turns)  # After a failure, the other callers stop too.
+        caller.close_detached()
 
-    with ThreadPoolExecutor(CLIENTS) as threads:
-        list(threads.map(serve, range(CLIENTS)))
-    return sum(spent, Counter())
+    callers = {}
+    with ExitStack() as stack, ThreadPoolExecutor(len(KEYS)) as threads:
+        for key in KEYS:
+            client = stack.enter_context(faults.server.client(key))
+            own = cloche.but(env={"CLOCHE_DATA_DIR": cloche.cwd / "saves" / key})
+            callers[key] = Workload(key, client, callers, faults, own)
+        list(threads.map(serve, callers.values()))
+    return {kind: sum(seconds for name, seconds in spent if name == kind) for kind in set(plan)}
 
 
 def footprint(server, cache):
     """Scratch disks and checkpoints have no names, so they show as descriptors."""
-    return {
-        "processes": sum(not is_a_stub(pid) for pid in descendants(server.pid)),
-        "descriptors": len(os.listdir(f"/proc/{server.pid}/fd")),
-        "cache files": len(list(cache.glob("v1/[ist]*/*/*"))),
-    }
+    targets = [os.path.realpath(link) for link in os.scandir(f"/proc/{server.pid}/fd")]
+    # Sandboxes that start within seconds of each other share their descriptors of a cache entry.
+    entries = Counter(target for target in targets if target.startswith(f"{cache}/v1/"))
+    for entry, count in entries.items():
+        for _ in range(min(count, len(vmms_of(server.pid))) - 1):
+            targets.remove(entry)
+    counts = Counter(re.sub(r"\b[0-9a-f]*\d[0-9a-f]*", "N", target) for target in targets)
+    counts["processes"] = sum(not is_a_stub(pid) for pid in descendants(server.pid))
+    counts["cache files"] = len(list(cache.glob("v1/[ist]*/*/*")))
+    return counts
 
 
 def is_in_use(cgroup):
@@ -141,7 +82,7 @@ def is_a_stub(pid):
 
 
 def empty_cgroups(server):
-    """Beside the pooled VM's own. Those of other tests come and go there too."""
+    """Empty cgroups beside the pooled sandbox's. Other tests' cgroups come and go there too."""
     homes = {folder.parent for pid in descendants(server.pid) for folder in cgroups_of(pid)}
     found = set()
     for members in (file for home in homes for file in home.glob("cloche-vm-*/cgroup.procs")):
@@ -150,9 +91,9 @@ def empty_cgroups(server):
     return found
 
 
-def at_rest(server, cache):
+def stable_footprint(server, cache):
     """The footprint, once it has stayed the same for longer than the server takes to tidy up."""
-    deadline, seen = time.monotonic() + PATIENCE, []
+    deadline, seen = time.monotonic() + HANG_TIMEOUT, []
     while len(seen) < 12 or any(other != seen[-1] for other in seen[-12:]):
         assert time.monotonic() < deadline
         server.wait_for_pool()
@@ -161,19 +102,43 @@ def at_rest(server, cache):
     return seen[-1], status_mb(server.pid, "RssAnon")
 
 
-def test_soak(cloche, pytestconfig):
-    count = pytestconfig.option.operations
-    plan = [*MIX, *random.Random(1).choices(list(MIX), MIX.values(), k=count - len(MIX))]
-    with Server(cloche, pool=1) as server:
-        work(server, ["run"] * 4 + list(MIX))  # It makes the snapshots, and the pools.
-        before, memory_before = at_rest(server, cloche.cache)
+def measure(faults, cloche, mix):
+    """The footprint, with the snapshots and the pools that the mix needs."""
+    work(faults, cloche, ["run"] * 4 + [name for name in mix if name not in FAULTS])
+    counts, memory_mb = stable_footprint(faults.server, faults.cloche.cache)
+    return counts, memory_mb, shutil.disk_usage(faults.cloche.cache).used / 2**20
+
+
+@pytest.mark.on(
+    "gvisor", *(pytest.param(it, marks=pytest.mark.slow) for it in ("container", "qemu"))
+)
+def test_soak(internet, cloche, pytestconfig):
+    mix = MIX | ({} if cloche.backend == "container" else WITH_SNAPSHOTS_AND_ROOT)
+    count = max(round(pytestconfig.option.operations * SHARES[cloche.backend]), len(mix))
+    plan = [*mix, *random.Random(1).choices(list(mix), mix.values(), k=count - len(mix))]
+    with (
+        internet.entered(),
+        cache_on_small_disk(cloche, 24_000, ["image"]) as small,
+        Server(
+            internet.host_with_own_mounts(small), config=CONFIG, pool=1, e2b_memory_mb=512
+        ) as server,
+    ):
+        faults = Faults(server, small)
+        before, memory_before, disk_before = measure(faults, cloche, mix)
         strays = empty_cgroups(server)
-        spent = work(server, plan)
+        spent = work(faults, cloche, plan)
         suspects = empty_cgroups(server) - strays
-        after, memory_after = at_rest(server, cloche.cache)
+        after, memory_after, disk_after = measure(faults, cloche, mix)
         for name, times in Counter(plan).most_common():
-            print(f"{times:6} {name:12} {spent[name] / times:6.2f} s each")
-        print(f"the server had {memory_before:.1f} MB, and has {memory_after:.1f}:", after)
-        assert (after, suspects & empty_cgroups(server)) == (before, set())
+            print(f"{times:6} {name:14} {spent[name] / times:6.2f} s each")
+        print(dict(faults.counts))
+        print(f"the server had {memory_before:.1f} MB, and has {memory_after:.1f}")
+        print(f"its disk had {disk_before:.0f} MB, and has {disk_after:.0f}")
+        assert (after, suspects & empty_cgroups(server)) == (before, set()), (
+            after - before,
+            before - after,
+        )
         assert fits(memory_after, memory_before + 3)
+        assert disk_after < disk_before * 1.1 + 10  # A remade snapshot has another size.
         assert (server.load(), server.status()["sessions"]) == (0, 0)
+    assert list(cloche.cwd.glob("saves/*/sessions/v1/*/*")) == []

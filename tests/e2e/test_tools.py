@@ -60,7 +60,7 @@ def test_javascript_calls_tools(session, language):
     assert (failed.name, failed.message) == ("OutOfStockError", "no tea")
 
 
-def test_values_travel_whole(remote):
+def test_arguments_and_answers_arrive_unchanged(remote):
     value = [
         None,
         True,

@@ -14,14 +14,8 @@ namespace {
 
 using namespace std::string_literals;
 
-// As a stream may be cut anywhere. The size of the pieces follows from that of the whole.
-void in_pieces(std::string_view input, const std::function<void(std::string_view)>& take) {
-  const size_t step = 1 + (input.size() % 61);
-  for (size_t at = 0; at < input.size(); at += step) take(input.substr(at, step));
-}
-
 void check_frames(std::string_view input) {
-  wire::Mux mux(wire::kLargestReply);
+  wire::Mux mux(wire::kLargestGuestMessage);
   mux.open_sender(0);
   mux.send(0, std::string(100, 'x'));
   mux.open_receiver(1);
@@ -29,7 +23,7 @@ void check_frames(std::string_view input) {
   in_pieces(input, [&](std::string_view piece) {
     mux.feed(piece);
     while (const auto message = mux.next_message()) {
-      const std::string again = encode(decode<wire::Reply>(message->payload));
+      const std::string again = encode(decode<wire::GuestMessage>(message->payload));
       ensure(again.size() == message->payload.size(), "a message has no spare bytes");
     }
     received += mux.peek(1).size();
@@ -44,9 +38,10 @@ std::string frame(wire::FrameKind kind, wire::StreamId stream, const std::string
 
 std::vector<std::string> frame_seeds() {
   using enum wire::FrameKind;
-  const auto say = [](const wire::Reply& reply) { return frame(Message, 1, encode(reply)); };
+  const auto say = [](const wire::GuestMessage& reply) { return frame(Message, 1, encode(reply)); };
   return {say(wire::Started()) + frame(Data, 1, "out") + frame(End, 1) + say(wire::Exited()),
-          frame(Credit, 0, encode(uint32_t{9})) + frame(Close, 0) + say(wire::Wanted{"a.test", 80}),
+          frame(Credit, 0, encode(uint32_t{9})) + frame(Close, 0) +
+              say(wire::EgressRequest{"a.test", 80}),
           say(wire::Report{.changed_files = {{"a", 1}}})};
 }
 

@@ -1,4 +1,4 @@
-// libFuzzer's way in. FUZZ_TARGET names the target, and the first argument its corpus.
+// The entry point for libFuzzer. FUZZ_TARGET names the target, and the first argument its corpus.
 #include <algorithm>
 #include <iostream>
 

@@ -1,4 +1,4 @@
-// Other people's readings of the same bytes: OpenSSL's and Beast's.
+// Reference parsers to compare ours with: OpenSSL's and Beast's.
 #pragma once
 
 #include <string>

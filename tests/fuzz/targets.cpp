@@ -19,7 +19,8 @@ bool Target::accepts(std::string_view input) const {
 
 std::vector<Target> all_targets() {
   std::vector<Target> targets = from_guests();
-  std::ranges::move(from_users(), std::back_inserter(targets));
+  for (const auto more : {from_users, from_e2b, through_proxy})
+    std::ranges::move(more(), std::back_inserter(targets));
   return targets;
 }
 

@@ -1,4 +1,4 @@
-#include "engine/admission.h"
+#include "scheduler/admission.h"
 
 #include <rapidcheck.h>
 

@@ -1,6 +1,7 @@
-#include "base/async.h"
+#include "io/async.h"
 
-#include "base/task_group.h"
+#include "base/scope_exit.h"
+#include "io/task_group.h"
 #include "support.h"
 
 namespace cloche {
@@ -48,6 +49,81 @@ TEST(Async, AShieldedTaskEndsBeforeItsCancelledCaller) {
   EXPECT_TRUE(done.is_set());
 }
 
+Task<> note_end(std::string& log, char name, Task<> task) {
+  const ScopeExit leave([&] { log += name; });
+  try {
+    co_await std::move(task);
+  } catch (...) {
+    log += '!';
+  }
+  log += '+';
+}
+
+TEST(Async, ACancellationDestroysTheInnermostTaskFirstAndThrowsNothing) {
+  std::string log;
+  run_to_end(
+      either(note_end(log, 'a', note_end(log, 'b', both(note_end(log, 'c', forever()), forever()))),
+             sleep_for(1h)),
+      Time::Simulated);
+  EXPECT_EQ(log, "cba");
+}
+
+TEST(Async, ACancellationWaitsForWorkOnAnotherThread) {
+  std::atomic<bool> is_done = false;
+  std::string log;
+  const auto work = [&] {
+    usleep(20'000);
+    is_done = true;
+  };
+  run_to_end(either(note_end(log, 'a', off_thread(work)), sleep_for(1ms)));
+  EXPECT_TRUE(is_done);
+  EXPECT_EQ(log, "a");
+}
+
+TEST(Async, ManyTasksThatNeverWaitDoNotGrowTheStack) {
+  int sum = 0;
+  const auto one = []() -> Task<int> { co_return 1; };
+  const auto add_all = [&]() -> Task<> {
+    for (int n = 0; n < 300'000; ++n) sum += co_await one();
+  };
+  run_to_end(add_all());
+  EXPECT_EQ(sum, 300'000);
+}
+
+TEST(Async, AReaderAndAWriterWaitOnOneSocketEachForItsOwnEvent) {
+  const SocketPair pair = make_socket_pair();
+  const std::string plenty(4 * kMiB, 'x');
+  std::string answer;
+  const auto peer = [&]() -> Task<> {
+    for (size_t left = plenty.size(); left > 0;) {
+      const std::string bytes = co_await read_next(pair.theirs.get());
+      left -= bytes.size();
+    }
+    co_await write_fully(pair.theirs.get(), "all");
+  };
+  bool is_written = false;
+  run_to_end(both(both(assign(answer, read_next(pair.ours.get())),
+                       assign(is_written, write_fully(pair.ours.get(), plenty))),
+                  peer()));
+  EXPECT_TRUE(is_written);
+  EXPECT_EQ(answer, "all");
+}
+
+TEST(Async, AnEventOfAClosedDescriptorDoesNotWakeTheNextWithItsNumber) {
+  bool has_woken = true;
+  const auto reuse = [&]() -> Task<> {
+    const Pipe old = make_pipe();
+    const Pipe silent = make_pipe();
+    const Fd kept_open(dup(old.read.get()));
+    co_await within(1ms, until_ready(old.read.get(), POLLIN));
+    dup2(silent.read.get(), old.read.get());
+    write_all(old.write.get(), "late", "a pipe");
+    has_woken = co_await within(1min, until_ready(old.read.get(), POLLIN));
+  };
+  run_to_end(reuse(), Time::Simulated);
+  EXPECT_FALSE(has_woken);
+}
+
 TEST(Async, AGroupEndsAllOfItsTasksBeforeItEnds) {
   for (const bool from_inside : {true, false}) {
     const auto resource = std::make_shared<int>();
@@ -91,7 +167,6 @@ TEST(Async, AWaitNeedsNoSpareDescriptor) {
   };
   std::string bytes;
   const auto starve = [&]() -> Task<> {
-    co_await sleep_for(1ms);  // The loop has its own descriptors from then on.
     const NoSpareDescriptors meanwhile;
     co_await both(assign(bytes, read_next(pipe.read.get())), write_late());
   };
@@ -107,7 +182,6 @@ TEST(Async, WorkOnAnotherThreadPassesItsErrorBack) {
 TEST(Async, WorkOnAnotherThreadNeedsNoSpareDescriptor) {
   bool is_done = false;
   const auto starve = [&]() -> Task<> {
-    co_await sleep_for(1ms);
     const NoSpareDescriptors meanwhile;
     co_await off_thread([&] { is_done = true; });
   };

@@ -29,7 +29,7 @@ TEST(Capture, CutsBetweenCharactersAndAccountsForEveryByte) {
     const auto lines = split(kept, '\n');
     RC_ASSERT(is_utf8(kept) && lines.size() == 3U);
     RC_ASSERT(text.starts_with(lines[0]) && text.ends_with(lines[2]));
-    RC_ASSERT(lines[0].size() >= capture.certain_head());
+    RC_ASSERT(lines[0].size() >= capture.guaranteed_head_size());
     RC_ASSERT(lines[0].size() + numeric_field(kept, "[... ") + lines[2].size() == text.size());
     RC_ASSERT(limit < 128U || kept.size() <= limit);
   }));

@@ -1,6 +1,6 @@
 #include "cli/arguments.h"
-#include "cli/env_file.h"
-#include "cli/source.h"
+#include "cli/run/env_file.h"
+#include "cli/run/source.h"
 #include "support.h"
 
 namespace cloche::cli {

@@ -1,5 +1,6 @@
 #include "http/address.h"
 #include "http/message.h"
+#include "io/sockets.h"
 #include "support.h"
 
 namespace cloche::http {
@@ -15,15 +16,15 @@ TEST(Address, HasSeveralSpellings) {
   }
 }
 
-Task<> trickle(Socket& socket, std::string_view bytes, size_t step) {
+Task<> trickle(SocketStream& socket, std::string_view bytes, size_t step) {
   for (size_t at = 0; at < bytes.size(); at += step) {
     co_await socket.write(bytes.substr(at, step));
     co_await sleep_for(1us);
   }
 }
 
-Task<> read_two(Socket& socket, std::vector<std::string>& seen) {
-  Reader reader(socket, Reader::Kind::Requests);
+Task<> read_two(SocketStream& socket, std::vector<std::string>& seen) {
+  Reader reader(socket, MessageKind::Request);
   for (int n = 0; n < 2; ++n) {
     const Head head = co_await reader.head();
     seen.push_back(head.target + head.field("x"));
@@ -43,10 +44,10 @@ TEST(HttpReader, GivesTheSameMessagesWhereverTheyAreSplit) {
   for (size_t step = 1; step <= bytes.size(); ++step) {
     SocketPair pair = make_socket_pair();
     set_nonblocking(pair.ours.get());
-    Socket near(std::move(pair.ours));
-    Socket far(std::move(pair.theirs));
+    SocketStream near(std::move(pair.ours));
+    SocketStream far(std::move(pair.theirs));
     std::vector<std::string> seen;
-    run_to_end(both(trickle(far, bytes, step), read_two(near, seen)));
+    run_to_end(both(trickle(far, bytes, step), read_two(near, seen)), Time::Simulated);
     ASSERT_THAT(seen, ElementsAre("/a1, 2", "one", "two", "", "/b", "three", "")) << step;
   }
 }
@@ -58,8 +59,8 @@ TEST(HttpReader, BoundsHeadersThatComeInPieces) {
   SocketPair pair = make_socket_pair();
   set_nonblocking(pair.ours.get());
   set_nonblocking(pair.theirs.get());
-  Socket near(std::move(pair.ours));
-  Socket far(std::move(pair.theirs));
+  SocketStream near(std::move(pair.ours));
+  SocketStream far(std::move(pair.theirs));
   std::vector<std::string> seen;
   EXPECT_THAT(
       error_of([&] { run_to_end(either(trickle(far, bytes, 3000), read_two(near, seen))); }),

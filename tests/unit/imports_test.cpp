@@ -1,8 +1,7 @@
-#include "engine/imports.h"
-
 #include <rapidcheck.h>
 
-#include "engine/python_head.h"
+#include "sandbox/preload.h"
+#include "sandbox/python_imports.h"
 #include "support.h"
 
 namespace cloche {
@@ -15,8 +14,8 @@ std::string head_of(std::string_view code) {
   return join(found, " ");
 }
 
-std::string ahead_of(const Request& request) {
-  return join(imports_for(request, "alice").statements, "; ");
+std::string ahead_of(const RunSpec& spec) {
+  return join(imports_for(spec, "alice").statements, "; ");
 }
 
 TEST(PythonHead, ReadsEveryFormOfImport) {
@@ -56,36 +55,36 @@ TEST(PythonHead, GivesNothingButNames) {
 TEST(Imports, ProgramsThatLoadTheSameShareASnapshot) {
   for (const char* code : {"import pandas as pd", "import os, json, numpy\nimport pandas",
                            "from pandas import read_csv", "import pandas, mine, scipy"}) {
-    EXPECT_EQ(ahead_of({.code = code}), "import pandas") << code;
+    EXPECT_EQ(ahead_of({.exec = {.code = code}}), "import pandas") << code;
   }
-  EXPECT_EQ(ahead_of({.code = "from scipy import stats\nfrom PIL import Image"}),
+  EXPECT_EQ(ahead_of({.exec = {.code = "from scipy import stats\nfrom PIL import Image"}}),
             "from PIL import Image; from scipy import stats");
-  EXPECT_EQ(ahead_of({.code = "from typing import List\nimport sys, re"}),
+  EXPECT_EQ(ahead_of({.exec = {.code = "from typing import List\nimport sys, re"}}),
             "import re; import typing");
-  EXPECT_EQ(ahead_of({.code = "import this, pandas"}), "");
+  EXPECT_EQ(ahead_of({.exec = {.code = "import this, pandas"}}), "");
 }
 
 TEST(Imports, AreLeftToCodeThatCouldTell) {
-  const Request plain{.code = "import numpy"};
-  std::vector<Request> requests(6, plain);
-  requests[0].env_vars["OMP_NUM_THREADS"] = "1";
-  requests[1].memory_mb = 64;
-  requests[2].max_processes = 1;
-  requests[3].limits.open_files = 4;
-  requests[4].cold = true;
-  requests[5].language = Language::JavaScript;
-  for (const Request& request : requests) EXPECT_EQ(ahead_of(request), "");
+  const RunSpec plain{.exec = {.code = "import numpy"}};
+  std::vector<RunSpec> specs(6, plain);
+  specs[0].exec.env_vars["OMP_NUM_THREADS"] = "1";
+  specs[1].sandbox.memory_mb = 64;
+  specs[2].sandbox.max_processes = 1;
+  specs[3].sandbox.limits.open_files = 4;
+  specs[4].sandbox.cold = true;
+  specs[5].sandbox.language = Language::JavaScript;
+  for (const RunSpec& spec : specs) EXPECT_EQ(ahead_of(spec), "");
 }
 
 TEST(Imports, OfPackagesArePrivateAndForBareRequests) {
-  Request request{.code = "import polars, numpy"};
-  request.packages = {"polars"};
-  EXPECT_EQ(ahead_of(request), "import polars; import numpy");
-  EXPECT_NE(imports_for(request, "alice").identity(), imports_for(request, "bob").identity());
-  request.args = {"--flag"};
-  EXPECT_EQ(ahead_of(request), "");
+  RunSpec spec{.exec = {.code = "import polars, numpy"}};
+  spec.sandbox.packages = {"polars"};
+  EXPECT_EQ(ahead_of(spec), "import polars; import numpy");
+  EXPECT_NE(imports_for(spec, "alice").identity(), imports_for(spec, "bob").identity());
+  spec.exec.args = {"--flag"};
+  EXPECT_EQ(ahead_of(spec), "");
 
-  const Request shared{.code = "import numpy"};
+  const RunSpec shared{.exec = {.code = "import numpy"}};
   EXPECT_EQ(imports_for(shared, "alice").identity(), imports_for(shared, "bob").identity());
 }
 

@@ -2,6 +2,8 @@
 // e2e/test_hosts.py runs them again with layers taken away. Every target is the test's own.
 #include "jail/jail.h"
 
+#include <sys/prctl.h>
+
 #include "support.h"
 
 namespace cloche::jail {
@@ -10,7 +12,7 @@ namespace {
 class JailTest : public testing::Test {
  protected:
   void SetUp() override {
-    run_to_end(jail.settle());
+    run_to_end(jail.probe_namespaces());
     fs::permissions(folder / "", fs::perms::all);
     write_file(folder / "snapshot", "trusted");
     fs::permissions(folder / "snapshot", static_cast<fs::perms>(0444));
@@ -19,23 +21,23 @@ class JailTest : public testing::Test {
 
   // "done", or the name of the error that the statement met. `snapshot` is a granted path.
   std::string attempt(const std::string& statement) {
-    Cell cell;
-    cell.budget.memory_bytes = 128 * kMiB;
-    cell.plan.largest_file = kMiB;
-    cell.plan.readable_paths = {"/usr", "/lib", "/lib64"};
+    JailSpec spec;
+    spec.limits.memory_bytes = 128 * kMiB;
+    spec.plan.largest_file = kMiB;
+    spec.plan.readable_paths = {"/usr", "/lib", "/lib64"};
     const std::string program =
-        cat("import errno, fcntl, os, socket\nsnapshot = '", cell.pass_readable(snapshot.get()),
+        cat("import errno, fcntl, os, socket\nsnapshot = '", spec.pass_readable(snapshot.get()),
             "'\ntry:\n  ", statement, "\n  print('done')\nexcept OSError as e:\n",
             "  print(errno.errorcode[e.errno])");
-    cell.plan.argv = {"/usr/bin/python3", "-IS", "-c", program};
+    spec.plan.argv = {"/usr/bin/python3", "-IS", "-c", program};
     std::string output;
-    run_to_end(assign(output, serve_time(cell)));
+    run_to_end(assign(output, serve_time(spec)));
     return std::string(trim(output));
   }
-  Task<std::string> serve_time(Cell cell) {
-    const Inmate inmate = co_await jail.start(cell);
-    co_await within(1min, inmate.until_ended());
-    co_return inmate.output();
+  Task<std::string> serve_time(JailSpec spec) {
+    const JailedProcess jailed = co_await jail.start(spec);
+    co_await within(1min, jailed.until_ended());
+    co_return jailed.output();
   }
 
   TemporaryFolder folder;
@@ -84,6 +86,16 @@ TEST_F(JailTest, ItReachesNoOtherProcessAndStartsNone) {
   EXPECT_THAT(attempt("os.setsid()"), is_refused());
 }
 
+// Firecracker does this on aarch64. The kernel may still refuse, but not as the filter does.
+TEST_F(JailTest, ItMayTurnOnAMitigationAndUseNoOtherControl) {
+  const auto control = [&](int option) {
+    return attempt(cat("import ctypes\n  if ctypes.CDLL(None, use_errno=True).prctl(", option,
+                       ", 0, 4, 0, 0): raise OSError(ctypes.get_errno(), '')"));
+  };
+  EXPECT_NE(control(PR_SET_SPECULATION_CTRL), "ENOSYS");
+  EXPECT_EQ(control(PR_SET_PDEATHSIG), "ENOSYS");
+}
+
 TEST_F(JailTest, ItInheritsNothing) {
   const Fd careless(fcntl(snapshot.get(), F_DUPFD, 50));
   EXPECT_EQ(attempt(cat("os.fstat(", careless.get(), ")")), "EBADF");
@@ -94,7 +106,8 @@ TEST_F(JailTest, ItInheritsNothing) {
 }
 
 TEST_F(JailTest, TheCgroupCapsItsMemory) {
-  if (!jail.isolation().has(Layer::Cgroup)) GTEST_SKIP() << "this host grants us no cgroups";
+  if (!jail.isolation().has(IsolationLayer::Cgroup))
+    GTEST_SKIP() << "this host grants us no cgroups";
   EXPECT_EQ(attempt("b'x' * (32 << 20)"), "done");
   EXPECT_EQ(attempt("b'x' * (256 << 20)"), "");
 }

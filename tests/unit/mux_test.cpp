@@ -29,7 +29,7 @@ struct Ends {
     carry(sender, receiver);
     carry(receiver, sender);
   }
-  Mux sender{kLargestReply}, receiver{kLargestReply};
+  Mux sender{kLargestGuestMessage}, receiver{kLargestGuestMessage};
 };
 
 std::string frame(FrameKind kind, StreamId id, const std::string& payload = "") {
@@ -117,7 +117,7 @@ TEST(Mux, RefusesEachBreachOfTheRules) {
     Ends ends;
     return objection_of(ends.receiver, bytes);
   };
-  EXPECT_THAT(to_receiver(encode(FrameHeader{kLargestReply + 1})), HasSubstr("a frame of"));
+  EXPECT_THAT(to_receiver(encode(FrameHeader{kLargestGuestMessage + 1})), HasSubstr("a frame of"));
   EXPECT_THAT(to_receiver(frame(FrameKind::Count, kOne)), HasSubstr("malformed"));
   EXPECT_THAT(to_receiver(frame(FrameKind::Data, 9, "x")), HasSubstr("shut"));
   EXPECT_THAT(to_receiver(frame(FrameKind::Data, kOne)), HasSubstr("empty"));

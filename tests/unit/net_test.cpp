@@ -83,10 +83,18 @@ struct Inspection {
     Inspector inspector([](std::string_view host) { return host == "good" ? "" : "denied"; });
     for (size_t at = 0; at < bytes.size(); at += step)
       passed += inspector.pass(bytes.substr(at, step));
-    if (const auto& found = inspector.objection()) objection = found->host + ' ' + found->reason;
+    if (const auto& found = inspector.violation()) refusal = found->host + ' ' + found->reason;
   }
-  std::string passed, objection;
+  std::string passed, refusal;
 };
+
+TEST(Inspector, PassesAnEmptyChunkedBodyThatComesByteByByte) {
+  const std::string request =
+      "PUT / HTTP/1.1\r\nHost: good\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+  const Inspection seen(request, 1);
+  EXPECT_EQ(seen.refusal, "");
+  EXPECT_EQ(seen.passed, request);
+}
 
 TEST(Inspector, PassesWhatIsAllowedHoweverItIsSplit) {
   const std::string looks_bad = "GET / HTTP/1.1\r\nHost: evil\r\n\r\n";
@@ -99,7 +107,7 @@ TEST(Inspector, PassesWhatIsAllowedHoweverItIsSplit) {
              "SSH-2.0-x\r\n\0\1"s, "*1\r\n$4\r\nPING\r\n", "half a line"}) {
     for (const size_t step : {1, 2, 13, 9999}) {
       const Inspection seen(bytes, step);
-      EXPECT_EQ(seen.objection, "") << bytes;
+      EXPECT_EQ(seen.refusal, "") << bytes;
       EXPECT_EQ(seen.passed, bytes);
     }
   }
@@ -116,12 +124,19 @@ TEST(Inspector, NoDeniedNameGetsThrough) {
       first + second,
       first + "Host: evil\r\n\r\n",
       first + "X: y\nHost: evil\r\n\r\n",
+      first + "X: y\r\n Host: evil\r\n\r\n",
+      first + "X: y\rHost: evil\r\n\r\n",
+      first + "Content-Length: 30, 30\r\n" + second,
+      first + "Transfer-Encoding: chunked\r\n\r\n20;a=\"\n\"\r\n" + second,
+      first + "Transfer-Encoding: gzip, chunked\r\n\r\n20\r\n" + second,
       first + "Host : evil\r\n\r\n",
       first + "Upgrade: websocket\r\n" + second,
       first + "Content-Length: 30\r\nContent-Length: 0\r\n" + second,
       first + "Content-Length: 35\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n" + second,
       "GET / HTTP/1.1\nHost: evil\n\n",
       "GET http://evil/\r\n",
+      "GET /\r\nHost: evil\r\n\r\n",
+      "GET\t/\r\nHost: evil\r\n\r\n",
       "\x15\3\1\0\2\1\x5a"s + hello_to("evil"),
       hello_to("evil").replace(1, 1, "\2"),
       "GET http://evil/ HTTP/1.1\r\nHost: good\r\n\r\n",
@@ -130,8 +145,8 @@ TEST(Inspector, NoDeniedNameGetsThrough) {
   for (const auto& bytes : attempts) {
     for (const size_t step : {1, 5, 9999}) {
       const Inspection seen(bytes, step);
-      EXPECT_NE(seen.objection, "") << bytes;
-      // The start of a first line may go on, but never its end.
+      EXPECT_NE(seen.refusal, "") << bytes;
+      // The start of a first line may be forwarded, but never its end.
       if (seen.passed.find('\n', 2) != std::string::npos ||
           seen.passed.find('\x16') != std::string::npos) {
         EXPECT_THAT(seen.passed, testing::Not(HasSubstr("evil")));
@@ -140,12 +155,18 @@ TEST(Inspector, NoDeniedNameGetsThrough) {
   }
 }
 
+TEST(Inspector, PassesEachChunkWholeWithoutWaitingForTheNext) {
+  const std::string bytes =
+      "PUT / HTTP/1.1\r\nHost: good\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n";
+  for (const size_t step : {1, 9999}) EXPECT_EQ(Inspection(bytes, step).passed, bytes);
+}
+
 TEST(Inspector, LeavesHttpOnlyIfTheServerAgrees) {
   for (const char* status : {"101", "200"}) {
     Inspector inspector([](std::string_view /*host*/) { return ""; });
     inspector.pass("GET / HTTP/1.1\r\nHost: a\r\nUpgrade: WebSocket\r\n\r\n");
-    inspector.notice("HTTP/1.");
-    inspector.notice(cat("1 ", status, " x\r\n\r\n"));
+    inspector.observe_reply("HTTP/1.");
+    inspector.observe_reply(cat("1 ", status, " x\r\n\r\n"));
     EXPECT_EQ(inspector.pass("\x81\n").empty(), status == "200"s);
   }
 }

@@ -1,4 +1,4 @@
-#include "engine/notes.h"
+#include "sandbox/notes.h"
 
 #include <rapidcheck.h>
 

@@ -1,5 +1,5 @@
-#include "image/package_file.h"
-#include "image/roster.h"
+#include "api/requirements.h"
+#include "packages/allowlist.h"
 #include "support.h"
 
 namespace cloche::image {
@@ -8,7 +8,7 @@ namespace {
 using wire::Registry;
 
 std::string parsed(Registry registry, std::string_view text) {
-  const Spec spec = Spec::parse(registry, text);
+  const PackageSpec spec = PackageSpec::parse(registry, text);
   return cat(spec.name, spec.is_pinned ? " pinned" : "");
 }
 
@@ -65,11 +65,11 @@ TEST(Requirements, AreReadAsPipAndNpmWriteThem) {
   EXPECT_THAT(error_of([] { packages_in(R"({"overrides": {}})", "it"); }), HasSubstr("overrides"));
 }
 
-TEST(Roster, SuggestsTheNearestName) {
-  const Roster roster(Registry::PyPi, "requests\nPyYAML\nnumpy\nsklearn\nscikit-learn\n",
-                      {"Our_*", "mine"});
+TEST(PackageAllowlist, SuggestsTheNearestName) {
+  const PackageAllowlist allowlist(
+      Registry::PyPi, "requests\nPyYAML\nnumpy\nsklearn\nscikit-learn\n", {"Our_*", "mine"});
   const auto verdict = [&](const char* name) {
-    return roster.has(name) ? "" : roster.refusal_of(name, true);
+    return allowlist.has(name) ? "" : allowlist.refusal_of(name, true);
   };
   for (const char* name : {"pyyaml", "our-tools", "mine"}) EXPECT_EQ(verdict(name), "");
   EXPECT_THAT(verdict("reqeusts"), HasSubstr("did you mean 'requests'?"));

@@ -1,9 +1,10 @@
 #include <rapidcheck.h>
 
+#include "api/advice.h"
+#include "api/json/fields.h"
+#include "api/json/results.h"
+#include "api/streams.h"
 #include "base/base64.h"
-#include "engine/advice.h"
-#include "engine/json.h"
-#include "engine/request_json.h"
 #include "support.h"
 
 namespace cloche {
@@ -11,16 +12,17 @@ namespace {
 
 TEST(RequestJson, AnyBytesSurviveTheJourney) {
   EXPECT_TRUE(rc::check([](const std::string& code, const std::string& bytes) {
-    Request request{.code = code, .args = {to_utf8(bytes)}, .timeout = 0.25};
-    request.inline_files.push_back({{.name = "a/b", .executable = true}, bytes});
-    set_limit(request, "max_stdout", 7);
-    const Request back = submission_from(parse_object(to_text(to_json(request))), {}).request;
-    RC_ASSERT(back.code == code);
-    RC_ASSERT(back.args == request.args);
-    RC_ASSERT(back.timeout == 0.25);
-    RC_ASSERT(back.max_stdout() == 7U);
-    RC_ASSERT(back.inline_files.at(0).content == bytes);
-    RC_ASSERT(back.inline_files.at(0).entry.executable);
+    AnyRequest sent{{.exec = {.code = code, .args = {to_utf8(bytes)}, .timeout = 0.25}}};
+    sent.files.inline_files.push_back({{.name = "a/b", .executable = true}, bytes});
+    set_limit(sent, "max_stdout", 7);
+    AnyRequest back;
+    read_request(parse_object(to_text(to_json(sent))), kRun, back);
+    RC_ASSERT(back.exec.code == code);
+    RC_ASSERT(back.exec.args == sent.exec.args);
+    RC_ASSERT(back.exec.timeout == 0.25);
+    RC_ASSERT(back.exec.max_stdout() == 7U);
+    RC_ASSERT(back.files.inline_files.at(0).content == bytes);
+    RC_ASSERT(back.files.inline_files.at(0).entry.executable);
   }));
 }
 
@@ -32,24 +34,36 @@ TEST(RequestJson, Base64MustBeWhole) {
   }
 }
 
+std::vector<std::string> advice_in(std::string_view code, Language language) {
+  std::vector<std::string> messages;
+  for (const Warning& warning : advice_on(code, language)) messages.push_back(warning.message);
+  return messages;
+}
+
+TEST(Warnings, ALogCanLeaveOutTheNameThatTheCodeChose) {
+  const DownloadLimitError excess("it's secret", "it is more than disk_mb");
+  EXPECT_EQ(excess.warning.without_subject(),
+            "downloads stopped at '...': it is more than disk_mb");
+}
+
 TEST(Advice, NamesTheFirstLineOfEachKind) {
   EXPECT_THAT(
-      advice_on("import os\nos.system('a')\neval(x); exec(y)\nos.popen('b')", Language::Python),
+      advice_in("import os\nos.system('a')\neval(x); exec(y)\nos.popen('b')", Language::Python),
       ElementsAre("line 2: os.system runs other programs", "line 3: eval evaluates text as code"));
-  EXPECT_THAT(advice_on("\nrequire('node:child_process')", Language::TypeScript),
+  EXPECT_THAT(advice_in("\nrequire('node:child_process')", Language::TypeScript),
               ElementsAre("line 2: child_process runs other programs"));
-  EXPECT_THAT(advice_on("echo $#; sudo true", Language::Shell),
+  EXPECT_THAT(advice_in("echo $#; sudo true", Language::Shell),
               ElementsAre("line 1: sudo tries to become root"));
 }
 
 TEST(Advice, PassesOverCommentsStringsAndOtherWords) {
   EXPECT_THAT(
-      advice_on("# eval(\n\"\"\"it's\nos.system\"\"\"\nmodel.eval(); literal_eval(\"\\\"exec(\")",
+      advice_in("# eval(\n\"\"\"it's\nos.system\"\"\"\nmodel.eval(); literal_eval(\"\\\"exec(\")",
                 Language::Python),
       ElementsAre());
-  EXPECT_THAT(advice_on("/* fetch( */ // eval(\n/a/.exec(`fetch(x)`)", Language::JavaScript),
+  EXPECT_THAT(advice_in("/* fetch( */ // eval(\n/a/.exec(`fetch(x)`)", Language::JavaScript),
               ElementsAre());
-  EXPECT_THAT(advice_on("sync; echo 'curl' \\", Language::Shell), ElementsAre());
+  EXPECT_THAT(advice_in("sync; echo 'curl' \\", Language::Shell), ElementsAre());
 }
 
 }  // namespace

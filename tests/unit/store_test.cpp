@@ -1,9 +1,9 @@
-#include "image/store.h"
+#include "store/store.h"
 
 #include "base/hash.h"
 #include "support.h"
 
-namespace cloche::image {
+namespace cloche::store {
 namespace {
 
 class StoreTest : public testing::Test {
@@ -122,4 +122,4 @@ TEST(SparseFiles, CopiesAndDigestsDependOnContentAlone) {
 }
 
 }  // namespace
-}  // namespace cloche::image
+}  // namespace cloche::store

@@ -50,19 +50,19 @@ TEST(TextFile, RefusesWhatIsNotText) {
 
 TEST(Codec, MessagesSurviveTheTripButNotACut) {
   EXPECT_TRUE(rc::check([](const std::string& code, const std::vector<std::string>& args) {
-    const std::string bytes = encode(wire::Order(wire::Run{.code = code, .args = args}));
-    const auto run = std::get<wire::Run>(decode<wire::Order>(bytes));
+    const std::string bytes = encode(wire::HostMessage(wire::Run{.code = code, .args = args}));
+    const auto run = std::get<wire::Run>(decode<wire::HostMessage>(bytes));
     RC_ASSERT(run.code == code && run.args == args);
     const auto cut = *rc::gen::inRange<size_t>(0, bytes.size());
-    RC_ASSERT_THROWS_AS(decode<wire::Order>(bytes.substr(0, cut)), Error);
-    RC_ASSERT_THROWS_AS(decode<wire::Order>(bytes + 'x'), Error);
+    RC_ASSERT_THROWS_AS(decode<wire::HostMessage>(bytes.substr(0, cut)), Error);
+    RC_ASSERT_THROWS_AS(decode<wire::HostMessage>(bytes + 'x'), Error);
   }));
 }
 
 TEST(Codec, RefusesValuesThatNoEnumHas) {
   const auto byte = [](auto value) { return std::string(1, static_cast<char>(value)); };
   EXPECT_THROW(decode<wire::Ending>(byte(wire::Ending::Count)), Error);
-  EXPECT_THROW(decode<wire::Reply>(byte(std::variant_size_v<wire::Reply>)), Error);
+  EXPECT_THROW(decode<wire::GuestMessage>(byte(std::variant_size_v<wire::GuestMessage>)), Error);
 }
 
 }  // namespace

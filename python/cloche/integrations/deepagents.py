@@ -1,7 +1,8 @@
 """A session as the backend of LangChain's deepagents.
 
 with cloche.session() as session:
-    agent = create_deep_agent(model, backend=Sandbox(session).for_agent())
+    sandbox = Sandbox(session)
+    agent = create_deep_agent(model, backend=sandbox.for_agent(), system_prompt=sandbox.describe())
 """
 
 import errno
@@ -41,8 +42,12 @@ class Sandbox(BaseSandbox):
         self._max_file_bytes = max_file_bytes
 
     def for_agent(self) -> CompositeBackend:
-        """An agent saves long results and old messages in /, which is read-only; so, in /tmp."""
+        """Has the agent save long results and old messages in /tmp, since / is read-only."""
         return CompositeBackend(self, routes={}, artifacts_root="/tmp")
+
+    def describe(self) -> str:
+        """For the agent's `system_prompt`."""
+        return self.session.describe()
 
     @property
     def id(self) -> str:
@@ -51,7 +56,7 @@ class Sandbox(BaseSandbox):
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         try:
             result = self.session.command(SHELL, stdin=command, timeout=timeout)
-        except cloche.InvalidRequestError as error:  # The model chose the values, so it is told.
+        except cloche.InvalidRequestError as error:  # The model's mistake, so tell the model.
             return ExecuteResponse(output=f"[not run: {error}]")
         ending = f"\n[{result.reason}]" if result.reason else ""
         return ExecuteResponse(result.stdout + ending, result.exit_code, bool(result.truncated))

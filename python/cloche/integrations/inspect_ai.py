@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from typing import Any, Literal, overload
 
 import cloche
-from cloche._default import _shared
+from cloche._client.default import _shared
 from cloche._errors import SESSION_IS_GONE
 
 try:
+    from inspect_ai.solver import Generate, Solver, TaskState, solver, system_message
     from inspect_ai.util import (
         ExecResult,
         OutputLimitExceededError,
@@ -22,13 +23,14 @@ try:
         SandboxTimeoutError,
         SandboxUnavailableError,
         SandboxUserUnsupportedError,
+        sandbox,
         sandboxenv,
     )
     from pydantic import BaseModel
 except ModuleNotFoundError as missing:
     raise ImportError(f"{missing}; in a clone, run `pip install '.[inspect]'`") from missing
 
-__all__ = ["Config", "Sandbox"]
+__all__ = ["Config", "Sandbox", "describe_sandbox"]
 
 USERS = (None, "user", "1000")
 CANNOT_EXECUTE = 126
@@ -41,6 +43,9 @@ class Config(BaseModel, frozen=True, extra="forbid"):
     """A session's keywords, as in sandbox=SandboxEnvironmentSpec("cloche", Config(cpus=2))."""
 
     image: str | None = None
+    root: bool | None = None
+    user: str | None = None
+    cwd: str | None = None
     backend: str | None = None
     require: tuple[str, ...] | None = None
     memory_mb: int | None = None
@@ -101,30 +106,33 @@ class Sandbox(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        """The last two are advice. Nothing is retried, and the server queues the commands."""
+        """Ignores the last two arguments: nothing is retried, and the server queues commands."""
         out, err = _Stream(), _Stream()
         argv = cmd
-        with _as_user(user):
+        with _as_user(self.session, user):
             if input and len(input) > LARGEST_INPUT:
-                await self.session.write_file(path := f"/tmp/.input-{uuid.uuid4()}", input)
+                await self.session.write_file(
+                    path := f"/tmp/.input-{uuid.uuid4()}", input, user=user
+                )
                 argv, input = [*FROM_FILE, path, *cmd], None
             try:
                 result = await self.session.command(
                     argv,
                     cwd=cwd,
+                    user=user,
                     env_vars=env,
                     stdin=input,
                     timeout=timeout,
                     on_stdout=out.add,
                     on_stderr=err.add,
                 )
-            except cloche.InvalidRequestError as error:  # The model chose it, and so is told.
+            except cloche.InvalidRequestError as error:  # The model's mistake, so tell the model.
                 return ExecResult(False, CANNOT_EXECUTE, "", f"not run: {error}")
         if result.status == "timeout":
             raise SandboxTimeoutError(str(result.reason), f"{out}{err}", reason="command")
-        complaint = result.stderr.strip()
-        is_ours = result.exit_code == CANNOT_EXECUTE and complaint.startswith("cloche: ")
-        if is_ours and complaint.endswith("Permission denied"):
+        stderr = result.stderr.strip()
+        is_ours = result.exit_code == CANNOT_EXECUTE and stderr.startswith("cloche: ")
+        if is_ours and stderr.endswith("Permission denied"):
             raise PermissionError(errno.EACCES, "Permission denied", cmd[0])
         ending = f"\n[{result.reason}]" if result.status == "out_of_memory" else ""
         return ExecResult(result.ok, result.exit_code, str(out), f"{err}{ending}")
@@ -132,8 +140,8 @@ class Sandbox(SandboxEnvironment):
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
-        with _as_user(user, file):
-            await self.session.write_file(file, contents)
+        with _as_user(self.session, user, file):
+            await self.session.write_file(file, contents, user=user)
 
     @overload
     async def read_file(
@@ -148,10 +156,21 @@ class Sandbox(SandboxEnvironment):
     async def read_file(
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
-        with _as_user(user, file):
+        with _as_user(self.session, user, file):
             limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-            content = await self.session.read_file(file, max_bytes=limit)
+            content = await self.session.read_file(file, max_bytes=limit, user=user)
         return content.decode() if text else content
+
+
+@solver
+def describe_sandbox() -> Solver:
+    """Adds a system message that says what the sample's sandbox has."""
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        text = await sandbox().as_type(Sandbox).session.describe()
+        return await system_message("{sandbox}", sandbox=text)(state, generate)
+
+    return solve
 
 
 class _Stream:
@@ -173,10 +192,12 @@ class _Stream:
 
 
 @contextmanager
-def _as_user(user: str | None, file: str | None = None) -> Iterator[None]:
-    """It also gives errors the forms that Inspect's tools pass on to a model."""
-    if user not in USERS:
-        raise SandboxUserUnsupportedError(f"a sandbox has only the user 'user', and not {user!r}")
+def _as_user(
+    session: cloche.AsyncSession, user: str | None, file: str | None = None
+) -> Iterator[None]:
+    """Checks the user, and turns errors into those that Inspect's tools show to a model."""
+    if user not in USERS and not session._ops.description.get("root"):
+        raise SandboxUserUnsupportedError(f"to be {user!r}, a sandbox needs Config(root=True)")
     try:
         yield
     except SESSION_IS_GONE as error:

@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 import cloche
-from cloche._prompt import text_of_step
-from cloche._tools import Function
+from cloche._api.values import pack
+from cloche._session.tools import Function
 from cloche._typing import Self, Unpack
-from cloche._values import pack
+from cloche.integrations._prompt import text_of_step
 
 try:
     from llama_index.core.tools import BaseTool, FunctionTool, ToolOutput
@@ -49,6 +49,10 @@ class CodeExecutor:
         )
         self._max_chars = max_chars
 
+    async def describe(self) -> str:
+        """For the agent's `system_prompt`."""
+        return await self.session.describe()
+
     async def code_execute_fn(self, code: str) -> str:
         """Runs Python code, and keeps its variables for the next step."""
         self.last_result = await self.session.exec(code)
@@ -63,12 +67,12 @@ class CodeExecutor:
 
 
 def _is_agents_own(tool: BaseTool | Function) -> bool:
-    """An agent adds these to the very list that it was given."""
+    """An agent appends its own tools to the list that it was given."""
     return isinstance(tool, BaseTool) and tool.metadata.name in AGENTS_OWN
 
 
 def _for_guest(given: BaseTool | Function) -> Function:
-    """It has the name and signature that the agent's prompt shows, and calls through LlamaIndex."""
+    """Wraps a tool in a function with the name and signature that the agent's prompt shows."""
     tool = given if isinstance(given, BaseTool) else FunctionTool.from_defaults(given)
     if not isinstance(tool, FunctionTool) or tool.requires_context:
         raise cloche.InvalidRequestError(
@@ -90,7 +94,7 @@ def _for_guest(given: BaseTool | Function) -> Function:
 
 
 def _value_of(output: ToolOutput) -> object:
-    """The tool's own value if that can travel, and no callback has replaced it; else its text."""
+    """The tool's own value if it can be sent and no callback replaced it; else its text."""
     value = output.raw_output
     if output.blocks and output.content != str(value):
         return output.content

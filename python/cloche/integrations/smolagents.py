@@ -1,6 +1,7 @@
 """Runs the code of a smolagents CodeAgent in a session.
 
-with CodeAgent(tools=tools, model=model, executor=SandboxExecutor()) as agent:
+executor = SandboxExecutor()
+with CodeAgent(tools, model, executor=executor, instructions=executor.describe()) as agent:
     agent.run(task)
 """
 
@@ -9,8 +10,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cloche
+from cloche._api.text import shorten
 from cloche._errors import SESSION_IS_GONE
-from cloche._result import shorten
 from cloche._typing import Unpack
 
 try:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["SandboxExecutor"]
 
-# An agent may bring other tools to each run, so all go through the session's one.
+# An agent may bring other tools to each run, so all go through one session tool, `_use_tool`.
 DEFINE_TOOLS = """
 def _define(name):
     def tool(*args, **kwargs):
@@ -80,12 +81,16 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         self._variables: dict[str, object] = {}
         self._answers: list[object] = []
 
+    def describe(self) -> str:
+        """For the agent's `instructions`, since its own prompt allows only a few imports."""
+        return f"{self.session.describe()}\nYou may import any module that is installed."
+
     def send_tools(self, tools: dict[str, Callable[..., object]]) -> None:
         self._tools = dict(tools)
         self._prepare("the tools", DEFINE_TOOLS.format(names=list(tools)))
 
     def send_variables(self, variables: dict[str, Any]) -> None:
-        """They travel as pickles, which is safe in this direction alone."""
+        """Sends them as pickles, which is safe only from the host to the guest."""
         try:  # An agent sends these first in each run, which may come long after the last.
             self.session.info()
         except SESSION_IS_GONE:
@@ -106,14 +111,14 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
             late = self.session.background_output()
         except SESSION_IS_GONE as error:
             self.state["_print_outputs"] = ""
-            self._furnish()
+            self._restore()
             problem = f"{error}\nThere is a new sandbox, without your variables and files."
             raise InterpreterError(problem) from error
         traceback = result.exception.traceback if result.exception else ""
         printed = late.stdout + late.stderr + result.stdout + result.stderr.removesuffix(traceback)
         logs = self.state["_print_outputs"] = shorten(printed, self._max_chars)
         if result.state == "lost":
-            self._furnish()
+            self._restore()
         if self._answers:
             return CodeOutput(output=self._answers[0], logs=logs, is_final_answer=True)
         if not result.ok:
@@ -123,7 +128,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
     def cleanup(self) -> None:
         self.session.close()
 
-    def _furnish(self) -> None:
+    def _restore(self) -> None:
         self.send_variables(self._variables)
         self.send_tools(self._tools)
 

@@ -1,22 +1,23 @@
 """The MCP tools. Their docstrings are what the model reads."""
 
+import asyncio
 import base64
-import binascii
 import codecs
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent, ToolAnnotations
+from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent, Tool, ToolAnnotations
 
 import cloche
-from cloche._prompt import text_of_step
+from cloche.integrations._prompt import text_of_step
 
+from ._terminals import MOST_CHARS, Terminals
 from ._workspace import Workspace
 
-MOST_CHARS = 20_000
 MOST_IMAGES = 8
 LARGEST_IMAGE = 2**20
 MOST_LISTED = 500
@@ -24,7 +25,9 @@ IMAGE_TYPES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": 
 
 INSTRUCTIONS = """\
 A private Linux sandbox with {network}. Files and variables last from one call to the next.
-Paths start from /home/user. The default image has numpy, pandas, matplotlib, gcc and git."""
+The description of run_code says what is installed, and where paths start."""
+# A client gives up on a slow list of tools, and a first start may have to build the image.
+LONGEST_WAIT_TO_DESCRIBE = 15
 
 
 def _text(text: str) -> TextContent:
@@ -43,9 +46,8 @@ async def _report(session: cloche.AsyncSession, result: cloche.ExecResult) -> Ca
     text = await text_of_step(session, result, MOST_CHARS)
     content: list[ContentBlock] = [_text(text), *images]
     if left_out := len(result.images) - len(images):
-        content.append(
-            _text(f"{left_out} images left out: show up to {MOST_IMAGES}, of 1 MiB each")
-        )
+        advice = f"{left_out} images left out: show up to {MOST_IMAGES}, of 1 MiB each"
+        content.append(_text(advice))
     return CallToolResult(content=content, is_error=not result.ok)
 
 
@@ -54,14 +56,12 @@ class Tools:
         self._workspace = workspace
 
     async def run_code(
-        self,
-        code: str,
-        language: str = "python",
-        timeout: float | None = None,
+        self, code: str, language: str = "python", timeout: float | None = None
     ) -> CallToolResult:
         """Run code as a notebook cell. Each language keeps its variables, and all share the files.
 
         You get the output, the value of the last expression, and matplotlib figures as images.
+        Python cells may use IPython's magics and `!command`.
         `language` is python, javascript, typescript or shell. `timeout` is in seconds.
         """
         async with self._workspace.use() as session:
@@ -74,10 +74,11 @@ class Tools:
         cwd: str | None = None,
         stdin: str = "",
         timeout: float | None = None,
+        user: str | None = None,
     ) -> CallToolResult:
         """Run a program, such as ["pytest", "-q"]. For pipes and globs, use run_code with shell."""
         async with self._workspace.use() as session:
-            result = await session.command(argv, cwd=cwd, stdin=stdin, timeout=timeout)
+            result = await session.command(argv, cwd=cwd, stdin=stdin, timeout=timeout, user=user)
             return await _report(session, result)
 
     async def install_packages(self, packages: list[str], language: str = "python") -> str:
@@ -110,13 +111,9 @@ class Tools:
     ) -> str:
         """Create or replace a file, and make the folders on the way."""
         try:
-            is_text = encoding == "text"
-            data = (
-                content.encode()
-                if is_text
-                else base64.b64decode("".join(content.split()), validate=True)
-            )
-        except (binascii.Error, ValueError) as error:
+            is_text, packed = encoding == "text", "".join(content.split())
+            data = content.encode() if is_text else base64.b64decode(packed, validate=True)
+        except ValueError as error:
             raise ToolError(f"the content is not valid {encoding}: {error}") from error
         async with self._workspace.use() as session:
             await session.write_file(path, data)
@@ -132,12 +129,12 @@ class Tools:
         return CallToolResult(content=[_text("\n".join(lines) or "the folder is empty")])
 
     async def _read(self, path: str, offset: int, count: int) -> bytes:
-        """In the guest, so that the size of the file costs nothing here."""
+        """Reads a range in the guest, so that a large file is never transferred whole."""
         if offset < 0:
             raise ToolError("offset must not be negative")
-        path = path.removeprefix("~/")
-        argv = ["dd", f"if={path}", f"skip={offset}", f"count={count}", "bs=64K", "status=none"]
         async with self._workspace.use() as session:
+            path = f"{(await session.info()).home}{path[1:]}" if path.startswith("~/") else path
+            argv = ["dd", f"if={path}", f"skip={offset}", f"count={count}", "bs=64K", "status=none"]
             result = await session.command(
                 [*argv, "iflag=skip_bytes,count_bytes"], limits={"max_stdout": count}
             )
@@ -146,25 +143,66 @@ class Tools:
         return result.stdout_bytes
 
 
+class Server(MCPServer[None]):
+    """Adds an account of the sandbox to the description of `run_code`."""
+
+    def __init__(self, workspace: Workspace, instructions: str) -> None:
+        super().__init__(
+            "cloche", instructions=instructions, version=cloche.__version__, log_level="WARNING"
+        )
+        self._workspace = workspace
+        self._account: asyncio.Task[str] | None = None
+
+    async def list_tools(self) -> list[Tool]:
+        self._account = account = self._account or asyncio.create_task(self._workspace.describe())
+        await asyncio.wait([account], timeout=LONGEST_WAIT_TO_DESCRIBE)
+        tools = await super().list_tools()
+        if account.done() and account.exception():  # The first call will report the cause.
+            self._account = None
+        elif account.done():
+            [run_code] = (tool for tool in tools if tool.name == "run_code")
+            run_code.description = f"{run_code.description}\n{account.result()}"
+        return tools
+
+
 async def serve(
-    client: cloche.AsyncClient, options: cloche.SessionOptions, uploads: Sequence[Path]
+    client: cloche.AsyncClient,
+    options: cloche.SessionOptions,
+    uploads: Sequence[Path],
+    image: str | None,
+    opens_ports: bool,
 ) -> None:
     network = "access to the internet" if options.get("allow_network") else ""
     if domains := options.get("allowed_domains"):
         network = f"access to {', '.join(domains)} alone"
-    instructions = INSTRUCTIONS.format(network=network or "no network")
-    server: MCPServer[None] = MCPServer(
-        "cloche", instructions=instructions, version=cloche.__version__, log_level="WARNING"
-    )
-    tools = Tools(Workspace(client, options, uploads))
-    reading = tools.read_file, tools.list_files
-    for tool in (
-        tools.run_code,
-        tools.run_command,
-        tools.install_packages,
-        tools.write_file,
-        *reading,
+    if network != "access to the internet" and (
+        options.get("allow_registries") or options.get("secrets")
     ):
+        network = "a limited network"
+    workspace = Workspace(client, options, uploads)
+    server = Server(workspace, INSTRUCTIONS.format(network=network or "no network"))
+    tools = Tools(workspace)
+    terminals = Terminals(workspace)
+
+    async def save_image() -> str:
+        """Keep the sandbox's files as they are now, as an image for later sandboxes."""
+        async with workspace.use() as session:
+            await session.commit(str(image))
+        return f"saved as {image}"
+
+    async def open_port(port: int) -> str:
+        """Get a URL at which the user can see a web server that runs in the sandbox."""
+        async with workspace.use() as session:
+            if os.environ.get("CLOCHE_URL", "").startswith("http"):
+                return await session.port_url(port)
+            return (await session.expose(port)).url
+
+    reading = tools.read_file, tools.list_files, terminals.list_terminals
+    writing: list[Callable[..., object]] = [tools.run_code, tools.run_command, tools.write_file]
+    writing += tools.install_packages, terminals.start_terminal, terminals.use_terminal
+    writing += [save_image] if image else []
+    writing += [open_port] if opens_ports else []
+    for tool in (*writing, *reading):
         goes_out = tool == tools.install_packages or (bool(network) and tool not in reading)
         hints = ToolAnnotations(read_only_hint=tool in reading, open_world_hint=goes_out)
         server.add_tool(tool, annotations=hints, structured_output=False)

@@ -21,7 +21,7 @@ class Workspace:
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[cloche.AsyncSession]:
-        """Errors become ones that the model gets to read."""
+        """Turns errors into ToolErrors, which the model gets to read."""
         session = None
         try:
             async with self._opening:
@@ -36,6 +36,13 @@ class Workspace:
             ) from error
         except (cloche.SandboxError, OSError) as error:
             raise ToolError(str(error)) from error
+
+    async def describe(self) -> str:
+        """It leaves the session unopened, which could otherwise expire before its first use."""
+        if self._session:
+            return await self._session.describe()
+        async with self._client.session(**self._options) as brief:
+            return await brief.describe()
 
     async def _open(self) -> cloche.AsyncSession:
         session = await self._client.session(**self._options)

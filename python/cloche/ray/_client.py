@@ -2,14 +2,18 @@
 
 import math
 import time
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 import ray
 from ray.util.client import ray as ray_client
 
-from .. import _base, _map
-from .._blocking_io import exchange_with
+from .._api.judgement import Judgement, judgement_from, outcome_from
+from .._api.options import Case, Job, JudgeOptions, MapOptions, Options, SessionOptions
+from .._api.result import ExecResult, result_from
+from .._client import batch
+from .._client.base import BaseClient
+from .._client.operations import open_session
 from .._errors import (
     BusyError,
     InvalidConfigError,
@@ -17,23 +21,23 @@ from .._errors import (
     NodeLostError,
     UnreachableError,
 )
-from .._lines import Lines
-from .._options import Job, Options, SessionOptions
-from .._protocol import Call, run_call
-from .._result import ExecResult, result_from
-from .._session import Session
-from .._tools import Tools
+from .._protocol.call import Call, Reply, judge_call, run_call
+from .._session.blocking import Session
+from .._session.tools import Tools
+from .._transport.blocking import perform
+from .._transport.connections import Connections
+from .._transport.operation import Operation, Send
 from .._typing import Self, Unpack
-from ._lines import Placement
+from ._connections import Placement
 
-# What a server counts a run as. See `capacity` in docs/service.md.
+# What a run counts as against a server's capacity. See docs/sharing.md.
 USUAL_MEMORY_MB, OVERHEAD_MB, LEAST_CPUS = 512, 192, 0.25
 ATTEMPTS = 3  # A job may itself be what kills its nodes.
 FEWEST_AT_ONCE, MOST_AT_ONCE = 8, 2048
 OWN_OPTIONS = ("num_cpus", "memory", "max_retries", "num_returns", "retry_exceptions")
 
 
-class RayClient(_base.BaseClient):
+class RayClient(BaseClient):
     """As Client, on whichever node Ray finds room. Threads may share one."""
 
     def __init__(
@@ -42,14 +46,16 @@ class RayClient(_base.BaseClient):
         pool: int | None = None,
         s3_bucket: str | None = None,
         s3_region: str | None = None,
+        s3_prefix: str | None = None,
         ray_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """The first three override the nodes' settings of the same names.
+        """The first four override the nodes' settings of the same names.
 
         `ray_options` go to each run's task, as in {"resources": {"kvm": 0.001}}.
         """
         super().__init__()
         given = {"pool": pool, "s3_bucket": s3_bucket, "s3_region": s3_region}
+        given["s3_prefix"] = s3_prefix
         self._settings = {name: value for name, value in given.items() if value is not None}
         self._ray_options = dict(ray_options or {})
         if taken := [name for name in OWN_OPTIONS if name in self._ray_options]:
@@ -66,13 +72,19 @@ class RayClient(_base.BaseClient):
 
     def exec(self, code: str, **options: Unpack[Options]) -> ExecResult:
         """As Client.exec. It waits until Ray has room, and raises NodeLostError."""
-        return self._run(run_call({**options, "code": code}), self._lines)
+        call = run_call("/execute", {**options, "code": code})
+        return result_from(perform(self._send(call, self._link.connections)))
+
+    def judge(self, code: str, tests: Sequence[Case], **options: Unpack[JudgeOptions]) -> Judgement:
+        """As Client.judge, and as `exec` here."""
+        call = judge_call({**options, "code": code, "tests": tests})
+        return judgement_from(perform(self._send(call, self._link.connections)))
 
     def map(
-        self, jobs: Iterable[Job], *, concurrency: int | None = None, **options: Unpack[Options]
-    ) -> Generator[_map.Outcome, None, None]:
+        self, jobs: Iterable[Job], *, concurrency: int | None = None, **options: Unpack[MapOptions]
+    ) -> Generator[batch.Outcome, None, None]:
         """As Client.map. A job whose node is lost runs again, unless it had a network."""
-        _map.check_arguments(jobs, concurrency)
+        batch.check_arguments(jobs, concurrency)
         cpus = max(_amount("cpus", options.get("cpus"), 1), LEAST_CPUS)
 
         def width() -> int:
@@ -80,7 +92,7 @@ class RayClient(_base.BaseClient):
             fitting = int(2 * self._cluster_cpus() / cpus)
             return concurrency or min(max(fitting, FEWEST_AT_ONCE), MOST_AT_ONCE)
 
-        return _map.in_threads(self._run_somewhere, Lines(self._lines), jobs, width, options)
+        return batch.in_threads(self._run_somewhere, self._link.connections, jobs, width, options)
 
     def session(
         self,
@@ -91,11 +103,11 @@ class RayClient(_base.BaseClient):
     ) -> Session:
         """As Client.session. It holds its memory and `reserve_cpus` (by default `cpus`) in Ray."""
         endpoint = self._place(options, reserve_cpus).endpoint
-        return self._open_session(tools, False, options, self._lines, endpoint)
+        return Session(perform(open_session(self._link, tools, False, options, endpoint)))
 
     def close(self) -> None:
         """Cancels this client's runs, and ends its sessions. Ray stays connected."""
-        self._close()
+        self._link.close()
 
     def __enter__(self) -> Self:
         return self
@@ -103,23 +115,23 @@ class RayClient(_base.BaseClient):
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _run(self, call: Call, lines: Lines) -> ExecResult:
+    def _send(self, call: Call, via: Connections) -> Operation[Reply]:
         try:
-            result = result_from(exchange_with(self._place(call.fields).endpoint, call, lines))
+            reply: Reply = yield Send(self._place(call.fields).endpoint, call, via)
         except UnreachableError as error:  # Nothing has run, and `map` waits out a BusyError.
             raise BusyError(f"a node is leaving ({error}); try again") from error
-        if result.status == "cancelled":
+        if reply.get("status") == "cancelled":
             raise NodeLostError("the node that had this shut down; the code may have run")
-        return result
+        return reply
 
-    def _run_somewhere(self, call: Call, lines: Lines) -> ExecResult:
+    def _run_somewhere(self, call: Call, via: Connections) -> Operation[ExecResult | Judgement]:
         for _ in range(ATTEMPTS - 1):
             try:
-                return self._run(call, lines)
+                return outcome_from((yield from self._send(call, via)))
             except NodeLostError:
                 if call.has_begun or _has_network(call.fields):
                     raise
-        return self._run(call, lines)
+        return outcome_from((yield from self._send(call, via)))
 
     def _place(self, fields: Mapping[str, Any], cpus: float | None = None) -> Placement:
         if cpus is None:
@@ -133,12 +145,12 @@ class RayClient(_base.BaseClient):
     def _cluster_cpus(self) -> float:
         if time.monotonic() > self._cpus_until:
             self._cpus = ray.cluster_resources().get("CPU", 0)
-            self._cpus_until = time.monotonic() + _map.RETHINK_SECONDS
+            self._cpus_until = time.monotonic() + batch.RESIZE_SECONDS
         return self._cpus
 
 
 def _amount(name: str, value: Any, usual: float) -> float:
-    """Ray needs these before a server can judge them."""
+    """Checks a number that Ray needs before any server has validated it."""
     if value is None:
         return usual
     if not (hasattr(value, "__float__") and 0 <= float(value) < 2**20):
@@ -147,4 +159,5 @@ def _amount(name: str, value: Any, usual: float) -> float:
 
 
 def _has_network(fields: Mapping[str, Any]) -> bool:
-    return any(fields.get(name) for name in ("allow_network", "allowed_domains", "expose_ports"))
+    names = "allow_network", "allowed_domains", "secrets", "expose_ports"
+    return any(fields.get(name) for name in names)

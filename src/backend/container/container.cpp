@@ -5,28 +5,28 @@
 
 #include <cstring>
 
-#include "backend/hosted.h"
-#include "backend/jailed_machine.h"
+#include "backend/common/hosted.h"
+#include "backend/common/jailed_machine.h"
 #include "base/error.h"
-#include "image/tree.h"
 #include "jail/system_calls.h"
+#include "store/tree.h"
 #include "wire/messages.h"
 
 namespace cloche::backend::container {
 namespace {
 
 constexpr uint64_t kAgentMb = 8;
-constexpr uint32_t kAgentTasks = 32;  // With its transfers.
+constexpr uint32_t kAgentTasks = 32;  // Includes the agent's file transfers.
 
-// Its folders are safe from eviction while it lives.
+// Holds the unpacked folders, so that the cache cannot evict them while the sandbox runs.
 class ContainerMachine final : public JailedMachine {
  public:
-  ContainerMachine(jail::Inmate inmate, Fd channel, std::vector<image::Entry> trees)
-      : JailedMachine("the sandbox", "agent: ", std::move(inmate), std::move(channel)),
+  ContainerMachine(jail::JailedProcess jailed, Fd channel, std::vector<store::Entry> trees)
+      : JailedMachine("the sandbox", "agent: ", std::move(jailed), std::move(channel)),
         trees_(std::move(trees)) {}
 
  private:
-  std::vector<image::Entry> trees_;
+  std::vector<store::Entry> trees_;
 };
 
 class ContainerBackend final : public Backend {
@@ -36,13 +36,13 @@ class ContainerBackend final : public Backend {
   [[nodiscard]] Capabilities capabilities() const override {
     rlimit files{};
     getrlimit(RLIMIT_NOFILE, &files);
-    return {.files_in_memory = true, .most_open_files = files.rlim_max};
+    return {.late_network = false, .files_in_memory = true, .most_open_files = files.rlim_max};
   }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
-    return lack_of(Layer::Namespaces, isolation());
+    return hosted_obstacle(host_.jail);
   }
   [[nodiscard]] Isolation isolation() const override {
-    return hosted_isolation(host_.jail, "container", {Layer::Seccomp});
+    return hosted_isolation(host_.jail, "container", {IsolationLayer::Seccomp});
   }
   [[nodiscard]] std::string description() const override {
     return "a container on this host's kernel";
@@ -51,30 +51,30 @@ class ContainerBackend final : public Backend {
 
   Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool /*savable*/) override {
     SocketPair channel = make_socket_pair();
-    jail::Enclosure enclosure = enclosure_for(shape, channel.theirs.get());
-    std::vector<image::Entry> trees;
-    image::Entry tree = co_await image::unpack(host_.cache, media.image, "root", host_.progress);
-    enclosure.plan.root = trees.emplace_back(std::move(tree)).tree();
+    jail::ContainerSpec spec = spec_for(shape, channel.theirs.get());
+    std::vector<store::Entry> trees;
+    store::Entry tree = co_await store::unpack(host_.cache, media.image, "root", host_.progress);
+    spec.plan.root = trees.emplace_back(std::move(tree)).tree();
     if (media.layer != nullptr) {
-      tree = co_await image::unpack(host_.cache, *media.layer, "layer", host_.progress);
-      enclosure.plan.mounts.push_back({wire::kept_layer_path(media.layer_name), "",
-                                       trees.emplace_back(std::move(tree)).tree()});
+      tree = co_await store::unpack(host_.cache, *media.layer, "layer", host_.progress);
+      spec.plan.mounts.push_back({wire::stored_layer_path(media.layer_name), "",
+                                  trees.emplace_back(std::move(tree)).tree()});
     }
-    auto inmate = co_await host_.jail.start(std::move(enclosure));
-    co_return std::make_unique<ContainerMachine>(std::move(inmate), std::move(channel.ours),
+    auto jailed = co_await host_.jail.start([&] { return std::move(spec); });
+    co_return std::make_unique<ContainerMachine>(std::move(jailed), std::move(channel.ours),
                                                  std::move(trees));
   }
 
  private:
-  jail::Enclosure enclosure_for(Shape shape, int channel) {
+  jail::ContainerSpec spec_for(Shape shape, int channel) {
     if (!agent_) {
-      kit_ = make_kit(host_.assets, jail::compile_system_call_filter());
+      payload_ = make_payload(host_.assets, jail::compile_system_call_filter());
       agent_ = sealed_file("cloche-agent", host_.assets.at("guest/init"));
     }
-    jail::Enclosure enclosure = usual_enclosure(shape, channel, kit_.get(), agent_.get());
-    jail::EnclosePlan& plan = enclosure.plan;
+    jail::ContainerSpec spec = base_container_spec(shape, channel, payload_.get(), agent_.get());
+    jail::ContainerPlan& plan = spec.plan;
     plan.uid = wire::kUser;
-    // Files take memory, so more of them than that could only end the sandbox.
+    // Files count as memory, so a disk larger than the memory limit could only kill the sandbox.
     const std::string scratch = scratch_size(std::min(shape.disk_mb, shape.memory_mb));
     plan.mounts.insert(plan.mounts.end(),
                        {{"/run", "tmpfs", "mode=755"},
@@ -86,15 +86,15 @@ class ContainerBackend final : public Backend {
     plan.argv = {"init"};
     plan.env = {"cloche_platform=container", cat("cloche_memory_mb=", shape.memory_mb)};
     plan.program = wire::kAgentFd;
-    enclosure.oom_path = wire::kOomEvents;
-    enclosure.cpu_usage_path = wire::kCpuUsage;
-    enclosure.budget.memory_bytes = (shape.memory_mb + kAgentMb) * kMiB;
-    enclosure.budget.tasks = shape.max_processes + kAgentTasks;
-    return enclosure;
+    spec.oom_path = wire::kOomEvents;
+    spec.cpu_usage_path = wire::kCpuUsage;
+    spec.limits.memory_bytes = (shape.memory_mb + kAgentMb) * kMiB;
+    spec.limits.tasks = shape.max_processes + kAgentTasks;
+    return spec;
   }
 
   const Host& host_;
-  Fd agent_, kit_;  // Made on first use, since most runs have another backend.
+  Fd agent_, payload_;  // Made on first use, since most runs have another backend.
 };
 
 }  // namespace

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "backend/boot_files.h"
+#include "backend/common/boot_files.h"
+#include "backend/common/installed.h"
 #include "backend/firecracker/machine.h"
-#include "backend/installed.h"
 #include "base/error.h"
 #include "base/process.h"
 
@@ -18,8 +18,8 @@ constexpr int kRevision = 1;
 constexpr const char* kOldestVersion = "1.16.1";  // Before it, vsock can hang after a restore.
 constexpr Duration kBootTime = 10min;
 constexpr Duration kLoadTime = 60s;
-constexpr uint64_t kOwnMb = 192;  // Firecracker's, and the page cache that its files need.
-constexpr uint32_t kOwnTasks = 16;
+constexpr uint64_t kVmmMb = 192;  // Firecracker's own memory, and page cache for its files.
+constexpr uint32_t kVmmTasks = 16;
 
 struct Disk {
   std::string role, path;
@@ -27,9 +27,9 @@ struct Disk {
 
 // A VMM that is about to start. A snapshot names its disks by their paths, which are numbers of
 // descriptors here, so a boot and a restore pass them first, and in the same order.
-struct Draft {
-  jail::Cell cell;
-  FirecrackerMachine::Parts parts;
+struct LaunchPlan {
+  jail::JailSpec spec;
+  FirecrackerMachine::Resources resources;
   std::vector<Disk> disks;
 };
 
@@ -68,83 +68,84 @@ class FirecrackerBackend final : public Backend {
       : host_(host), program_(std::move(program)), kvm_(host, kvm, program_.identity) {}
 
   [[nodiscard]] Capabilities capabilities() const override {
-    Capabilities can = kVmCapabilities;
-    can.most_cpus = 32;
-    can.saves_through_memory = true;
-    return can;
+    Capabilities result = kVmCapabilities;
+    result.most_cpus = 32;
+    result.saves_through_memory = true;
+    return result;
   }
   [[nodiscard]] std::optional<std::string> obstacle() const override {
-    return lack_of(kvm_.gap() ? Layer::Kvm : Layer::Namespaces, isolation());
+    return lack_of(kvm_.gap() ? IsolationLayer::Kvm : IsolationLayer::Namespaces, isolation());
   }
-  Task<> settle(const image::Entry& image) override {
-    if (!obstacle()) co_await kvm_.settle(*this, image);
+  Task<> probe(const store::Entry& image) override {
+    if (!obstacle()) co_await kvm_.probe(*this, image);
   }
   [[nodiscard]] Isolation isolation() const override { return kvm_.isolation("firecracker"); }
   [[nodiscard]] std::string description() const override {
-    return cat("Firecracker ", printable(field(program_.banner, "Firecracker v")));
+    return cat("Firecracker ", printable(field(program_.version_output, "Firecracker v")));
   }
-  // A snapshot holds KVM's own state, which only the same kernel is sure to take.
+  // A snapshot holds KVM's own state, which only the same kernel is sure to accept.
   [[nodiscard]] std::string fingerprint() const override {
     return cat(kRevision, program_.identity, cpu_identity(), read_file_if_any("/proc/version"));
   }
 
   Task<std::unique_ptr<Machine>> boot(Media media, Shape shape, bool /*savable*/) override {
-    Draft draft = draft_for(media, shape);
-    co_await format_scratch(draft.parts.scratch.get(), shape.disk_mb);
+    LaunchPlan pending = plan_launch(media, shape);
+    co_await format_scratch(pending.resources.scratch.get(), shape.disk_mb);
     const Fd initramfs = make_initramfs(media.image, host_.assets);
-    const std::string kernel = draft.cell.pass_readable(media.image.file("kernel"));
+    const std::string kernel = pending.spec.pass_readable(media.image.file("kernel"));
     const Calls calls =
-        calls_to_boot(draft.disks, shape, kernel, draft.cell.pass_readable(initramfs.get()));
-    co_return co_await launch(std::move(draft), calls, kBootTime, "the VM did not boot");
+        calls_to_boot(pending.disks, shape, kernel, pending.spec.pass_readable(initramfs.get()));
+    co_return co_await launch(std::move(pending), calls, kBootTime, "the VM did not boot");
   }
 
   Task<std::unique_ptr<Machine>> restore(Media media, Shape shape,
-                                         const image::Files& snapshot) override {
-    Draft draft = draft_for(media, shape);
-    co_await copy_disk(snapshot.at("scratch").get(), draft.parts.scratch.get());
-    const std::string state = draft.cell.pass_readable(snapshot.at("state").get());
+                                         const store::Files& snapshot) override {
+    LaunchPlan pending = plan_launch(media, shape);
+    co_await copy_disk(snapshot.at("scratch").get(), pending.resources.scratch.get());
+    const std::string state = pending.spec.pass_readable(snapshot.at("state").get());
     const Calls calls =
-        calls_to_restore(state, draft.cell.pass_readable(snapshot.at("memory").get()));
-    co_return co_await launch(std::move(draft), calls, kLoadTime, "the snapshot did not load");
+        calls_to_restore(state, pending.spec.pass_readable(snapshot.at("memory").get()));
+    co_return co_await launch(std::move(pending), calls, kLoadTime, "the snapshot did not load");
   }
 
  private:
-  [[nodiscard]] Draft draft_for(Media media, Shape shape) const {
-    Draft draft;
-    auto& [cell, parts, disks] = draft;
-    parts.scratch = file_for_vmm(host_.cache);
+  [[nodiscard]] LaunchPlan plan_launch(Media media, Shape shape) const {
+    LaunchPlan pending;
+    auto& [spec, resources, disks] = pending;
+    resources.scratch = file_for_vmm(host_.cache);
     // Firecracker writes all of the guest's memory for a snapshot, zeros too, and syncs it while
-    // the guest stands still. So it writes to memory, and only the rest goes to the disk.
-    parts.memory = memory_file("memory");
-    parts.state = memory_file("state");
-    disks.push_back({"root", cell.pass_readable(media.image.file("root"))});
-    disks.push_back({"scratch", cell.pass_writable(parts.scratch.get())});
+    // the guest is paused. So it writes to a file in memory, and only non-zero blocks go to disk.
+    resources.memory = memory_file("memory");
+    resources.state = memory_file("state");
+    disks.push_back({"root", spec.pass_readable(media.image.file("root"))});
+    disks.push_back({"scratch", spec.pass_writable(resources.scratch.get())});
     if (media.layer != nullptr)
       disks.push_back(
-          {std::string(media.layer_name), cell.pass_readable(media.layer->file("layer"))});
-    parts.memory_path = cell.pass_writable(parts.memory.get());
-    parts.state_path = cell.pass_writable(parts.state.get());
+          {std::string(media.layer_name), spec.pass_readable(media.layer->file("layer"))});
+    resources.memory_path = spec.pass_writable(resources.memory.get());
+    resources.state_path = spec.pass_writable(resources.state.get());
 
-    cell.plan.argv = {program_.program, "--api-sock", kApiSocket, "--level", "Error"};
-    cell.plan.socket_folder = kSocketFolder;
-    cell.plan.readable_paths = program_.paths();
-    if (!kIsX86) cell.plan.readable_paths.emplace_back("/sys/devices/system/cpu");  // Its caches.
-    cell.plan.devices = {"/dev/null", "/dev/urandom"};
-    Kvm::grant(cell);
-    cell.plan.largest_file = parts.memory_bytes = shape.memory_mb * kMiB;
-    cell.budget = {.memory_bytes = ((2UL * shape.memory_mb) + kOwnMb) * kMiB,
+    spec.plan.argv = {program_.program, "--api-sock", kApiSocket, "--level", "Error"};
+    spec.plan.socket_folder = kSocketFolder;
+    spec.plan.readable_paths = program_.paths();
+    if (!kIsX86) spec.plan.readable_paths.emplace_back("/sys/devices/system/cpu");  // Cache sizes.
+    spec.plan.devices = {"/dev/null", "/dev/urandom"};
+    Kvm::grant(spec);
+    spec.plan.largest_file = shape.memory_mb * kMiB;
+    spec.limits = {.memory_bytes = ((2UL * shape.memory_mb) + kVmmMb) * kMiB,
                    .millicpus = (shape.cpus + 1) * 1000,
-                   .tasks = shape.cpus + kOwnTasks};
-    return draft;
+                   .tasks = shape.cpus + kVmmTasks};
+    return pending;
   }
 
-  Task<std::unique_ptr<Machine>> launch(Draft draft, Calls calls, Duration patience,
-                                        std::string preface) {
-    uint64_t& largest = draft.cell.plan.largest_file;
-    largest = std::max<uint64_t>(largest, status_of(draft.parts.scratch.get()).st_size);
-    auto vmm = co_await host_.jail.start(std::move(draft.cell));
-    auto machine = std::make_unique<FirecrackerMachine>(std::move(vmm), std::move(draft.parts));
-    co_await machine->start_up(machine->start(std::move(calls)), patience, std::move(preface));
+  Task<std::unique_ptr<Machine>> launch(LaunchPlan pending, Calls calls, Duration timeout,
+                                        std::string error_prefix) {
+    uint64_t& largest = pending.spec.plan.largest_file;
+    largest = std::max<uint64_t>(largest, status_of(pending.resources.scratch.get()).st_size);
+    auto vmm = co_await host_.jail.start(std::move(pending.spec));
+    auto machine =
+        std::make_unique<FirecrackerMachine>(std::move(vmm), std::move(pending.resources));
+    co_await machine->start_up(machine->start(std::move(calls)), timeout, std::move(error_prefix));
     co_return machine;
   }
 
@@ -162,7 +163,8 @@ Task<std::unique_ptr<Backend>> open(const Host& host, std::string program, Kvm::
   const auto path = find_program(program);
   if (!path) fail(Fault::MissingDependency, quote(program), " was not found", kRemedy);
   Installed found = co_await Installed::at(*path, host.cache);
-  if (strverscmp(std::string(field(found.banner, "Firecracker v")).c_str(), kOldestVersion) < 0) {
+  if (strverscmp(std::string(field(found.version_output, "Firecracker v")).c_str(),
+                 kOldestVersion) < 0) {
     fail(Fault::MissingDependency, quote(found.program.native()), " is not Firecracker ",
          kOldestVersion, " or later", kRemedy);
   }

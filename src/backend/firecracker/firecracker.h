@@ -1,11 +1,11 @@
 // The Firecracker backend, which needs KVM.
 #pragma once
 
-#include "backend/kvm.h"
+#include "backend/common/kvm.h"
 
 namespace cloche::backend::firecracker {
 
-// `program` is empty for the usual one.
+// An empty `program` means `firecracker` on the PATH.
 Task<std::unique_ptr<Backend>> open(const Host& host, std::string program, Kvm::Options kvm);
 
 }  // namespace cloche::backend::firecracker

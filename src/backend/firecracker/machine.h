@@ -3,7 +3,7 @@
 
 #include <boost/json/object.hpp>
 
-#include "backend/jailed_machine.h"
+#include "backend/common/jailed_machine.h"
 
 namespace cloche::backend::firecracker {
 
@@ -19,29 +19,31 @@ class FirecrackerMachine final : public JailedMachine {
     std::string action;
     boost::json::object body;
   };
-  // The jail lets it make no file, so it has those for a snapshot from the start.
-  struct Parts {
+  // The jail forbids creating files, so Firecracker gets its snapshot files at the start.
+  struct Resources {
     Fd scratch, memory, state;
     std::string memory_path, state_path;
-    uint64_t memory_bytes = 0;
   };
-  FirecrackerMachine(jail::Inmate vmm, Parts parts)
-      : JailedMachine("Firecracker", "Error", std::move(vmm), Fd()), parts_(std::move(parts)) {}
+  FirecrackerMachine(jail::JailedProcess vmm, Resources resources)
+      : JailedMachine("Firecracker", "Error", std::move(vmm), Fd()),
+        resources_(std::move(resources)) {}
 
   Task<> end() override;
-  [[nodiscard]] uint64_t disk_bytes() const override { return bytes_used_by(parts_.scratch.get()); }
-  Task<image::Files> save() override;
-  Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
+  [[nodiscard]] uint64_t disk_bytes() const override {
+    return bytes_used_by(resources_.scratch.get());
+  }
+  Task<store::Files> save() override;
+  Task<store::Files> copy(const store::Store& store, uint64_t most_bytes) override;
 
-  // Makes the calls that set the guest going, and connects to its agent.
+  // Makes the API calls that start the guest, and connects to its agent.
   Task<> start(std::vector<Call> calls);
 
  private:
   Task<> write_snapshot();
-  Task<> copy_into(image::Files& files, uint64_t most_bytes);
-  Task<> carry_on();
+  Task<> copy_into(store::Files& files, uint64_t most_bytes);
+  Task<> resume();
 
-  Parts parts_;
+  Resources resources_;
 };
 
 }  // namespace cloche::backend::firecracker

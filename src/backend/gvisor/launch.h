@@ -13,27 +13,26 @@ inline constexpr const char* kSandboxName = "cloche";
 
 class Launch {
  public:
-  // `enclosure` is the usual one for a sandbox that is not a VM.
-  Launch(jail::Enclosure enclosure, const fs::path& runsc, Shape shape);
+  // `spec` is the base spec for a sandbox that is not a VM: see backend/common/hosted.h.
+  Launch(jail::ContainerSpec spec, const fs::path& runsc, Shape shape);
 
-  // Either of these two comes first.
-  void add_root_image(const image::Entry& image);
+  // Call one of these two first.
+  void add_root_image(const store::Entry& image);
   void add_root_folder(const fs::path& folder);
   void add_layer(std::string_view name, const fs::path& folder);
-  // For a runsc that needs one, though there is no folder to serve.
+  // For a runsc that needs a gofer even when there is no folder to serve.
   void add_gofer();
   void add_scratch(int file);
 
   // A gofer is gVisor's process that serves folders. A sandbox that has none starts sooner.
   [[nodiscard]] bool has_gofer() const { return has_gofer_; }
-  jail::Enclosure to_boot(int loader) &&;
-  jail::Enclosure to_restore(const image::Files& snapshot) &&;
+  jail::ContainerSpec to_boot(int loader) &&;
+  jail::ContainerSpec to_restore(const store::Files& snapshot) &&;
 
  private:
-  void show_own_memory();
-  jail::Enclosure finish(const std::vector<std::string>& arguments) &&;
+  jail::ContainerSpec finish(const std::vector<std::string>& arguments) &&;
 
-  jail::Enclosure enclosure_;
+  jail::ContainerSpec spec_;
   Shape shape_;
   boost::json::array mounts_;
   boost::json::object annotations_;

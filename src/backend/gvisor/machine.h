@@ -1,7 +1,7 @@
 // A running gVisor sandbox.
 #pragma once
 
-#include "backend/jailed_machine.h"
+#include "backend/common/jailed_machine.h"
 
 namespace cloche::backend::gvisor {
 
@@ -10,14 +10,14 @@ class GvisorMachine final : public JailedMachine {
   struct Parts {
     Fd channel;
     Fd scratch;
-    std::vector<image::Entry> trees;  // They are safe from eviction while it lives.
+    std::vector<store::Entry> trees;  // They are safe from eviction while it lives.
     bool has_gofer = false;
     Shape shape;
   };
-  GvisorMachine(const Host& host, jail::Inmate inmate, Parts parts);
+  GvisorMachine(const Host& host, jail::JailedProcess jailed, Parts parts);
 
-  Task<image::Files> save() override;
-  Task<image::Files> copy(const image::Store& store, uint64_t most_bytes) override;
+  Task<store::Files> save() override;
+  Task<store::Files> copy(const store::Store& store, uint64_t most_bytes) override;
   Task<> end() override;
   [[nodiscard]] uint64_t disk_bytes() const override { return bytes_used_by(parts_.scratch.get()); }
 

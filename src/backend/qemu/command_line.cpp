@@ -1,33 +1,34 @@
 #include "backend/qemu/command_line.h"
 
-#include "backend/boot_files.h"
+#include "backend/common/boot_files.h"
 #include "base/text.h"
 
 namespace cloche::backend::qemu {
 namespace {
 
 constexpr uint64_t kTranslationCacheMb = 128;
-constexpr uint64_t kOwnMemoryMb = 256;  // QEMU's, and the page cache that its disks need.
-constexpr uint32_t kOwnThreads = 96;    // Up to 64 of them serve the disks.
+constexpr uint64_t kVmmMemoryMb = 256;  // QEMU's own memory, and page cache for its disks.
+constexpr uint32_t kVmmThreads = 96;    // Up to 64 of them serve the disks.
 
 }  // namespace
 
 CommandLine::CommandLine(const Installation& qemu, bool kvm, Shape shape)
     : qemu_(qemu), kvm_(kvm), shape_(shape) {
   add({qemu.program, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"});
-  // The jail's filter must allow the exec that starts QEMU. This one takes that away too.
+  // The jail's filter must allow the exec that starts QEMU. QEMU's own filter then forbids exec
+  // too.
   add({"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"});
   add({"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"});
   add_machine();
   grant_installation();
-  cell_.plan.largest_file = shape.memory_mb * kMiB;
-  cell_.budget = {.memory_bytes = (shape.memory_mb + kTranslationCacheMb + kOwnMemoryMb) * kMiB,
+  spec_.plan.largest_file = shape.memory_mb * kMiB;
+  spec_.limits = {.memory_bytes = (shape.memory_mb + kTranslationCacheMb + kVmmMemoryMb) * kMiB,
                   .millicpus = (shape.cpus + 1) * 1000,
-                  .tasks = shape.cpus + kOwnThreads};
+                  .tasks = shape.cpus + kVmmThreads};
 }
 
 void CommandLine::add(std::initializer_list<std::string> arguments) {
-  cell_.plan.argv.insert(cell_.plan.argv.end(), arguments);
+  spec_.plan.argv.insert(spec_.plan.argv.end(), arguments);
 }
 
 void CommandLine::add_machine() {
@@ -47,14 +48,16 @@ void CommandLine::add_machine() {
   add({"-accel", kvm_ ? "kvm" : cat("tcg,tb-size=", kTranslationCacheMb)});
   add({"-smp", cat(shape_.cpus), "-m", cat(shape_.memory_mb, 'M')});
   add({"-global", "virtio-mmio.force-legacy=false"});
+  // The guest tells QEMU of the memory that it has freed, which goes back to the host.
+  add({"-device", "virtio-balloon-device,free-page-reporting=on"});
 }
 
 void CommandLine::grant_installation() {
-  auto& paths = cell_.plan.readable_paths = qemu_.paths();
+  auto& paths = spec_.plan.readable_paths = qemu_.paths();
   const fs::path prefix = qemu_.program.parent_path().parent_path();
   for (const char* part : {"share/qemu", "share/seabios"}) paths.push_back(prefix / part);
-  cell_.plan.devices = {"/dev/null", "/dev/urandom"};
-  if (kvm_) Kvm::grant(cell_);
+  spec_.plan.devices = {"/dev/null", "/dev/urandom"};
+  if (kvm_) Kvm::grant(spec_);
 }
 
 void CommandLine::add_private_memory() {
@@ -63,19 +66,14 @@ void CommandLine::add_private_memory() {
 
 void CommandLine::add_shared_memory(int file) {
   add({"-object", cat("memory-backend-file,id=ram,size=", shape_.memory_mb,
-                      "M,share=on,mem-path=", cell_.pass_writable(file))});
+                      "M,share=on,mem-path=", spec_.pass_writable(file))});
 }
 
 void CommandLine::add_snapshot_memory(int file, int shim) {
-  const std::string path = cell_.pass_readable(file);
-  std::string object =
-      cat("memory-backend-file,id=ram,size=", shape_.memory_mb, "M,share=off,mem-path=", path);
-  if (qemu_.version >= std::pair(8, 2)) {
-    object += ",readonly=on,rom=off";
-  } else {
-    cell_.plan.env = {"LD_PRELOAD=" + cell_.pass_readable(shim), "CLOCHE_READ_ONLY=" + path};
-  }
-  add({"-object", object});
+  const std::string path = spec_.pass_readable(file);
+  spec_.plan.env = {"LD_PRELOAD=" + spec_.pass_readable(shim), "CLOCHE_READ_ONLY=" + path};
+  add({"-object",
+       cat("memory-backend-file,id=ram,size=", shape_.memory_mb, "M,share=off,mem-path=", path)});
 }
 
 void CommandLine::add_kernel(int kernel, int initramfs) {
@@ -84,28 +82,28 @@ void CommandLine::add_kernel(int kernel, int initramfs) {
   // An emulated guest is too slow to calibrate its clock, and hangs in the attempt.
   if (kIsX86 && !kvm_)
     options += cat(" tsc=reliable no_timer_check tsc_early_khz=", measure_tsc_khz());
-  add({"-kernel", cell_.pass_readable(kernel), "-initrd", cell_.pass_readable(initramfs)});
+  add({"-kernel", spec_.pass_readable(kernel), "-initrd", spec_.pass_readable(initramfs)});
   add({"-append", options});
 }
 
 void CommandLine::add_incoming(int kernel) {
   add({"-incoming", "defer"});
-  // A clone needs the firmware that loading the kernel brought. Naming that is quicker.
+  // A clone needs the option ROM that -kernel would add. Naming the ROM is faster.
   if (kIsX86) {
     add({"-option-rom", "pvh.bin"});
   } else {
-    add({"-kernel", cell_.pass_readable(kernel)});
+    add({"-kernel", spec_.pass_readable(kernel)});
   }
 }
 
 void CommandLine::add_read_only_disk(const std::string& role, int file) {
-  add_disk(role, cell_.pass_readable(file), "readonly=on");
+  add_disk(role, spec_.pass_readable(file), "readonly=on");
 }
 
 void CommandLine::add_scratch_disk(int file) {
   // The disk dies with the run, so there is nothing for a flush to protect.
-  add_disk("scratch", cell_.pass_writable(file), "cache=unsafe");
-  cell_.plan.largest_file = std::max<uint64_t>(cell_.plan.largest_file, status_of(file).st_size);
+  add_disk("scratch", spec_.pass_writable(file), "cache=unsafe,discard=unmap");
+  spec_.plan.largest_file = std::max<uint64_t>(spec_.plan.largest_file, status_of(file).st_size);
 }
 
 void CommandLine::add_disk(const std::string& role, const std::string& path,
@@ -117,13 +115,13 @@ void CommandLine::add_disk(const std::string& role, const std::string& path,
 }
 
 void CommandLine::add_channel(int socket) {
-  add({"-chardev", cat("socket,id=channel,fd=", cell_.pass(socket))});
+  add({"-chardev", cat("socket,id=channel,fd=", spec_.pass(socket))});
   add({"-device", "virtio-serial-device,max_ports=2"});
   add({"-device", "virtserialport,chardev=channel,name=cloche"});
 }
 
 void CommandLine::add_monitor(int socket) {
-  add({"-chardev", cat("socket,id=monitor,fd=", cell_.pass(socket))});
+  add({"-chardev", cat("socket,id=monitor,fd=", spec_.pass(socket))});
   add({"-qmp", "chardev:monitor"});
 }
 

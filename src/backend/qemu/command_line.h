@@ -7,13 +7,13 @@
 namespace cloche::backend::qemu {
 
 // Part of every snapshot's key. Raise it with any change to the machine or the kernel's options.
-inline constexpr int kMachineRevision = 2;
+inline constexpr int kMachineRevision = 3;
 
 class CommandLine {
  public:
   CommandLine(const Installation& qemu, bool kvm, Shape shape);
 
-  // Memory is one of these three.
+  // Call exactly one of these three.
   void add_private_memory();
   void add_shared_memory(int file);
   // Copy-on-write. `shim` is the library built from shim.cpp.
@@ -27,7 +27,7 @@ class CommandLine {
   void add_channel(int socket);
   void add_monitor(int socket);
 
-  jail::Cell finish() && { return std::move(cell_); }
+  jail::JailSpec finish() && { return std::move(spec_); }
 
  private:
   void add(std::initializer_list<std::string> arguments);
@@ -38,7 +38,7 @@ class CommandLine {
   const Installation& qemu_;
   bool kvm_;
   Shape shape_;
-  jail::Cell cell_;
+  jail::JailSpec spec_;
 };
 
 }  // namespace cloche::backend::qemu

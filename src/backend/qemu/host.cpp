@@ -18,7 +18,7 @@ uint64_t read_tsc() {
 
 }  // namespace
 
-Task<Installation> find_qemu(const image::Store& store, std::string name) {
+Task<Installation> find_qemu(const store::Store& store, std::string name) {
   if (!name.empty() && !find_program(name))
     fail(Fault::MissingDependency, quote(name), " was not found; correct the setting `qemu`");
   if (name.empty()) name = kIsX86 ? "qemu-system-x86_64" : "qemu-system-aarch64";
@@ -33,7 +33,7 @@ Task<Installation> find_qemu(const image::Store& store, std::string name) {
 }
 
 uint64_t measure_tsc_khz() {
-  // Of several readings, the one that was least disturbed.
+  // Takes several readings, and keeps the one that was least delayed.
   const auto reading = [] {
     std::pair<uint64_t, Clock::time_point> best;
     uint64_t least = UINT64_MAX;

@@ -1,8 +1,8 @@
 // What this host offers QEMU.
 #pragma once
 
-#include "backend/installed.h"
-#include "backend/kvm.h"
+#include "backend/common/installed.h"
+#include "backend/common/kvm.h"
 
 namespace cloche::backend::qemu {
 
@@ -13,8 +13,8 @@ struct Installation : Installed {
   std::pair<int, int> version;
 };
 
-// `name` may be empty for the usual one.
-Task<Installation> find_qemu(const image::Store& store, std::string name);
+// An empty `name` means the default QEMU for this architecture.
+Task<Installation> find_qemu(const store::Store& store, std::string name);
 
 // The rate of the time stamp counter, which emulated guests share with the host. Takes 20 ms.
 uint64_t measure_tsc_khz();

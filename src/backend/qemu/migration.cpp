@@ -26,41 +26,35 @@ enum Record : uint8_t { kFilled = 2, kBlocks = 4, kData = 8, kEnd = 0x10, kSameB
 
 [[noreturn]] void malformed() { fail(Fault::BootFailed, "QEMU did not send the VM whole"); }
 
-uint64_t big_endian(std::string_view bytes) {
-  uint64_t number = 0;
-  for (const char byte : bytes) number = (number << 8U) | static_cast<uint8_t>(byte);
-  return number;
-}
-
 class Splitter {
  public:
-  Splitter(int stream, MigrationParts parts, uint64_t most_bytes, Duration patience)
+  Splitter(int stream, MigrationFiles files, uint64_t most_bytes, Duration timeout)
       : stream_(stream),
-        parts_(parts),
-        room_(most_bytes),
-        deadline_(Clock::now() + patience),
-        is_written_(status_of(parts.memory).st_size / kPage) {}
+        files_(files),
+        bytes_left_(most_bytes),
+        deadline_(Clock::now() + timeout),
+        is_written_(status_of(files.memory).st_size / kPage) {}
 
   void run() {
     while (!state_.ends_with(kRamSection)) {
       if (state_.size() == kLargestPreamble) malformed();
-      pass(1);
+      copy_through(1);
     }
     split_section();
     for (uint64_t marker = 0; marker != kSectionEnd;) {
-      marker = pass(1);
+      marker = copy_through(1);
       if (marker == kCommand) {
-        pass(2);
-        pass(pass(2));
+        copy_through(2);
+        copy_through(copy_through(2));
         continue;
       }
       if (marker != kSectionPart && marker != kSectionEnd) malformed();
-      pass(4);
+      copy_through(4);
       split_section();
     }
     flush_pages();
-    while (!unread_.empty() || fill()) pass(unread_.size());
-    write_all(parts_.state, state_, "a checkpoint");
+    while (!unread_.empty() || fill()) copy_through(unread_.size());
+    write_all(files_.state, state_, "a checkpoint");
   }
 
  private:
@@ -70,9 +64,9 @@ class Splitter {
       const uint64_t flags = big_endian(record) % kPage;
       const uint64_t offset = big_endian(record) - flags;
       if (flags == kEnd || flags == kBlocks) {
-        keep(record);
+        append_state(record);
         if (flags == kEnd) break;
-        pass_blocks(offset);
+        copy_block_list(offset);
         continue;
       }
       if ((flags & kSameBlock) == 0) {
@@ -86,22 +80,22 @@ class Splitter {
       if (block_ == kGuestMemory) {
         put_page(offset, content);
       } else {
-        keep(record);
-        keep(content);
+        append_state(record);
+        append_state(content);
       }
     }
-    if (pass(1) != kFooter) malformed();
-    pass(4);
+    if (copy_through(1) != kFooter) malformed();
+    copy_through(4);
   }
 
-  // Each has a name, a size, and for x-ignore-shared an address.
-  void pass_blocks(uint64_t total) {
+  // Each RAM block has a name, a size, and with x-ignore-shared an address.
+  void copy_block_list(uint64_t total) {
     while (total > 0) {
-      pass(pass(1));
-      const uint64_t size = pass(8);
+      copy_through(copy_through(1));
+      const uint64_t size = copy_through(8);
       if (size == 0 || size > total) malformed();
       total -= size;
-      pass(8);
+      copy_through(8);
     }
   }
 
@@ -110,7 +104,7 @@ class Splitter {
     if (offset / kPage >= is_written_.size()) malformed();
     auto is_written = is_written_[offset / kPage];
     if (content == "\0"sv && !is_written) return;
-    if (!is_written) spend(kPage);
+    if (!is_written) charge(kPage);
     is_written = true;
     if (offset != pages_at_ + pages_.size() || pages_.size() == kBatch) flush_pages();
     if (pages_.empty()) pages_at_ = offset;
@@ -118,30 +112,30 @@ class Splitter {
   }
 
   void flush_pages() {
-    check(lseek(parts_.memory, static_cast<off_t>(pages_at_), SEEK_SET), "write a checkpoint");
-    write_all(parts_.memory, pages_, "a checkpoint");
+    check(lseek(files_.memory, static_cast<off_t>(pages_at_), SEEK_SET), "write a checkpoint");
+    write_all(files_.memory, pages_, "a checkpoint");
     pages_.clear();
   }
 
-  void spend(uint64_t bytes) {
-    if (bytes > room_) fail(Fault::TooLarge, "the VM is too large to save");
-    room_ -= bytes;
+  void charge(uint64_t bytes) {
+    if (bytes > bytes_left_) fail(Fault::TooLarge, "the VM is too large to save");
+    bytes_left_ -= bytes;
   }
 
-  void keep(std::string_view bytes) {
-    spend(bytes.size());
-    if (state_.size() >= kBatch) write_all(parts_.state, std::exchange(state_, {}), "a checkpoint");
+  void append_state(std::string_view bytes) {
+    charge(bytes.size());
+    if (state_.size() >= kBatch) write_all(files_.state, std::exchange(state_, {}), "a checkpoint");
     state_ += bytes;
   }
 
-  // Keeps the next bytes, and returns them as a number.
-  uint64_t pass(size_t size) {
+  // Copies the next bytes to the state file, and returns them as a number.
+  uint64_t copy_through(size_t size) {
     const std::string_view bytes = take(size);
-    keep(bytes);
+    append_state(bytes);
     return big_endian(bytes);
   }
 
-  // They are valid until the next call.
+  // The returned bytes are valid until the next call.
   std::string_view take(size_t size) {
     while (unread_.size() < size) {
       if (!fill()) malformed();
@@ -164,8 +158,8 @@ class Splitter {
   }
 
   int stream_;
-  MigrationParts parts_;
-  uint64_t room_;
+  MigrationFiles files_;
+  uint64_t bytes_left_;
   Clock::time_point deadline_;
   std::vector<bool> is_written_;
 
@@ -178,8 +172,8 @@ class Splitter {
 
 }  // namespace
 
-void split_migration(int stream, MigrationParts parts, uint64_t most_bytes, Duration patience) {
-  Splitter(stream, parts, most_bytes, patience).run();
+void split_migration(int stream, MigrationFiles files, uint64_t most_bytes, Duration timeout) {
+  Splitter(stream, files, most_bytes, timeout).run();
 }
 
 }  // namespace cloche::backend::qemu

@@ -1,11 +1,11 @@
 // The QEMU backend: KVM where a guest really boots with it, and emulation (TCG) elsewhere.
 #pragma once
 
-#include "backend/kvm.h"
+#include "backend/common/kvm.h"
 
 namespace cloche::backend::qemu {
 
-// `program` is empty for the usual one.
+// An empty `program` means the default QEMU for this architecture.
 Task<std::unique_ptr<Backend>> open(const Host& host, std::string program, Kvm::Options kvm);
 
 }  // namespace cloche::backend::qemu

@@ -4,8 +4,8 @@
 
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
-#include <cstring>
 
+#include "base/descriptors.h"
 #include "base/error.h"
 
 namespace cloche::backend::qemu {
@@ -21,18 +21,12 @@ Qmp::Qmp(Fd socket) : socket_(std::move(socket)) { send("qmp_capabilities"); }
 
 void Qmp::send(std::string_view command, std::string_view arguments, int fd) {
   std::string line = cat(R"({"execute":")", command, R"(","arguments":)", arguments, '}');
-  iovec data{line.data(), line.size()};
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(fd))> control{};
-  if (fd >= 0) {
-    const cmsghdr header{CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(control.data(), &header, sizeof(header));
-    std::memcpy(control.data() + CMSG_LEN(0), &fd, sizeof(fd));
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-  }
   // A few short commands always fit in the socket's buffer. If QEMU has gone, `receive` says so.
-  sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  if (fd >= 0) {
+    send_descriptors(socket_.get(), std::array{fd}, std::move(line), MSG_DONTWAIT);
+  } else {
+    ::send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
   ++unanswered_;
 }
 

@@ -1,10 +1,10 @@
-// A client of QEMU's control protocol. It reads only while it waits for an answer, and bounds that.
+// A client of QEMU's control protocol. It reads only while awaiting an answer, up to a size limit.
 #pragma once
 
 #include <boost/json/object.hpp>
 
-#include "base/async.h"
 #include "base/fd.h"
+#include "io/async.h"
 
 namespace cloche::backend::qemu {
 

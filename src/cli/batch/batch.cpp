@@ -1,18 +1,19 @@
 // `cloche batch`
 #include <unistd.h>
 
+#include "api/json/downloads.h"
+#include "api/json/results.h"
+#include "api/validation.h"
 #include "base/scope_exit.h"
-#include "base/task_group.h"
 #include "cli/batch/jobs.h"
 #include "cli/batch/results.h"
 #include "cli/batch/tally.h"
 #include "cli/commands.h"
-#include "cli/executor.h"
-#include "cli/run_plan.h"
-#include "cli/source.h"
-#include "engine/admission.h"
-#include "engine/json.h"
-#include "server/downloads.h"
+#include "cli/executor/executor.h"
+#include "cli/run/plan.h"
+#include "cli/run/source.h"
+#include "io/task_group.h"
+#include "scheduler/admission.h"
 
 namespace cloche::cli {
 namespace {
@@ -20,45 +21,41 @@ namespace {
 constexpr int kExitSomeErrors = 1;
 constexpr uint64_t kMostDownloaded = 64 * kMiB;
 
-// A job has its stdin beforehand, and all that it gives back is in its result.
+// A job's stdin is known in advance, and all of its output goes into its result.
 class HeldStreams : public Streams {
  public:
-  HeldStreams(const Request& request, std::string_view input, const Progress& progress)
-      : collector(request, kMostDownloaded, "a batch's 64 MB for each run"),
+  HeldStreams(const RunSpec& spec, std::string_view input, const Progress& progress)
+      : collector(spec, kMostDownloaded, "a batch's 64 MB for each run"),
         input_(input),
         progress_(progress) {}
 
-  server::DownloadCollector collector;
+  DownloadCollector collector;
 
  private:
-  Task<std::string> read_input() override {
-    const std::string_view piece = input_.substr(offset_, kChunk);
-    offset_ += piece.size();
-    co_return std::string(piece);
-  }
-  bool rewind_input() override { return offset_ = 0, true; }
+  Task<std::string> read_input() override { co_return input_.next(); }
+  bool rewind_input() override { return input_.rewind(), true; }
   [[nodiscard]] bool wants_output() const override { return false; }
   wire::ArchiveVisitor& downloads() override { return collector; }
   void report_progress(std::string_view line) override { progress_(printable(line, kKiB)); }
 
-  std::string_view input_;
-  size_t offset_ = 0;
+  HeldInput input_;
   const Progress& progress_;
 };
 
-Request defaults_for(const Context& context) {
+RunSpec defaults_for(const Context& context) {
   const Arguments& arguments = context.arguments;
-  Request request = checked_request(arguments, context.config);
+  RunSpec spec = checked_spec(arguments, context.config);
   std::optional<Language> language;
-  if (arguments.language) request.language = language.emplace(parse_language(*arguments.language));
+  if (arguments.language)
+    spec.sandbox.language = language.emplace(parse_language(*arguments.language));
   if (arguments.program) {
     Source source = load_source({*arguments.program}, language);
     if (source.code.empty()) refuse("--program is empty; give a file that has code");
-    request.code = std::move(source.code);
-    request.language = source.language;
-    validate(request, ceilings_for(context.config));
+    spec.exec.code = std::move(source.code);
+    spec.sandbox.language = source.language;
+    validate(spec, ceilings_for(context.config));
   }
-  return request;
+  return spec;
 }
 
 Tally::Style style_for(const Arguments& arguments) {
@@ -68,7 +65,7 @@ Tally::Style style_for(const Arguments& arguments) {
 }
 
 // Nothing ran, or the result is lost, for a reason that has nothing to do with the line.
-bool is_servers_trouble(const Error& error) {
+bool is_server_failure(const Error& error) {
   constexpr std::array kFaults = {Fault::Busy, Fault::QuotaExceeded, Fault::ShuttingDown,
                                   Fault::Unreachable, Fault::ConnectionLost};
   return std::ranges::count(kFaults, error.fault()) > 0;
@@ -95,7 +92,7 @@ class BatchRun {
     co_await executor_->open();
     bool is_whole = false;
     const ScopeExit report([&] { conclude(is_whole); });
-    co_await either(feed(), both(running_.run(), both(results_.pump(), tally_.show())));
+    co_await either(feed(), both(running_.run(), both(results_.write_loop(), tally_.show())));
     is_whole = true;
     co_return tally_.has_errors() ? kExitSomeErrors : 0;
   }
@@ -110,7 +107,7 @@ class BatchRun {
         co_await results_.finish(turn);
         co_return;
       }
-      const auto old = co_await results_.recall(turn, job->label);
+      const auto old = co_await results_.find_previous(turn, job->label);
       if (old) {
         co_await check_refusal(*job, *old);
         tally_.count(*old, job->part_done, true);
@@ -128,11 +125,11 @@ class BatchRun {
   Task<> check_refusal(const Job& job, const boost::json::object& old) {
     const auto* error = old.contains("error") ? old.at("error").if_object() : nullptr;
     const auto* code = error != nullptr ? error->if_contains("code") : nullptr;
-    if (job.flaw || code == nullptr ||
+    if (job.error || code == nullptr ||
         (*code != "invalid_request" && *code != "package_not_allowed"))
       co_return;
     try {
-      co_await execute(*job.request, job.input);
+      co_await perform(job);
     } catch (const Error& again) {
       if (exit_code_for(again) != kExitUsage) throw;
       co_return;
@@ -141,27 +138,28 @@ class BatchRun {
            "the settings now allow it; choose another file, or remove the results from there on");
   }
 
-  // Of the host. A line may ask for more than the options do.
+  // The job's share of the host. A line may ask for more than the options do.
   [[nodiscard]] double share_of(const Job& job) const {
     const size_t fit =
-        job.flaw ? width_ : jobs_for(context_.arguments, context_.config, *job.request, kMostJobs);
+        job.error ? width_ : jobs_for(context_.arguments, context_.config, *job.spec, kMostJobs);
     return 1 / static_cast<double>(fit);
   }
 
   Task<> work(uint64_t turn, Job job, double share) {
     boost::json::object outcome;
-    if (!job.flaw) {
+    if (!job.error) {
       try {
-        outcome = co_await execute(*job.request, job.input);
+        outcome = co_await perform(job);
       } catch (const Error& error) {
-        if (is_servers_trouble(error)) throw;
-        job.flaw = error;
+        if (is_server_failure(error)) throw;
+        job.error = error;
       }
-      if (job.flaw) co_await blame_line_for(*job.flaw);
+      if (job.error) co_await blame_line_for(*job.error);
     }
     boost::json::object& result = job.label;
     result["id"] = job.id.empty() ? boost::json::value() : boost::json::value(job.id);
-    if (job.flaw) outcome = to_json(*job.flaw);
+    if (!job.problem.is_null()) result["problem"] = job.problem;
+    if (job.error) outcome = to_json(*job.error);
     for (auto& member : outcome) result[member.key()] = std::move(member.value());
     results_.put(turn, result);
     has_worked_ = true;
@@ -169,21 +167,27 @@ class BatchRun {
     tally_.count(result, job.part_done, false);
   }
 
-  Task<boost::json::object> execute(const Request& request, std::string_view input) {
-    HeldStreams streams(request, input, progress_);
+  Task<boost::json::object> perform(const Job& job) {
+    if (!job.judged) co_return co_await execute(*job.spec, job.input);
+    HeldStreams streams(*job.spec, "", progress_);
+    co_return co_await executor_->judge(*job.judged, streams);
+  }
+
+  Task<boost::json::object> execute(const RunSpec& spec, std::string_view input) {
+    HeldStreams streams(spec, input, progress_);
     Latch never;  // Ctrl-C cancels the task instead, so that the job gets no result.
-    boost::json::object result = co_await executor_->run(request, streams, never, Clock::now());
+    boost::json::object result = co_await executor_->run(spec, streams, never, Clock::now());
     if (result.at("status") == "cancelled") throw shutdown_error();
     result["downloads"] = streams.collector.take();
     co_return result;
   }
 
   // A broken host must not turn the rest of the file into errors. So this throws, and stops the
-  // batch, if a request that has nothing of the line's fails too.
+  // batch, if a trial run without the line's own fields fails too.
   Task<> blame_line_for(const Error& error) {
     if (exit_code_for(error) == kExitUsage && executor_->has_started()) co_return;
-    Request trivial = defaults_;
-    trivial.code = "\n";
+    RunSpec trivial = defaults_;
+    trivial.exec.code = "\n";
     co_await execute(trivial, "");
   }
 
@@ -197,7 +201,7 @@ class BatchRun {
   }
 
   const Context& context_;
-  Request defaults_;
+  RunSpec defaults_;
   size_t width_;
   double load_ = 0;
   Jobs jobs_;

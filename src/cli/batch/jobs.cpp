@@ -2,9 +2,10 @@
 
 #include <unistd.h>
 
+#include "api/json/reader.h"
+#include "api/json/requests.h"
 #include "base/hash.h"
 #include "base/text_file.h"
-#include "engine/request_json.h"
 #include "image/recipe.h"
 
 namespace cloche::cli {
@@ -19,7 +20,7 @@ Fd open_batch(const std::string& path) {
   return Fd(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "read stdin"));
 }
 
-// Otherwise each line would get an error of its own.
+// Rejects a compressed or wrongly encoded file once, or each line would get its own error.
 void check_encoding(std::string_view start, std::string_view label) {
   if (start.starts_with("\x1f\x8b"))
     refuse(label, " is compressed; unpack it, as in `zcat FILE | cloche batch -`");
@@ -41,9 +42,16 @@ std::vector<std::string> cases_from(const Field& field) {
   return cases;
 }
 
+boost::json::value take_problem(boost::json::object& fields) {
+  boost::json::value problem = fields["problem"];
+  fields.erase("problem");
+  if (problem.is_structured()) Field{"problem", problem}.expected("a string or a number");
+  return problem;
+}
+
 }  // namespace
 
-Jobs::Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings,
+Jobs::Jobs(const std::string& path, RunSpec defaults, Language language, Ceilings ceilings,
            const std::string& output)
     : label_(path == "-" ? "stdin" : quote(path)),
       file_(open_batch(path)),
@@ -58,8 +66,7 @@ Task<std::optional<Job>> Jobs::next() {
   while (next_case_ == cases_.size()) {
     const std::optional<Line> line = co_await lines_.next();
     if (!line) co_return std::nullopt;
-    std::string_view text = line->text;
-    text = without_bom(text);
+    const std::string_view text = without_bom(line->text);
     if (line->number == 1) check_encoding(text, label_);
     if (!trim(text).empty() || line->is_too_long) take(*line, trim(text));
   }
@@ -73,7 +80,8 @@ Task<std::optional<Job>> Jobs::next() {
 
 void Jobs::take(const Line& line, std::string_view text) {
   // How much was kept of a long line depends on how it was read.
-  const std::string digest = digest_of(cat(defaults_.code, '\n', line.is_too_long ? "" : text));
+  const std::string digest =
+      digest_of(cat(defaults_.exec.code, '\n', line.is_too_long ? "" : text));
   current_ = {.label = {{"version", kFormatVersion},
                         {"line", line.number},
                         {"case", nullptr},
@@ -89,34 +97,44 @@ void Jobs::take(const Line& line, std::string_view text) {
     }
     read_request(parse_object(text));
   } catch (const Error& error) {
-    current_.flaw = error;
+    current_.error = error;
   }
-  if (current_.request) current_.label["options"] = options_.of(*current_.request);
+  if (current_.spec) current_.label["options"] = options_.of(*current_.spec);
 }
 
 void Jobs::read_request(boost::json::object fields) {
   if (const auto* id = fields["id"].if_string()) current_.id = *id;
   const bool has_cases = !fields["cases"].is_null();
+  const bool has_tests = fields.contains("tests") && !fields["tests"].is_null();
+  if (has_tests && has_cases) refuse("the request has both tests and cases; give one");
+  if (has_tests) current_.problem = take_problem(fields);
+  if (!has_tests) fields.erase("tests");
   if (has_cases) {
     cases_ = cases_from({"cases", fields["cases"]});
     current_.label["case"] = 0;
     if (!fields["stdin"].is_null()) refuse("the request has both stdin and cases; give one");
   }
   fields.erase("cases");
-  Request defaults = defaults_;
-  if (fields["code"].is_null() && !defaults.code.empty()) {
-    fields["code"] = bytes_to_json(defaults.code);
+  RunSpec defaults = defaults_;
+  if (fields["code"].is_null() && !defaults.exec.code.empty()) {
+    fields["code"] = bytes_to_json(defaults.exec.code);
   } else {
-    defaults.language = language_;
+    defaults.sandbox.language = language_;
   }
-  Submission submission = submission_from(fields, std::move(defaults));
-  const std::string& image = submission.request.image;
+  const auto whole = std::make_shared<JudgeSpec>();
+  RunSpec& run = whole->run;
+  if (has_tests) {
+    *whole = judge_from(fields, std::move(defaults), ceilings_);
+  } else {
+    run = run_from(fields, std::move(defaults), ceilings_);
+  }
+  const std::string& image = run.sandbox.image;
   // A recipe runs as a script on the host, and a batch may have come from anywhere.
-  if (image::is_recipe(image) && image != defaults_.image)
+  if (image::is_recipe(image) && image != defaults_.sandbox.image)
     refuse("a line cannot name the recipe ", quote(image), "; give it with --image, or build it");
-  validate(submission.request, ceilings_);
-  if (!has_cases) cases_[0] = std::move(submission.input);
-  current_.request = std::make_shared<Request>(std::move(submission.request));
+  if (!has_cases) cases_[0] = std::move(run.exec.input);
+  current_.spec = {whole, &run};
+  if (has_tests) current_.judged = whole;
 }
 
 }  // namespace cloche::cli

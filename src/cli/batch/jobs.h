@@ -4,9 +4,9 @@
 #include <boost/json/object.hpp>
 #include <memory>
 
+#include "api/specs.h"
+#include "cli/batch/file_lines.h"
 #include "cli/batch/options_digest.h"
-#include "cli/file_lines.h"
-#include "engine/request.h"
 
 namespace cloche::cli {
 
@@ -15,20 +15,22 @@ struct Job {
   // old result is this job's.
   boost::json::object label;
   std::string id;
-  std::shared_ptr<const Request> request;  // Null if there is a flaw.
-  std::optional<Error> flaw;
+  std::shared_ptr<const RunSpec> spec;      // Null if `error` is set.
+  std::shared_ptr<const JudgeSpec> judged;  // Set if the line has tests. `spec` is then its run.
+  boost::json::value problem;
+  std::optional<Error> error;
   std::string input;
-  std::optional<double> part_done;  // Of the file, with this job. A pipe has no known size.
+  std::optional<double> part_done;  // The fraction of the file read so far. Unset for a pipe.
 };
 
 class Jobs {
  public:
-  // `path` may be "-". If `defaults` has code, a line need have none. One that has its own is in
-  // `language`, unless it names another.
-  Jobs(const std::string& path, Request defaults, Language language, Ceilings ceilings,
+  // `path` may be "-". If `defaults` has code, a line need have none. A line's own code is in
+  // `language`, unless the line names another.
+  Jobs(const std::string& path, RunSpec defaults, Language language, Ceilings ceilings,
        const std::string& output);
 
-  // A bad line is a job with a flaw. It throws only if the file is not JSON Lines at all.
+  // A bad line gives a job whose `error` is set. Throws only if the file is not JSON Lines at all.
   Task<std::optional<Job>> next();
 
  private:
@@ -39,7 +41,7 @@ class Jobs {
   Fd file_;
   uint64_t size_ = 0;
   FileLines lines_;
-  Request defaults_;
+  RunSpec defaults_;
   Language language_;
   Ceilings ceilings_;
   OptionsDigest options_;

@@ -12,7 +12,8 @@ namespace {
 // Results keep these hashes, so neither their order nor what goes into them may change.
 constexpr auto kKinds = std::to_array<std::string_view>(
     {"other limits", "another language, or other variables or arguments", "other uploads",
-     "other packages", "another network policy", "another image, backend or isolation"});
+     "other packages", "another network policy",
+     "another image, user, folder, backend or isolation"});
 constexpr size_t kHashSize = 6;
 
 // Times are left out, so that a copy of the files is as good as the files.
@@ -42,32 +43,38 @@ std::string describe_list(const Texts& texts) {
 
 }  // namespace
 
-OptionsDigest::OptionsDigest(const Request& defaults, const std::vector<fs::path>& own_files) {
+OptionsDigest::OptionsDigest(const RunSpec& defaults, const std::vector<fs::path>& own_files) {
   std::vector<fs::path> left_out;
-  std::error_code unreadable;  // Whoever opens it will say so.
+  std::error_code unreadable;  // The code that opens the path reports this error.
   for (const fs::path& path : own_files) {
     left_out.push_back(fs::weakly_canonical(fs::absolute(path), unreadable));
     left_out.emplace_back(cat(left_out.back(), ".ahead"));
   }
-  for (const auto& [host, guest] : defaults.files)
+  for (const auto& [host, guest] : defaults.files.uploads)
     uploads_ += guest + describe_tree(host, left_out);
-  if (image::is_recipe_file(defaults.image)) recipe_ = digest_of(read_file_if_any(defaults.image));
+  if (image::is_recipe_file(defaults.sandbox.image))
+    recipe_ = digest_of(read_file_if_any(defaults.sandbox.image));
 }
 
-std::string OptionsDigest::of(const Request& request) const {
-  std::string limits = cat(request.timeout, ' ', request.memory_mb, ' ', request.cpus, ' ',
-                           request.disk_mb, ' ', request.max_processes);
-  for (const auto& [name, value] : limits_in(request)) limits += cat(' ', name, '=', value);
-  std::string program = cat(name_of(request.language), describe_list(request.args));
-  for (const auto& [name, value] : request.env_vars) program += cat('\0', name, '=', value);
-  std::string network = request.network.goes_out() ? "on" : "off";
-  if (const auto& domains = request.network.allowed_domains) network = describe_list(*domains);
-  std::string sandbox = cat(request.image, recipe_, ' ', request.backend);
-  for (const Layer layer : request.require) sandbox += cat(' ', name_of(layer));
+std::string OptionsDigest::of(const RunSpec& spec) const {
+  std::string limits = cat(spec.exec.timeout, ' ', spec.sandbox.memory_mb, ' ', spec.sandbox.cpus,
+                           ' ', spec.sandbox.disk_mb, ' ', spec.sandbox.max_processes);
+  for (const auto& [name, value] : limits_in(spec)) limits += cat(' ', name, '=', value);
+  std::string program = cat(name_of(spec.sandbox.language), describe_list(spec.exec.args));
+  for (const auto& [name, value] : spec.exec.env_vars) program += cat('\0', name, '=', value);
+  std::string network = spec.sandbox.network.is_open() ? "on" : "off";
+  if (const auto& domains = spec.sandbox.network.allowed_domains) network = describe_list(*domains);
+  if (spec.sandbox.network.allow_registries) network += " registries";
+  for (const auto& [name, secret] : spec.sandbox.network.secrets)
+    network += cat(' ', name, describe_list(secret.hosts));
+  std::string sandbox = cat(spec.sandbox.image, recipe_, ' ', spec.sandbox.backend);
+  for (const IsolationLayer layer : spec.sandbox.require) sandbox += cat(' ', name_of(layer));
+  if (spec.sandbox.root || !spec.sandbox.user.empty() || !spec.sandbox.cwd.empty())
+    sandbox += cat(spec.sandbox.root ? " root " : " ", spec.sandbox.user, ' ', spec.sandbox.cwd);
 
   std::string hashes;
   for (const auto& text :
-       {limits, program, uploads_, describe_list(request.packages), network, sandbox})
+       {limits, program, uploads_, describe_list(spec.sandbox.packages), network, sandbox})
     hashes += digest_of(text).substr(0, kHashSize);
   return hashes;
 }

@@ -5,10 +5,10 @@
 
 #include <boost/json/parse.hpp>
 
+#include "api/json/values.h"
+#include "api/specs.h"
 #include "cli/batch/options_digest.h"
 #include "cli/console.h"
-#include "engine/json.h"
-#include "engine/request.h"
 
 namespace cloche::cli {
 namespace {
@@ -23,7 +23,9 @@ std::optional<boost::json::object> parse_result(std::string_view text) {
   boost::system::error_code malformed;
   boost::json::value value = boost::json::parse(text, malformed, {}, options);
   auto* object = value.if_object();
-  if (object == nullptr || !(object->contains("status") || object->contains("error"))) return {};
+  if (object == nullptr ||
+      !(object->contains("status") || object->contains("verdict") || object->contains("error")))
+    return {};
   return std::move(*object);
 }
 
@@ -34,7 +36,7 @@ bool has_label(const boost::json::object& result, const boost::json::object& lab
   });
 }
 
-// A line that was refused has no `options`, and nor have the results of the first release.
+// `options` is absent for a refused line, and in results from Cloche's first release.
 std::string_view changed_options(const boost::json::object& result,
                                  const boost::json::object& label) {
   const auto* before = result.if_contains("options");
@@ -62,15 +64,15 @@ Results::Results(const std::optional<std::string>& path) {
     refuse("another batch is writing ", label_, "; wait for it, or choose another file");
   ahead_ = fs::canonical(*path) += ".ahead";
   if (!fs::exists(before)) clear_ahead();  // Whoever removed the results wants a new start.
-  old_.emplace(file_.get(), kLongestResult);
+  previous_.emplace(file_.get(), kLongestResult);
 }
 
-Task<std::optional<boost::json::object>> Results::recall(uint64_t turn,
-                                                         const boost::json::object& label) {
-  std::optional<boost::json::object> result = co_await next_old();
+Task<std::optional<boost::json::object>> Results::find_previous(uint64_t index,
+                                                                const boost::json::object& label) {
+  std::optional<boost::json::object> result = co_await next_previous();
   if (result) {
     if (!has_label(*result, label)) {
-      refuse_file(cat("its result ", turn + 1, " is not for line ", to_text(label.at("line")),
+      refuse_file(cat("its result ", index + 1, " is not for line ", to_text(label.at("line")),
                       " as that is now"));
     }
     if (const auto change = changed_options(*result, label); !change.empty()) {
@@ -79,29 +81,29 @@ Task<std::optional<boost::json::object>> Results::recall(uint64_t turn,
     }
     ++written_;
   } else if (can_resume()) {
-    result = parse_result(read_file_if_any(ahead_ / cat(turn)));
+    result = parse_result(read_file_if_any(ahead_ / cat(index)));
     if (!result || !has_label(*result, label) || !changed_options(*result, label).empty())
       co_return std::nullopt;
-    hold(turn, to_text(*result));
+    enqueue(index, to_text(*result));
   }
   co_return result;
 }
 
-Task<std::optional<boost::json::object>> Results::next_old() {
-  while (old_) {
-    const std::optional<Line> line = co_await old_->next();
+Task<std::optional<boost::json::object>> Results::next_previous() {
+  while (previous_) {
+    const std::optional<Line> line = co_await previous_->next();
     if (!line) break;
-    lacks_break_ = !line->has_break;
+    lacks_newline_ = !line->has_break;
     if (trim(line->text).empty()) continue;
     if (auto result = parse_result(line->text)) co_return result;
-    const bool was_cut = lacks_break_ && (line->text.starts_with(kResultStart) ||
-                                          kResultStart.starts_with(line->text));
+    const bool was_cut = lacks_newline_ && (line->text.starts_with(kResultStart) ||
+                                            kResultStart.starts_with(line->text));
     if (!was_cut) refuse_file(cat("its line ", line->number, " is not a result"));
     check(ftruncate(file_.get(), static_cast<off_t>(line->start)), "write ", label_);
-    lacks_break_ = false;
+    lacks_newline_ = false;
     break;
   }
-  old_.reset();
+  previous_.reset();
   co_return std::nullopt;
 }
 
@@ -109,20 +111,20 @@ void Results::refuse_file(std::string_view problem) const {
   refuse(label_, " is not from this batch: ", problem, "; choose another file, or remove it");
 }
 
-void Results::put(uint64_t turn, const boost::json::object& result) {
+void Results::put(uint64_t index, const boost::json::object& result) {
   std::string text = to_text(result);
-  if (can_resume() && turn != written_) {
+  if (can_resume() && index != written_) {
     if (mkdir(ahead_.c_str(), 0700) < 0 && errno != EEXIST)
       fail_system(errno, cat("make ", quote(ahead_.native())));
-    const Fd copy = open_file(ahead_ / cat(turn), O_WRONLY | O_CREAT | O_TRUNC);
+    const Fd copy = open_file(ahead_ / cat(index), O_WRONLY | O_CREAT | O_TRUNC);
     write_all(copy.get(), text, quote(ahead_.native()));
   }
-  hold(turn, std::move(text));
+  enqueue(index, std::move(text));
 }
 
-void Results::hold(uint64_t turn, std::string text) {
+void Results::enqueue(uint64_t index, std::string text) {
   waiting_bytes_ += (text += '\n').size();
-  waiting_.emplace(turn, std::move(text));
+  waiting_.emplace(index, std::move(text));
   changed_.notify();
 }
 
@@ -130,12 +132,12 @@ Task<> Results::until_room() {
   return changed_.until([this] { return waiting_bytes_ < kMostWaiting; });
 }
 
-Task<> Results::pump() {
+Task<> Results::write_loop() {
   while (true) {
     co_await changed_.until([this] { return waiting_.contains(written_); });
     std::string text = std::move(waiting_.extract(written_).mapped());
     waiting_bytes_ -= text.size();
-    if (std::exchange(lacks_break_, false)) text.insert(0, "\n");
+    if (std::exchange(lacks_newline_, false)) text.insert(0, "\n");
     if (can_resume()) {
       write_all(file_.get(), text, label_);
       unlink((ahead_ / cat(written_)).c_str());
@@ -149,7 +151,7 @@ Task<> Results::pump() {
 }
 
 Task<> Results::finish(uint64_t count) {
-  const auto surplus = co_await next_old();
+  const auto surplus = co_await next_previous();
   if (surplus) refuse_file(cat("it has more than ", count, " results"));
   co_await changed_.until([&] { return written_ == count; });
   if (!can_resume()) co_return;

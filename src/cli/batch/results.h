@@ -8,41 +8,41 @@
 #include <map>
 
 #include "base/fd.h"
-#include "cli/file_lines.h"
+#include "cli/batch/file_lines.h"
 
 namespace cloche::cli {
 
 class Results {
  public:
-  // Without a path, they go to stdout.
+  // Without a path, the results go to stdout.
   explicit Results(const std::optional<std::string>& path);
 
-  // To be called for each job in turn. If it gives the job's result, that has been dealt with. It
-  // throws InvalidRequest if the file holds anything else in that place, and has then changed
-  // nothing.
-  Task<std::optional<boost::json::object>> recall(uint64_t turn, const boost::json::object& label);
-  void put(uint64_t turn, const boost::json::object& result);
-  // Until the results that are waiting take little memory.
+  // Call this for each job in order. If it returns an earlier result, the job needs no `put`. If
+  // the file holds anything else in that place, it throws InvalidRequest and changes nothing.
+  Task<std::optional<boost::json::object>> find_previous(uint64_t index,
+                                                         const boost::json::object& label);
+  void put(uint64_t index, const boost::json::object& result);
+  // Waits until the queued results take little memory.
   Task<> until_room();
 
-  // Writes. It ends only by cancellation.
-  Task<> pump();
+  // Writes the queued results in order, until it is cancelled.
+  Task<> write_loop();
   // Waits until all `count` are written.
   Task<> finish(uint64_t count);
 
   [[nodiscard]] bool can_resume() const { return !ahead_.empty(); }
 
  private:
-  Task<std::optional<boost::json::object>> next_old();
-  void hold(uint64_t turn, std::string text);
+  Task<std::optional<boost::json::object>> next_previous();
+  void enqueue(uint64_t index, std::string text);
   void clear_ahead() const;
   [[noreturn]] void refuse_file(std::string_view problem) const;
 
   std::string label_ = "the output";
   Fd file_;
   fs::path ahead_;
-  std::optional<FileLines> old_;  // Until they have all been read.
-  bool lacks_break_ = false;
+  std::optional<FileLines> previous_;  // The earlier results, until all have been read.
+  bool lacks_newline_ = false;
   std::map<uint64_t, std::string> waiting_;
   size_t waiting_bytes_ = 0;
   uint64_t written_ = 0;

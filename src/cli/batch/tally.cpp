@@ -5,14 +5,15 @@
 
 #include <cmath>
 
+#include "api/json/values.h"
 #include "cli/console.h"
-#include "engine/json.h"
 
 namespace cloche::cli {
 namespace {
 
 constexpr uint64_t kMostErrorsShown = 10;
 constexpr size_t kBarWidth = 20;
+constexpr const char* kSuccess = "exited with 0";
 
 std::string spell_time(double seconds) {
   if (seconds < 120) return cat(std::lround(seconds), " s");
@@ -21,10 +22,12 @@ std::string spell_time(double seconds) {
 }
 
 std::string outcome_of(const boost::json::object& result) {
-  if (result.contains("error")) return "error";
+  if (result.contains("error")) return cat(Tally::kErrorOutcome);
+  if (const auto* verdict = result.if_contains("verdict"))
+    return verdict->is_string() ? printable(verdict->get_string()) : "";
   const auto* status = result.at("status").if_string();
   if (status != nullptr && *status != "exited") return printable(*status);
-  return result.contains("ok") && result.at("ok") == true ? "ok" : "failed";
+  return result.contains("ok") && result.at("ok") == true ? kSuccess : "exited with another code";
 }
 
 void draw(std::string_view line) {
@@ -39,6 +42,9 @@ void draw(std::string_view line) {
 void Tally::count(const boost::json::object& result, std::optional<double> part_done, bool is_old) {
   ++outcomes_[outcome_of(result)];
   ++(is_old ? old_ : new_);
+  if (result.contains("problem") && result.contains("verdict"))
+    pass_rates_.count(to_text(result.at("problem")), result.at("verdict") == "accepted");
+  if (is_old && !result.contains("error")) ++old_ran_;
   part_done_ = std::max(part_done_, part_done);
   if (is_old || !result.contains("error")) return;
   const std::string line = to_text(result.at("line"));
@@ -74,20 +80,23 @@ void Tally::clear() {
 void Tally::summarize() {
   clear();
   if (style_ == Style::Quiet) return;
-  const uint64_t all = old_ + new_;
-  Console::complain(cat(all, all == 1 ? " result in " : " results in ",
-                        spell_time(in_seconds(Clock::now() - began_)),
-                        old_ > 0 ? cat(" (", old_, " from before)") : "", counts()));
+  const uint64_t ran = old_ + new_ - (has_errors() ? outcomes_.at(kErrorOutcome) : 0);
+  Console::complain(cat(ran, " ran in ", spell_time(in_seconds(Clock::now() - began_)),
+                        old_ran_ > 0 ? cat(" (", old_ran_, " from before)") : "", counts()));
+  if (const std::string rates = pass_rates_.summary(); !rates.empty()) Console::complain(rates);
 }
 
 std::string Tally::counts() const {
   std::vector<std::string> parts;
-  for (const auto& [outcome, number] : outcomes_)
-    parts.insert(outcome == "ok" ? parts.begin() : parts.end(), cat(number, ' ', outcome));
-  return parts.empty() ? "" : ": " + join(parts, ", ");
+  for (const auto& [outcome, number] : outcomes_) {
+    if (outcome == kErrorOutcome) continue;
+    parts.insert(outcome == kSuccess ? parts.begin() : parts.end(), cat(number, ' ', outcome));
+  }
+  const std::string ran = parts.empty() ? "" : ": " + join(parts, ", ");
+  return has_errors() ? cat(ran, "; ", outcomes_.at(kErrorOutcome), ' ', kErrorOutcome) : ran;
 }
 
-// The rest of the file is taken to be like what has been read.
+// The estimate assumes that the rest of the file is like the part that has been read.
 std::string Tally::pace() const {
   if (new_ == 0) return "";
   const double rate = static_cast<double>(new_) / in_seconds(Clock::now() - began_);

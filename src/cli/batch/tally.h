@@ -4,24 +4,26 @@
 #include <boost/json/object.hpp>
 #include <map>
 
-#include "base/async.h"
+#include "cli/batch/pass_rates.h"
+#include "io/async.h"
 
 namespace cloche::cli {
 
 class Tally {
  public:
   enum class Style : uint8_t { Quiet, Lines, Bar };
+  static constexpr const char* kErrorOutcome = "could not run";
   explicit Tally(Style style) : style_(style) {}
 
-  // `is_old` if it is from an earlier attempt.
+  // `is_old` is true if the result is from an earlier attempt.
   void count(const boost::json::object& result, std::optional<double> part_done, bool is_old);
-  // Redraws. It ends only by cancellation.
+  // Shows the progress at regular intervals. It ends only by cancellation.
   Task<> show();
-  // Comes before any other line on stderr.
+  // Erases the progress bar. Call this before writing any other line to stderr.
   void clear();
   void summarize();
 
-  [[nodiscard]] bool has_errors() const { return outcomes_.contains("error"); }
+  [[nodiscard]] bool has_errors() const { return outcomes_.contains(kErrorOutcome); }
 
  private:
   [[nodiscard]] std::string counts() const;
@@ -29,7 +31,8 @@ class Tally {
 
   Style style_;
   std::map<std::string, uint64_t> outcomes_;
-  uint64_t old_ = 0, new_ = 0, errors_shown_ = 0;
+  PassRates pass_rates_;
+  uint64_t old_ = 0, old_ran_ = 0, new_ = 0, errors_shown_ = 0;
   std::string last_bad_line_;
   std::optional<double> part_done_;
   Clock::time_point began_ = Clock::now();

@@ -2,6 +2,7 @@
 
 #include <netinet/tcp.h>
 
+#include "guest/net/socket_table.h"
 #include "wire/datagram.h"
 
 namespace cloche::guest {
@@ -9,50 +10,44 @@ namespace {
 
 using wire::Stdio;
 
-constexpr Duration kHandshakeTime = 10s;  // It fails only if the code has stopped waiting.
+constexpr Duration kHandshakeTime = 10s;  // Runs out only if the code has stopped waiting.
 constexpr Duration kRedialTime = 50ms;
 
-// By the kernel's table for that protocol.
-bool is_bound(std::string_view protocol, int family, uint16_t port) {
-  const std::string table = read_file(cat("/proc/net/", protocol, family == AF_INET ? "" : "6"));
-  return std::ranges::any_of(split(table, '\n'), [port](std::string_view line) {
-    const auto fields = split(line, ':');  // The slot, the address, and then the port.
-    return fields.size() > 2 && std::strtoul(std::string(fields[2]).c_str(), nullptr, 16) == port;
-  });
-}
-
-// Nothing if it is refused. One that is under way counts if the port is bound.
+// Returns no descriptor if refused. A connection still in progress counts if the port is bound.
 Fd dial_loopback(int family, int type, uint16_t port) {
-  Fd line(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const auto reaches = [&](auto address) {
+  Fd connection(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const auto connects_to = [&](auto address) {
     const auto* any = reinterpret_cast<sockaddr*>(&address);
-    if (connect(line.get(), any, sizeof(address)) == 0) return true;
-    pollfd state{.fd = line.get(), .events = POLLOUT, .revents = 0};
+    if (connect(connection.get(), any, sizeof(address)) == 0) return true;
+    pollfd state{.fd = connection.get(), .events = POLLOUT, .revents = 0};
     if (errno != EINPROGRESS) return false;
     // No answer means a full backlog, or a refusal that is late because the host is busy.
     if (poll(&state, 1, 10) <= 0) return is_bound("tcp", family, port);
     return (state.revents & POLLERR) == 0;
   };
   const bool is_open =
-      family == AF_INET ? reaches(sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}})
-                        : reaches(sockaddr_in6{AF_INET6, htons(port), 0, in6addr_loopback, 0});
-  return is_open ? std::move(line) : Fd();
+      family == AF_INET
+          ? connects_to(sockaddr_in{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}})
+          : connects_to(sockaddr_in6{AF_INET6, htons(port), 0, in6addr_loopback, 0});
+  return is_open ? std::move(connection) : Fd();
 }
 
-Fd dial(const wire::Dial& order) {
+Fd dial(const wire::Dial& message) {
   for (const int family : {AF_INET, AF_INET6}) {
     // A datagram to the wrong family would be lost.
-    if (order.is_udp && !is_bound("udp", family, order.port)) continue;
-    if (Fd line = dial_loopback(family, order.is_udp ? SOCK_DGRAM : SOCK_STREAM, order.port))
-      return line;
+    if (message.is_udp && !is_bound("udp", family, message.port)) continue;
+    if (Fd connection =
+            dial_loopback(family, message.is_udp ? SOCK_DGRAM : SOCK_STREAM, message.port))
+      return connection;
   }
   return {};
 }
 
 // Turns datagrams into a stream, and back.
-class Framer {
+class DatagramFramer {
  public:
-  Framer(Fd datagrams, Fd stream) : datagrams_(std::move(datagrams)), stream_(std::move(stream)) {
+  DatagramFramer(Fd datagrams, Fd stream)
+      : datagrams_(std::move(datagrams)), stream_(std::move(stream)) {
     set_nonblocking(stream_.get());
   }
 
@@ -87,10 +82,10 @@ class Framer {
 
 class Inbound : public Connection {
  public:
-  Inbound(wire::Mux& mux, const wire::Dial& order)
-      : Connection(mux, order.job),
-        order_(order),
-        deadline_(Clock::now() + order.patience_ms * 1ms) {}
+  Inbound(wire::Mux& mux, const wire::Dial& message)
+      : Connection(mux, message.job),
+        message_(message),
+        deadline_(Clock::now() + message.wait_ms * 1ms) {}
 
   void advance(Poller& poller) override {
     Connection::advance(poller);
@@ -100,54 +95,54 @@ class Inbound : public Connection {
  private:
   void open(Poller& poller) override {
     if (Clock::now() < next_try_) return poller.wake_at(next_try_);
-    Fd line = dial(order_);
-    if (!line && Clock::now() < deadline_)
+    Fd connection = dial(message_);
+    if (!connection && Clock::now() < deadline_)
       return poller.wake_at(next_try_ = Clock::now() + kRedialTime);
-    if (!line) {
-      tell(wire::Exited{.code = ECONNREFUSED});
-      return give_up();
+    if (!connection) {
+      send_reply(wire::Exited{.code = ECONNREFUSED});
+      return abandon();
     }
-    tell(wire::Started{});
-    if (!order_.is_udp) return join(std::move(line));
+    send_reply(wire::Started{});
+    if (!message_.is_udp) return attach_socket(std::move(connection));
     SocketPair pair = make_socket_pair();
     set_nonblocking(pair.ours.get());
-    framer_.emplace(std::move(line), std::move(pair.theirs));
-    join(std::move(pair.ours));
+    framer_.emplace(std::move(connection), std::move(pair.theirs));
+    attach_socket(std::move(pair.ours));
   }
 
-  wire::Dial order_;
+  wire::Dial message_;
   Clock::time_point deadline_, next_try_;
-  std::optional<Framer> framer_;
+  std::optional<DatagramFramer> framer_;
 };
 
 }  // namespace
 
 void Connection::advance(Poller& poller) {
-  if (!socket_ && !inlet().is_closed()) open(poller);
-  if (socket_ && !inlet().is_closed()) {
-    inlet().advance(socket_.get(), poller);
-    if (inlet().is_closed() && !resets_) shutdown(socket_.get(), SHUT_WR);
+  if (!socket_ && !input().is_closed()) open(poller);
+  if (socket_ && !input().is_closed()) {
+    input().advance(socket_.get(), poller);
+    if (input().is_closed() && !resets_on_close_) shutdown(socket_.get(), SHUT_WR);
   }
-  advance_outlets(poller, false);
+  advance_outputs(poller, false);
 }
 
 void Connection::stop(int signal) {
-  if (!socket_) return give_up();
-  if (signal != 0) reset_at_the_end();
+  if (!socket_) return abandon();
+  if (signal != 0) reset_on_close();
 }
 
-void Connection::reset_at_the_end() {
-  resets_ = true;
+void Connection::reset_on_close() {
+  resets_on_close_ = true;
   const linger at_once{.l_onoff = 1, .l_linger = 0};
   if (socket_) setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
 }
 
-void Connection::join(Fd socket) {
+void Connection::attach_socket(Fd socket) {
   socket_ = std::move(socket);
   const int on = 1;
   setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-  if (resets_) reset_at_the_end();
-  outlet(Stdio::Out).attach(socket_.get());
+  if (resets_on_close_) reset_on_close();
+  output(Stdio::Out).attach(socket_.get());
 }
 
 void Outbound::open(Poller& poller) {
@@ -156,36 +151,36 @@ void Outbound::open(Poller& poller) {
     if (!socket && Clock::now() < deadline_) return poller.wake_at(deadline_);
     network_.forget(*admitted_);
     admitted_.reset();
-    if (socket) return join(std::move(socket));
-    outlet(Stdio::Out).cut_off();
-    give_up();
-  } else if (!wish_) {
-    wish_ = network_.next();
-    if (wish_) tell(network_.describe(*wish_));
+    if (socket) return attach_socket(std::move(socket));
+    output(Stdio::Out).cut_off();
+    abandon();
+  } else if (!request_) {
+    request_ = network_.next();
+    if (request_) send_reply(network_.describe(*request_));
   }
 }
 
-void Outbound::judge(bool is_granted) {
-  if (!wish_) return;
-  network_.settle(*wish_, is_granted);
-  if (const auto* syn = std::get_if<Syn>(&*wish_); syn != nullptr && is_granted) {
+void Outbound::decide(bool is_granted) {
+  if (!request_) return;
+  network_.apply_decision(*request_, is_granted);
+  if (const auto* syn = std::get_if<Syn>(&*request_); syn != nullptr && is_granted) {
     admitted_ = syn->flow();
     deadline_ = Clock::now() + kHandshakeTime;
   } else {
-    give_up();
+    abandon();
   }
-  wish_.reset();
+  request_.reset();
 }
 
 // The host may have a server's whole answer before the handshake here is complete.
 void Outbound::stop(int signal) {
-  judge(false);
+  decide(false);
   if (!admitted_) return Connection::stop(signal);
-  if (signal != 0) reset_at_the_end();
+  if (signal != 0) reset_on_close();
 }
 
-std::unique_ptr<Job> start_inbound(wire::Mux& mux, const wire::Dial& order) {
-  return std::make_unique<Inbound>(mux, order);
+std::unique_ptr<Job> start_inbound(wire::Mux& mux, const wire::Dial& message) {
+  return std::make_unique<Inbound>(mux, message);
 }
 
 }  // namespace cloche::guest

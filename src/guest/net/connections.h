@@ -1,9 +1,9 @@
-// The jobs that join a socket in the guest to the host.
+// The jobs that connect a socket in the guest to the host.
 #pragma once
 
 #include <memory>
 
-#include "guest/job.h"
+#include "guest/exec/job.h"
 #include "guest/net/network.h"
 
 namespace cloche::guest {
@@ -12,37 +12,37 @@ class Connection : public Job {
  public:
   using Job::Job;
   void advance(Poller& poller) override;
-  // What the host has sent is still passed on.
+  // Data that the host has already sent is still forwarded.
   void stop(int signal) override;
 
  protected:
-  // Called at each turn, until it calls one of the next two.
+  // Called in each iteration of the event loop, until it calls `attach_socket` or `abandon`.
   virtual void open(Poller& poller) = 0;
-  void join(Fd socket);
-  void reset_at_the_end();
-  void give_up() { inlet().close(); }
+  void attach_socket(Fd socket);
+  void reset_on_close();
+  void abandon() { input().close(); }
 
  private:
   Fd socket_;
-  bool resets_ = false;
+  bool resets_on_close_ = false;
 };
 
 class Outbound : public Connection {
  public:
-  Outbound(wire::Mux& mux, const wire::Catch& order, Network& network)
-      : Connection(mux, order.job), network_(network) {}
-  void judge(bool is_granted) override;
+  Outbound(wire::Mux& mux, const wire::AwaitEgress& message, Network& network)
+      : Connection(mux, message.job), network_(network) {}
+  void decide(bool is_granted) override;
   void stop(int signal) override;
 
  private:
   void open(Poller& poller) override;
 
   Network& network_;
-  std::optional<Network::Wish> wish_;  // Until the verdict.
-  std::optional<Flow> admitted_;       // From then until the handshake.
+  std::optional<Network::EgressRequest> request_;  // Set until the host decides.
+  std::optional<Flow> admitted_;                   // Set from then until the TCP handshake.
   Clock::time_point deadline_;
 };
 
-std::unique_ptr<Job> start_inbound(wire::Mux& mux, const wire::Dial& order);
+std::unique_ptr<Job> start_inbound(wire::Mux& mux, const wire::Dial& message);
 
 }  // namespace cloche::guest

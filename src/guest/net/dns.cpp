@@ -12,7 +12,7 @@ constexpr size_t kLongestLabel = 63;
 constexpr size_t kLongestName = 253;
 constexpr char kNameError = 3;
 
-// The question again, as a recursive server's reply.
+// Turns the query's packet into the reply of a recursive server.
 std::string reply_to(std::string packet, char code, bool has_answer) {
   packet[2] = static_cast<char>(0x80U | (static_cast<uint8_t>(packet[2]) & 1U));
   packet[3] = static_cast<char>(0x80U | static_cast<uint8_t>(code));

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace cloche::guest {
 namespace {
 
@@ -16,9 +18,7 @@ constexpr size_t kShortHeaderSize = 8;  // Of UDP and ICMP.
 constexpr uint8_t kHopLimit = 64;
 
 uint32_t number_at(std::string_view bytes, size_t at, size_t size) {
-  uint32_t number = 0;
-  for (const uint8_t byte : bytes.substr(at, size)) number = (number << 8U) | byte;
-  return number;
+  return big_endian(bytes.substr(at, size));
 }
 
 void set_number(std::string& bytes, size_t at, size_t size, uint32_t number) {
@@ -49,8 +49,8 @@ std::optional<Packet> Packet::parse(std::string_view bytes) {
       is_ipv4 ? std::max((first & 0xfU) * size_t{4}, kIpv4HeaderSize) : kIpv6HeaderSize;
   const auto protocol = static_cast<uint8_t>(number_at(bytes, is_ipv4 ? 9 : 6, 1));
   const bool is_fragment = is_ipv4 && (number_at(bytes, 6, 2) & (IP_MF | IP_OFFMASK)) != 0;
-  const size_t least = protocol == IPPROTO_TCP ? kTcpHeaderSize : kShortHeaderSize;
-  if (is_fragment || bytes.size() < start + least) return std::nullopt;
+  const size_t header_size = protocol == IPPROTO_TCP ? kTcpHeaderSize : kShortHeaderSize;
+  if (is_fragment || bytes.size() < start + header_size) return std::nullopt;
   const size_t width = is_ipv4 ? 4 : 16;
   const size_t addresses = is_ipv4 ? 12 : 8;
   return Packet{protocol, std::string(bytes.substr(addresses, width)),

@@ -9,9 +9,9 @@
 namespace cloche::guest {
 
 struct Packet {
-  // Nothing for a fragment, or if it is too short for the header of its protocol.
+  // Nothing for a fragment, or for a packet too short for the header of its protocol.
   static std::optional<Packet> parse(std::string_view bytes);
-  // With a new IP header. The checksum of TCP or ICMP is filled in; loopback leaves it out.
+  // Serializes with a new IP header. The checksum of TCP or ICMP is filled in; loopback omits it.
   [[nodiscard]] std::string bytes() const;
   [[nodiscard]] bool is_ipv4() const { return destination.size() == 4; }
 

@@ -9,11 +9,11 @@ namespace cloche::guest {
 Fd open_tap(int family, uint32_t interface) {
   const uint16_t protocol = htons(family == AF_INET ? ETH_P_IP : ETH_P_IPV6);
   Fd tap = new_socket(AF_PACKET, SOCK_DGRAM, protocol);
-  const sockaddr_ll place{.sll_family = AF_PACKET,
-                          .sll_protocol = protocol,
-                          .sll_ifindex = static_cast<int>(interface)};
-  check(bind(tap.get(), reinterpret_cast<const sockaddr*>(&place), sizeof(place)), "bind");
-  // In a container, only the host's own limit can be had.
+  const sockaddr_ll address{.sll_family = AF_PACKET,
+                            .sll_protocol = protocol,
+                            .sll_ifindex = static_cast<int>(interface)};
+  check(bind(tap.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)), "bind");
+  // A container may not force the size, so there the host's limit applies.
   const int size = 8 * kMiB;
   if (setsockopt(tap.get(), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)) < 0)
     set_option(tap, SO_RCVBUF, size);

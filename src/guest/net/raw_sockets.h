@@ -1,4 +1,4 @@
-// The sockets with which a trap sees the code's packets, and sends its own.
+// The sockets with which an interceptor sees the code's packets, and sends its own.
 #pragma once
 
 #include <sys/socket.h>
@@ -27,7 +27,7 @@ Fd open_tap(int family, uint32_t interface);
 class Injector {
  public:
   Injector();
-  // Newer releases of gVisor have no way to.
+  // False on newer releases of gVisor, which cannot send raw IPv6 packets.
   [[nodiscard]] bool can_send_ipv6() const { return can_send_ipv6_; }
   void set_mark(int mark) const;
   // If this fails, the code's kernel sends its packet again.

@@ -7,14 +7,14 @@
 
 namespace cloche::guest {
 
-// What tells one of the code's connections from another.
+// Identifies one of the code's connections.
 struct Flow {
   static Flow of(const Packet& outgoing) {
     return {outgoing.destination, outgoing.destination_port(), outgoing.source_port()};
   }
   auto operator<=>(const Flow&) const = default;
 
-  std::string address;  // The one that was dialled: 4 or 16 bytes.
+  std::string address;  // The destination: 4 or 16 bytes.
   uint16_t port = 0;
   uint16_t source_port = 0;
 };

@@ -11,8 +11,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/netlink.h"
-#include "guest/mount.h"
-#include "guest/scratch.h"
+#include "guest/files/mount.h"
+#include "guest/files/private_paths.h"
 #include "wire/messages.h"
 
 namespace cloche::guest {
@@ -24,7 +24,7 @@ fs::path await_device(const fs::path& folder, Find matches) {
   while (true) {
     std::error_code not_yet;
     for (const auto& device : fs::directory_iterator(folder, not_yet)) {
-      fs::path node = "/dev" / device.path().filename();
+      fs::path node = private_path("/dev") / device.path().filename();
       if (matches(device.path()) && fs::exists(node)) return node;
     }
     std::this_thread::sleep_for(2ms);
@@ -52,14 +52,14 @@ void switch_root(const fs::path& disk) {
   for (const std::string path : {"/dev", "/proc", "/sys"}) {
     mount_at("/image" + path, "", MS_MOVE, "", path);
   }
-  for (const char* spent : {"/modules", "/runners"}) fs::remove_all(spent);
+  for (const char* unneeded : {"/modules", "/runners"}) fs::remove_all(unneeded);
   fs::current_path("/image");
   mount_at("/", "", MS_MOVE, "", ".");
   check(chroot("."), "enter the image");
   fs::current_path("/");
 }
 
-void furnish_devices() {
+void mount_device_folders() {
   mount_at("/dev/shm", "tmpfs", MS_NODEV, "mode=1777,size=100%");
   mount_at("/dev/pts", "devpts", MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
   mount_at("/dev/mqueue", "mqueue", MS_NODEV | MS_NOEXEC);
@@ -69,10 +69,10 @@ void furnish_devices() {
 void tune_kernel() {
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, const char*>>{
            {"kernel/hostname", "cloche"},
-           // Housekeeping that a short life does not need.
+           // Background work that a short-lived VM does not need.
            {"vm/compaction_proactiveness", "0"},
            {"vm/stat_interval", "60"},
-           // The request's limits are the ones that code should meet, and results should name.
+           // Code should hit the request's limits first, since results name those.
            {"vm/overcommit_memory", "1"},
            {"kernel/threads-max", "1000000"},
            {"fs/file-max", "10000000"},
@@ -111,10 +111,10 @@ void link_descriptors() {
 // Firecracker picks the serial numbers itself, but keeps the order.
 fs::path await_disk(std::string_view role) {
   const auto roles = split(boot_option("cloche_disks"), ',');
-  const auto place = std::ranges::find(roles, role);
+  const auto position = std::ranges::find(roles, role);
   return await_device("/sys/block", [&](const fs::path& disk) {
-    if (place == roles.end()) return read_file_if_any(disk / "serial") == role;
-    return disk.filename() == cat("vd", static_cast<char>('a' + (place - roles.begin())));
+    if (position == roles.end()) return read_file_if_any(disk / "serial") == role;
+    return disk.filename() == cat("vd", static_cast<char>('a' + (position - roles.begin())));
   });
 }
 
@@ -126,10 +126,9 @@ void boot() {
   load_modules();
   switch_root(await_disk("root"));
   mount_at("/sys/fs/cgroup", "cgroup2", MS_NODEV | MS_NOEXEC, "favordynmods");
-  furnish_devices();
-  mount_at(wire::kScratch, "ext4", MS_NODEV, "noinit_itable,nobarrier,no_prefetch_block_bitmaps",
-           await_disk("scratch"));
-  share_out_scratch();
+  mount_device_folders();
+  mount_at(wire::kScratch, "ext4", MS_NODEV,
+           "noinit_itable,nobarrier,no_prefetch_block_bitmaps,discard", await_disk("scratch"));
   Netlink().set_up(kLoopbackInterface);
   tune_kernel();
 }

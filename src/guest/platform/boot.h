@@ -1,11 +1,11 @@
-// From a bare kernel to an ordinary-looking Linux machine.
+// Sets a VM up, from a bare kernel to an ordinary-looking Linux machine.
 #pragma once
 
 #include "base/fd.h"
 
 namespace cloche::guest {
 
-// The host passes these as variables, which a kernel takes from its options. "" if it has not.
+// Reads an environment variable from the host, which a VM gets as a kernel option. "" if unset.
 std::string_view boot_option(const char* name);
 
 // Loads drivers, and mounts the image as the root with the scratch disk on it.

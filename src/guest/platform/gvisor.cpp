@@ -1,34 +1,37 @@
 // gVisor. The agent is root in its kernel, which takes the time and entropy from the host's.
 #include <sys/socket.h>
 
-#include "guest/layers.h"
-#include "guest/mount.h"
+#include "guest/exec/login.h"
+#include "guest/files/mount.h"
+#include "guest/files/package_layers.h"
+#include "guest/files/private_paths.h"
+#include "guest/files/system_overlay.h"
 #include "guest/platform/hosted.h"
-#include "guest/scratch.h"
-#include "wire/kit.h"
+#include "wire/payload.h"
 
 namespace cloche::guest {
 namespace {
 
-void mount_folder_as_layer(const fs::path& folder, const fs::path& target) {
-  umount2(target.c_str(), MNT_DETACH);
-  mount_at(target, "", MS_BIND, "", folder);
+void mount_stored_layer(wire::Registry registry) {
+  mount_layer(registry, private_path(wire::stored_layer_path(name_of(registry))));
 }
 
 class GvisorPlatform final : public HostedPlatform {
  public:
   void set_up() override {
-    unpack_kit();
-    share_out_scratch();
+    unpack_payload();
     // gVisor's own cgroups enforce nothing, but they do count.
     mount_at("/run/cpuacct", "cgroup", MS_RDONLY, "cpuacct");
     fs::create_symlink("cpuacct/cpuacct.usage", wire::kCpuUsage);
   }
-  [[nodiscard]] std::unique_ptr<Cage> make_cage() const override { return make_gvisor_cage(); }
+  void mount_writable_system() const override { mount_system_overlay(""); }
+  [[nodiscard]] std::unique_ptr<ResourceController> make_resource_controller() const override {
+    return make_gvisor_controller();
+  }
 
   // A checkpoint cuts every connection but those on loopback, and fails if a TUN device is open.
-  [[nodiscard]] std::unique_ptr<Trap> make_trap() const override {
-    return make_nat_trap(
+  [[nodiscard]] std::unique_ptr<Interceptor> make_interceptor() const override {
+    return make_nat_interceptor(
         {.exit = kLoopbackInterface, .tap = kLoopbackInterface, .listener = "127.255.0.1"});
   }
 
@@ -38,14 +41,16 @@ class GvisorPlatform final : public HostedPlatform {
       kernel.remove_address(kLoopbackInterface, subnet);
   }
 
-  [[nodiscard]] std::unique_ptr<Job> start_installation(wire::Mux& mux,
-                                                        const wire::Install& order) const override {
-    return receive_layer_as_archive(mux, order, mount_folder_as_layer);
+  [[nodiscard]] std::unique_ptr<Job> start_installation(
+      wire::Mux& mux, const wire::Install& message) const override {
+    return receive_layer_as_archive(mux, message, mount_stored_layer);
   }
 
-  void become_user() const override {
+  [[nodiscard]] bool signals_resize() const override { return false; }  // Not in 2024.
+
+  void drop_privileges(const std::string& user) const override {
     apply_filter();
-    change_to_user_ids();
+    assume_account(user);
   }
 };
 

@@ -1,14 +1,15 @@
 // The first program in a gVisor sandbox, which copies the agent in from a descriptor and runs it.
 //
-// A snapshot could not hold a program that is mapped from one of the host's descriptors. Nor does
-// the C library start in one, since it has no path. So this does without the library's start-up.
+// A snapshot could not hold a program that is mapped from one of the host's descriptors. The C
+// library cannot start in such a program either, as it has no path, so the loader skips libc's
+// start-up.
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 
-#include "wire/kit.h"
+#include "wire/payload.h"
 
 extern "C" [[noreturn]] void load_agent() {
   constexpr const char* kAgent = "/run/init";

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 
 #include "base/codec.h"
-#include "wire/kit.h"
+#include "wire/payload.h"
 
 namespace cloche::guest {
 
@@ -16,16 +16,17 @@ void HostedPlatform::allow_many_descriptors() const {
   check(setrlimit(RLIMIT_NOFILE, &limit), "allow more descriptors");
 }
 
-void HostedPlatform::unpack_kit() {
+void HostedPlatform::unpack_payload() {
   umask(022);
-  auto kit = decode<wire::Kit>(read_at(wire::kKitFd, 0, status_of(wire::kKitFd).st_size));
+  auto payload =
+      decode<wire::Payload>(read_at(wire::kPayloadFd, 0, status_of(wire::kPayloadFd).st_size));
   closefrom(STDERR_FILENO + 1);
-  for (const auto& [name, content] : kit.runners) {
+  for (const auto& [name, content] : payload.runners) {
     const fs::path path = "/run/cloche/" + name;
     fs::create_directories(path.parent_path());
     write_file(path, content);
   }
-  filter_ = std::move(kit.filter);
+  filter_ = std::move(payload.filter);
 }
 
 void HostedPlatform::apply_filter() const {

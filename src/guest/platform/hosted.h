@@ -1,5 +1,5 @@
 // What gVisor and a container have in common. The host has mounted the image and the scratch space,
-// and has passed the channel and a kit of files as descriptors.
+// and has passed the channel and a wire::Payload as descriptors.
 #pragma once
 
 #include "guest/platform/platform.h"
@@ -12,8 +12,8 @@ class HostedPlatform : public Platform {
   void allow_many_descriptors() const final;
 
  protected:
-  // Writes the kit's files, and keeps its seccomp filter.
-  void unpack_kit();
+  // Writes the payload's runners to disk, and keeps its seccomp filter.
+  void unpack_payload();
   void apply_filter() const;
 
  private:

@@ -1,7 +1,5 @@
 #include "guest/platform/platform.h"
 
-#include <grp.h>
-
 #include "guest/platform/boot.h"
 
 namespace cloche::guest {
@@ -13,12 +11,6 @@ Platform& platform() {
     return name == "gvisor" ? make_gvisor_platform() : make_container_platform();
   }();
   return *chosen;
-}
-
-void change_to_user_ids() {
-  check(setgroups(1, &wire::kUser), "drop groups");
-  check(setresgid(wire::kUser, wire::kUser, wire::kUser), "change group");
-  check(setresuid(wire::kUser, wire::kUser, wire::kUser), "change user");
 }
 
 }  // namespace cloche::guest

@@ -7,15 +7,15 @@ constexpr size_t kMostPipes = 4096;
 
 }  // namespace
 
-void Background::adopt(Fd pipe, wire::Stdio stdio) {
+void BackgroundOutput::adopt(Fd pipe, wire::Stdio stdio) {
   if (pipe) pipes_.emplace_back(std::move(pipe), stdio);
 }
 
-void Background::borrow(const Fd& pipe, wire::Stdio stdio, Poller& poller) {
+void BackgroundOutput::borrow(const Fd& pipe, wire::Stdio stdio, Poller& poller) {
   poller.watch(pipe.get(), POLLIN, [this, &pipe, stdio] { read(pipe, stdio); });
 }
 
-void Background::advance(Poller& poller) {
+void BackgroundOutput::advance(Poller& poller) {
   std::erase_if(pipes_, [](const auto& entry) { return !entry.first; });
   while (pipes_.size() > kMostPipes) pipes_.pop_front();
   for (auto& entry : pipes_) {
@@ -26,16 +26,16 @@ void Background::advance(Poller& poller) {
 }
 
 // False at the pipe's end.
-bool Background::read(const Fd& pipe, wire::Stdio stdio) {
+bool BackgroundOutput::read(const Fd& pipe, wire::Stdio stdio) {
   const auto bytes = read_some(pipe.get());
   if (bytes) (stdio == wire::Stdio::Out ? out_ : err_).append(*bytes);
   return bytes != "";
 }
 
-std::unique_ptr<Job> Background::collect(wire::Mux& mux, const wire::Collect& order) {
+std::unique_ptr<Job> BackgroundOutput::collect(wire::Mux& mux, const wire::Collect& message) {
   const wire::Backlog backlog{out_.bytes(), err_.bytes(), out_.total(), err_.total()};
-  out_ = err_ = Capture(kKept);
-  return std::make_unique<Answer>(mux, order.job, backlog);
+  out_ = err_ = Capture(kCaptureLimit);
+  return std::make_unique<ReplyJob>(mux, message.job, backlog);
 }
 
 }  // namespace cloche::guest

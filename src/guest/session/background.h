@@ -5,29 +5,29 @@
 #include <memory>
 
 #include "base/capture.h"
-#include "guest/job.h"
+#include "guest/exec/job.h"
 
 namespace cloche::guest {
 
-// It never stops reading, since a server that nobody listens to would hang on its own log.
-class Background {
+// The pipes are always drained, because a server would otherwise block on writing its log.
+class BackgroundOutput {
  public:
   // Reads the pipe until its last writer has gone.
   void adopt(Fd pipe, wire::Stdio stdio);
-  // Reads a pipe that stays the caller's, in this turn.
+  // Reads a pipe that the caller still owns, for this iteration of the event loop only.
   void borrow(const Fd& pipe, wire::Stdio stdio, Poller& poller);
   void advance(Poller& poller);
 
-  // The job that hands over what has gathered.
-  std::unique_ptr<Job> collect(wire::Mux& mux, const wire::Collect& order);
+  // Returns the job that sends the captured output to the host.
+  std::unique_ptr<Job> collect(wire::Mux& mux, const wire::Collect& message);
 
  private:
-  static constexpr size_t kKept = 128 * kKiB;
+  static constexpr size_t kCaptureLimit = 128 * kKiB;
 
   bool read(const Fd& pipe, wire::Stdio stdio);
 
   std::list<std::pair<Fd, wire::Stdio>> pipes_;
-  Capture out_{kKept}, err_{kKept};
+  Capture out_{kCaptureLimit}, err_{kCaptureLimit};
 };
 
 }  // namespace cloche::guest

@@ -4,42 +4,64 @@
 
 #include <csignal>
 
+#include "guest/files/folder_watch.h"
+#include "guest/files/transfer.h"
+#include "guest/platform/platform.h"
+
 namespace cloche::guest {
 
-Command::Command(wire::Mux& mux, const wire::Spawn& order, Session& session)
-    : Step(mux, order, session), group_(session.new_group(order.job)) {
+Command::Command(wire::Mux& mux, const wire::Spawn& message, Session& session)
+    : Step(mux, message, session), group_(session.new_group(message.job)) {
   auto env = session.env();
-  env.insert(env.end(), order.env.begin(), order.env.end());
+  if (message.terminal) env.emplace(env.begin(), "TERM=xterm-256color");
+  env.insert(env.end(), message.env.begin(), message.env.end());
   const auto body = [&] {
-    if (chdir(order.cwd.c_str()) == 0) return execute(order.argv, env, Search::GivenPath);
-    const std::string cause = describe_errno(errno);
-    write_all(STDERR_FILENO, cat("cloche: cannot enter ", order.cwd, ": ", cause, '\n'),
-              "an error");
-    return 126;
+    if (message.watch != wire::Watch::None)
+      return exit_with_errno(
+          [&] { watch_folder(message.cwd, message.watch == wire::Watch::Tree); });
+    enter_folder(message.cwd);
+    return execute(message.argv, env, Search::GivenPath);
   };
+  const SpawnOptions options{session.controller().confinement(*group_), message.user};
   start_clock(*group_);
-  adopt(spawn(body, [&] {
-    group_->enter(0);
-    session.cage().restrict(0);
-  }));
+  if (!message.terminal) {
+    adopt(spawn(body, options));
+    return;
+  }
+  try {
+    terminal_.emplace(message.terminal);
+  } catch (const Error& error) {  // The code may have taken every terminal.
+    adopt(spawn([&]() -> int { throw error; }));
+    return;
+  }
+  adopt(terminal_->spawn(body, options));
+  output(wire::Stdio::Out).expect_hidden(Terminal::kMostBuffered);
+}
+
+void Command::resize(wire::TerminalSize size) {
+  if (!terminal_) return;
+  terminal_->resize(size);
+  if (platform().signals_resize()) return;
+  for (const pid_t member : group_->members()) kill(member, SIGWINCH);
 }
 
 void Command::advance(Poller& poller) {
-  keep_time(poller);
+  enforce_limits(poller);
   Job::advance(poller);
-  if (outlet(wire::Stdio::Out).is_finished()) {
+  if (terminal_) return;  // It closes with this job, which hangs up on whatever still uses it.
+  if (output(wire::Stdio::Out).is_finished()) {
     session().background().adopt(std::move(process().out), wire::Stdio::Out);
   }
-  if (outlet(wire::Stdio::Err).is_finished()) {
+  if (output(wire::Stdio::Err).is_finished()) {
     session().background().adopt(std::move(process().err), wire::Stdio::Err);
   }
 }
 
-void Command::ended(const Death& death) {
-  Job::ended(death);
-  wire::Exited exited = exit_of(death);
-  exited.memory_peak_kb = death.usage.ru_maxrss;
-  conclude(exited);
+void Command::ended(const WaitResult& result) {
+  Job::ended(result);
+  wire::Exited exited = to_exited(result);
+  exited.memory_peak_kb = result.usage.ru_maxrss;
+  complete(exited);
 }
 
 // A process that has only just been forked is not yet in its group, and leads no process group.
@@ -50,8 +72,8 @@ void Command::halt() {
 
 void Command::stop(int signal) {
   if (signal == 0) return Step::stop(signal);
-  if (is_concluded()) return;
-  if (signal == SIGKILL) return hasten_end();
+  if (is_complete()) return;
+  if (signal == SIGKILL) return begin_halt();
   if (kill(-pid(), signal) < 0) kill(pid(), signal);
 }
 

@@ -1,4 +1,4 @@
-// What a cell and a command have in common: a clock, a bill, and an end that spares the session.
+// What cells and commands share: time limits, usage accounting, and a halt that spares the session.
 #pragma once
 
 #include "guest/session/session.h"
@@ -12,47 +12,47 @@ class Step : public Job {
     cpu_limit_us_ = limit_us;
     next_sample_ = Clock::now();
   }
-  void postpone(Duration by) override { began_ += by; }
-  [[nodiscard]] bool is_over() const override { return is_concluded_ && Job::is_over(); }
+  void postpone(Duration by) override { started_at_ += by; }
+  [[nodiscard]] bool is_over() const override { return is_complete_ && Job::is_over(); }
 
  protected:
-  template <class Order>
-  Step(wire::Mux& mux, const Order& order, Session& session)
-      : Job(mux, order.job),
+  template <class HostMessage>
+  Step(wire::Mux& mux, const HostMessage& message, Session& session)
+      : Job(mux, message.job),
         session_(session),
-        timeout_(std::chrono::microseconds(order.timeout_us)) {}
+        timeout_(std::chrono::microseconds(message.timeout_us)) {}
 
-  // `group` is what the step's CPU time is read from, and must outlive it.
+  // The step's CPU time is read from `group`, which must outlive the step.
   void start_clock(const Group& group);
   // Calls `halt` once a limit has passed.
-  void keep_time(Poller& poller);
+  void enforce_limits(Poller& poller);
   void halt_for(wire::Ending cause);
-  // The same, and the process's own death is what is reported.
-  void hasten_end();
+  // Like `halt_for`, but records no cause, so the process's own exit status is reported.
+  void begin_halt();
   virtual void halt() = 0;
-  // Tells the host, and cuts the output off.
-  void conclude(wire::Exited exited, wire::Loss loss = wire::Loss::None);
+  // Reports the result to the host, and cuts the output off.
+  void complete(wire::Exited exited, wire::Loss loss = wire::Loss::None);
 
   Session& session() { return session_; }
   [[nodiscard]] bool is_halted() const { return cause_.has_value(); }
-  [[nodiscard]] bool is_concluded() const { return is_concluded_; }
+  [[nodiscard]] bool is_complete() const { return is_complete_; }
 
  private:
-  void announce();
+  void send_started();
 
   Session& session_;
   Duration timeout_;
   uint64_t cpu_limit_us_ = 0;
   const Group* group_ = nullptr;
-  std::optional<Watcher::Log> changes_;
-  Clock::time_point began_, next_sample_;
+  std::optional<ChangeWatcher::Log> changes_;
+  Clock::time_point started_at_, next_sample_;
   uint64_t cpu_at_start_us_ = 0;
   uint64_t kills_at_start_ = 0;
   uint64_t memory_peak_kb_ = 0;
-  std::optional<wire::Ending> cause_;  // The first one wins.
-  bool is_announced_ = false;
-  bool is_ending_ = false;
-  bool is_concluded_ = false;
+  std::optional<wire::Ending> cause_;  // The first cause wins.
+  bool has_sent_started_ = false;
+  bool is_halting_ = false;
+  bool is_complete_ = false;
 };
 
 }  // namespace cloche::guest

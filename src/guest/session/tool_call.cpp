@@ -19,24 +19,24 @@ Fd listen_for_calls(const fs::path& path) {
 
 void ToolCall::advance(Poller& poller) {
   if (caller_) {
-    inlet().advance(caller_.get(), poller);
-    if (inlet().is_closed()) shutdown(caller_.get(), SHUT_RDWR);
-  } else if (!inlet().is_closed()) {
+    input().advance(caller_.get(), poller);
+    if (input().is_closed()) shutdown(caller_.get(), SHUT_RDWR);
+  } else if (!input().is_closed()) {
     poller.watch(listener_, POLLIN, [this] { accept(); });
   }
-  advance_outlets(poller, false);
+  advance_outputs(poller, false);
 }
 
 void ToolCall::accept() {
   caller_ = Fd(accept4(listener_, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!caller_) return;
-  outlet(wire::Stdio::Out).attach(caller_.get());
-  tell(wire::Started{});
+  output(wire::Stdio::Out).attach(caller_.get());
+  send_reply(wire::Started{});
 }
 
-// An answer that has arrived is still passed on.
+// A result that has already arrived is still forwarded.
 void ToolCall::stop(int /*signal*/) {
-  if (!caller_) inlet().close();
+  if (!caller_) input().close();
 }
 
 }  // namespace cloche::guest

@@ -1,10 +1,10 @@
-// The job that joins one connection of the code's to the host, which alone makes sense of it.
+// The job that forwards one host tool call from the code to the host. Only the host parses it.
 //
 // A connection for each call keeps threads and forked children apart, and an interrupted call
-// leaves nothing half said.
+// leaves no partial message behind.
 #pragma once
 
-#include "guest/job.h"
+#include "guest/exec/job.h"
 
 namespace cloche::guest {
 
@@ -12,8 +12,8 @@ Fd listen_for_calls(const fs::path& path);
 
 class ToolCall : public Job {
  public:
-  ToolCall(wire::Mux& mux, const wire::Accept& order, int listener)
-      : Job(mux, order.job), listener_(listener) {}
+  ToolCall(wire::Mux& mux, const wire::Accept& message, int listener)
+      : Job(mux, message.job), listener_(listener) {}
 
   void advance(Poller& poller) override;
   void stop(int signal) override;

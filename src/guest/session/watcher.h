@@ -1,4 +1,4 @@
-// Finds the files that change in a session's home. A Survey would read all of it for every cell.
+// Finds changed files in a session with inotify. A ChangeScanner would rescan for each cell.
 #pragma once
 
 #include <deque>
@@ -11,43 +11,45 @@
 
 namespace cloche::guest {
 
-class Watcher {
+class ChangeWatcher {
  public:
-  // The changes since it was made.
+  // The changes since this log was constructed.
   class Log {
    public:
-    explicit Log(Watcher& watcher);
+    explicit Log(ChangeWatcher& watcher);
     Log(const Log&) = delete;
     ~Log() { watcher_.logs_.remove(this); }
 
-    // Adds those of the files that still exist, within fixed bounds on time and size.
+    // Adds the changed files that still exist, within fixed bounds on time and size.
     void report(wire::Report& report);
 
    private:
-    friend class Watcher;
-    Watcher& watcher_;
-    timespec began_{};
-    // True if the file has surely changed; otherwise its time will tell.
+    friend class ChangeWatcher;
+    ChangeWatcher& watcher_;
+    timespec started_at_{};
+    // The value is true if the file has definitely changed; otherwise its ctime decides.
     std::map<std::string, bool> names_;
     bool is_full_ = false;
   };
 
-  Watcher();
+  ChangeWatcher();
 
   // Keeps the kernel's queue short.
   void advance(Poller& poller);
 
  private:
+  void scan_everything();
+  void find_replaced_folders();
   void catch_up(Duration at_most);
   void read_events();
-  void explore(const std::string& folder, bool is_new);
-  void note(const std::string& name, bool is_sure);
+  void scan(const std::string& folder, bool is_new);
+  void record(const std::string& name, bool is_definite);
 
   Fd events_;
-  std::map<int, std::string> folders_;  // By watch. Each is "" or ends in a slash.
-  std::deque<std::pair<std::string, bool>> unexplored_;
+  std::map<int, std::string> folders_;  // By watch descriptor. Each ends in a slash.
+  std::deque<std::pair<std::string, bool>> unscanned_;
   std::list<Log*> logs_;
-  Clock::time_point quiet_until_;
+  Clock::time_point next_scan_;
 };
 
 }  // namespace cloche::guest

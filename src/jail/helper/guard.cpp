@@ -20,17 +20,17 @@
 namespace cloche::jail {
 namespace {
 
-void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& joiners) {
+void enter_cgroup(const CgroupPlan& cgroup, const std::vector<pid_t>& members) {
   const fs::path folder = cgroup.folder;
   fs::create_directory(folder);  // Two controllers may share a hierarchy, and so a folder.
   apply_settings(cgroup);
   if (cgroup.join_file.empty()) return;
-  for (const pid_t pid : joiners) write_file(folder / cgroup.join_file, cat(pid));
+  for (const pid_t pid : members) write_file(folder / cgroup.join_file, cat(pid));
 }
 
-// For the moment at which a daemon has started. False if its limits could not be set. One that has
-// already ended cannot join its cgroup, and need not.
-bool take_charge_of_daemons(const GuardPlan& plan, pid_t child, IdleSuspender& suspender) {
+// Called once a daemon has started. False if its limits could not be set. A daemon that has already
+// exited cannot join its cgroup, and does not need to.
+bool adopt_daemons(const GuardPlan& plan, pid_t child, IdleSuspender& suspender) {
   if (!plan.has_daemon) return true;
   const auto inits = children_of(child);
   const auto daemons = inits.empty() ? inits : children_of(inits[0]);
@@ -39,7 +39,7 @@ bool take_charge_of_daemons(const GuardPlan& plan, pid_t child, IdleSuspender& s
   } catch (const std::exception& failure) {
     return as_error(failure).system_error() == ESRCH;
   }
-  if (plan.wakening_input >= 0) suspender.start(daemons);
+  if (plan.wake_fd >= 0) suspender.start(daemons);
   return true;
 }
 
@@ -48,15 +48,15 @@ int milliseconds_until(Clock::time_point time) {
   return static_cast<int>(std::max<Duration>(time - Clock::now() + 999us, 0s) / 1ms);
 }
 
-// Returns when the child has ended, or must be ended. True if that is for its memory.
+// Returns when the child has exited or must be killed. True if the reason is its memory use.
 bool watch(const GuardPlan& plan, pid_t child, Fd starting, Fd alarm_pipe) {
   const Fd ended = open_pidfd(child);
   MemoryAlarm alarm(plan.memory_alarm, std::move(alarm_pipe));
   IdleSuspender suspender;
   while (true) {
     const auto due = std::min(alarm.advance(), suspender.advance());
-    if (alarm.is_overdrawn()) return true;
-    const int input = suspender.has_stopped_them() ? plan.wakening_input : -1;
+    if (alarm.is_over_limit()) return true;
+    const int input = suspender.is_suspended() ? plan.wake_fd : -1;
     std::array<pollfd, 4> events{};
     size_t next = 0;
     for (const int fd : {ended.get(), kLifelineFd, starting.get(), input})
@@ -64,20 +64,20 @@ bool watch(const GuardPlan& plan, pid_t child, Fd starting, Fd alarm_pipe) {
     TEMP_FAILURE_RETRY(poll(events.data(), events.size(), milliseconds_until(due)));
     if (events[0].revents != 0) return false;
     if (events[1].revents != 0) {
-      char order = 0;
-      if (read(kLifelineFd, &order, 1) != 1) return false;
-      suspender.set_allowed(order == kMaySleep);
+      char command = 0;
+      if (read(kLifelineFd, &command, 1) != 1) return false;
+      suspender.set_allowed(command == kMaySleep);
     }
     if (events[2].revents != 0) {
       starting.close();
-      if (!take_charge_of_daemons(plan, child, suspender)) return false;
+      if (!adopt_daemons(plan, child, suspender)) return false;
     }
     if (events[3].revents != 0) suspender.wake();
   }
 }
 
-// As fork, but the child is born in its cgroup if that is of v2, where moving in takes a lock that
-// the whole host shares. `is_inside` tells whether it was.
+// Like fork, but with cgroup v2 the child starts inside its cgroup, because moving in later takes a
+// host-wide lock. Sets `is_inside` if that worked.
 pid_t fork_into(const std::vector<CgroupPlan>& cgroups, bool& is_inside) {
   if (!cgroups.empty() && cgroups.back().join_file == "cgroup.procs") {
     for (const auto& cgroup : cgroups) enter_cgroup(cgroup, {});
@@ -92,12 +92,12 @@ pid_t fork_into(const std::vector<CgroupPlan>& cgroups, bool& is_inside) {
   return check(fork(), "start a process");
 }
 
-// Runs in the child. An exception ends it by way of main.
-[[noreturn]] void become(const GuardPlan& plan, pid_t guard, int starting, int alarm) {
+// Runs in the child. An exception propagates to main, which exits.
+[[noreturn]] void exec_child(const GuardPlan& plan, pid_t guard, int starting, int alarm) {
   setpgid(0, 0);
   plan.has_daemon ? dup2(starting, kStartingFd) : close(kLifelineFd);
-  if (plan.memory_alarm.is_wanted) dup2(alarm, STDOUT_FILENO);
-  if (!plan.identity.empty()) assume(plan.identity);
+  if (plan.memory_alarm.is_enabled) dup2(alarm, STDOUT_FILENO);
+  if (!plan.identity.empty()) switch_identity(plan.identity);
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // Only now: a change of uid clears it.
   if (getppid() != guard) _exit(1);
   sigset_t none;
@@ -107,13 +107,13 @@ pid_t fork_into(const std::vector<CgroupPlan>& cgroups, bool& is_inside) {
   fail_system(errno, "start " + plan.argv[0]);
 }
 
-// A daemon leaves its process group, and is ours once its parent has gone.
-void end_orphans() {
+// A daemon leaves its process group, and is reparented to the guard when its parent exits.
+void kill_orphans() {
   do {
     const std::string children = read_file_if_any("/proc/thread-self/children");
     for (const auto word : split(children, ' ')) {
       const pid_t pid = parse_number<pid_t>(word).value_or(0);
-      // That /proc might number another namespace's processes, so the kernel is asked too.
+      // This /proc might belong to another pid namespace, so waitpid confirms that it is our child.
       if (pid > 0 && waitpid(pid, nullptr, WNOHANG) == 0) kill(pid, SIGKILL);
     }
   } while (wait(nullptr) > 0);
@@ -132,7 +132,7 @@ void apply_settings(const CgroupPlan& cgroup) {
   }
 }
 
-void assume(std::span<const uint32_t> identity) {
+void switch_identity(std::span<const uint32_t> identity) {
   const auto groups = identity.subspan(2);
   check(setgroups(groups.size(), groups.data()), "drop root's groups");
   check(setresgid(identity[1], identity[1], identity[1]), "change to vmm_user's group");
@@ -155,31 +155,32 @@ int guard(const Plan& plan) {
   if (child == 0 && !is_inside) {
     for (const auto& cgroup : plan.guard.cgroups) enter_cgroup(cgroup, {0});
   }
-  if (child == 0) become(plan.guard, self, starting.write.get(), alarm_pipe.read.get());
+  if (child == 0) exec_child(plan.guard, self, starting.write.get(), alarm_pipe.read.get());
   setpgid(child, child);
   starting.write.close();
   // The owner must see its channels close when the program ends.
   for (int fd = kLifelineFd + 1; fd < plan.fd_count; ++fd) {
-    if (fd != plan.guard.wakening_input) close(fd);
+    if (fd != plan.guard.wake_fd) close(fd);
   }
 
-  const bool is_overdrawn =
+  const bool is_over_limit =
       watch(plan.guard, child, std::move(starting.read), std::move(alarm_pipe.write));
-  for (const auto& cgroup : plan.guard.ending_cgroups) apply_settings(cgroup);
+  for (const auto& cgroup : plan.guard.teardown_cgroups) apply_settings(cgroup);
   kill(-child, SIGKILL);
   int status = 0;
   waitpid(child, &status, 0);
-  end_orphans();
+  kill_orphans();
 
-  const std::string& kills = plan.guard.oom_events;
-  const bool was_killed = !kills.empty() && numeric_field(read_file_if_any(kills), "oom_kill ") > 0;
+  const std::string& oom_events = plan.guard.oom_events;
+  const bool was_killed =
+      !oom_events.empty() && numeric_field(read_file_if_any(oom_events), "oom_kill ") > 0;
   for (const auto* cgroups : {&plan.guard.daemon_cgroups, &plan.guard.cgroups}) {
     for (const auto& each : std::views::reverse(*cgroups)) rmdir(each.folder.c_str());
   }
   if (!plan.guard.epilogue.empty()) {
     Child({.argv = plan.guard.epilogue, .env = own_environment()}).wait();
   }
-  return was_killed || is_overdrawn ? kOutOfMemoryExit : exit_code_of(status);
+  return was_killed || is_over_limit ? kOutOfMemoryExit : exit_code_of(status);
 }
 
 }  // namespace cloche::jail

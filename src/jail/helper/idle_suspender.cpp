@@ -10,16 +10,24 @@ namespace cloche::jail {
 namespace {
 
 constexpr Duration kIdleTime = 500ms;
-constexpr Duration kGlance = 5ms;
-// A timer fires at most this late, which grows with the time that the code has been idle.
-constexpr Duration kShortestStop = 50ms;
-constexpr Duration kLongestStop = 500ms;
-constexpr int kIdleTimePerStop = 20;
+constexpr Duration kProbeTime = 5ms;
+// The code's timers fire up to one suspension late. Suspensions grow with the time spent idle.
+constexpr Duration kShortestSuspension = 50ms;
+constexpr Duration kLongestSuspension = 500ms;
+constexpr int kIdleToSuspensionRatio = 20;
 
 Duration total_cpu_of(const std::vector<pid_t>& pids) {
   Duration sum{};
   for (const pid_t pid : pids) sum += cpu_time_of(pid);
   return sum;
+}
+
+// gVisor has a child for each address space, and the code's threads are the children of those.
+std::vector<pid_t> descendants_of(const std::vector<pid_t>& roots) {
+  std::vector<pid_t> tree = roots;
+  for (size_t next = 0; next < tree.size(); ++next)
+    std::ranges::copy(children_of(tree[next]), std::back_inserter(tree));
+  return {tree.begin() + std::ssize(roots), tree.end()};
 }
 
 }  // namespace
@@ -29,14 +37,14 @@ void IdleSuspender::start(std::vector<pid_t> daemons) {
   wake();
 }
 
-// Their pids stay theirs until their parent reaps them, and that ends the jail.
+// The pids cannot be reused until the daemons' parent reaps them, and that ends the jail.
 void IdleSuspender::signal(int number) const {
   for (const pid_t pid : daemons_) kill(pid, number);
 }
 
 void IdleSuspender::wake() {
   if (daemons_.empty()) return;
-  if (std::exchange(state_, State::Awake) == State::Stopped) signal(SIGCONT);
+  if (std::exchange(state_, State::Awake) == State::Suspended) signal(SIGCONT);
   idle_since_ = Clock::now();
   due_ = idle_since_ + kIdleTime;
 }
@@ -46,18 +54,16 @@ void IdleSuspender::set_allowed(bool is_allowed) {
   wake();
 }
 
-void IdleSuspender::stop() {
+void IdleSuspender::suspend() {
   signal(SIGSTOP);
-  state_ = State::Stopped;
-  const Duration stop_time = (Clock::now() - idle_since_) / kIdleTimePerStop;
-  due_ = Clock::now() + std::clamp(stop_time, kShortestStop, kLongestStop);
+  state_ = State::Suspended;
+  const Duration suspension = (Clock::now() - idle_since_) / kIdleToSuspensionRatio;
+  due_ = Clock::now() + std::clamp(suspension, kShortestSuspension, kLongestSuspension);
 }
 
-// In a long system call, only the kernel works.
+// During a long system call, only gVisor's kernel uses CPU, so its time is checked too.
 bool IdleSuspender::has_been_idle() {
-  workers_.clear();
-  for (const pid_t pid : daemons_)
-    std::ranges::copy(children_of(pid), std::back_inserter(workers_));
+  workers_ = descendants_of(daemons_);
   const Duration workers_before = std::exchange(workers_cpu_, total_cpu_of(workers_));
   const Duration daemons_before = std::exchange(daemons_cpu_, total_cpu_of(daemons_));
   return workers_cpu_ == workers_before && daemons_cpu_ - daemons_before < kIdleTime / 4;
@@ -65,15 +71,15 @@ bool IdleSuspender::has_been_idle() {
 
 Clock::time_point IdleSuspender::advance() {
   if (Clock::now() < due_) return due_;
-  if (state_ == State::Stopped) {
+  if (state_ == State::Suspended) {
     signal(SIGCONT);
-    state_ = State::Glancing;
-    due_ = Clock::now() + kGlance;
+    state_ = State::Probing;
+    due_ = Clock::now() + kProbeTime;
   } else {
     const bool is_idle =
-        state_ == State::Glancing ? total_cpu_of(workers_) == workers_cpu_ : has_been_idle();
+        state_ == State::Probing ? total_cpu_of(workers_) == workers_cpu_ : has_been_idle();
     if (is_idle && is_allowed_)
-      stop();
+      suspend();
     else
       wake();
   }

@@ -17,21 +17,21 @@ namespace cloche::jail {
 
 class IdleSuspender {
  public:
-  // `daemons` are gVisor's own processes, whose children run the code. Until this, it does nothing.
+  // Begins watching `daemons`: gVisor's own processes, whose descendants run the code.
   void start(std::vector<pid_t> daemons);
 
   // Does what is due, and returns when it must be called again.
   Clock::time_point advance();
-  // Only then need the channel be watched.
-  [[nodiscard]] bool has_stopped_them() const { return state_ == State::Stopped; }
+  // The guard needs to watch the channel only while this is true.
+  [[nodiscard]] bool is_suspended() const { return state_ == State::Suspended; }
   void wake();
   void set_allowed(bool is_allowed);
 
  private:
-  enum class State : uint8_t { Awake, Stopped, Glancing };
+  enum class State : uint8_t { Awake, Suspended, Probing };
 
   void signal(int number) const;
-  void stop();
+  void suspend();
   [[nodiscard]] bool has_been_idle();
 
   std::vector<pid_t> daemons_, workers_;

@@ -1,4 +1,4 @@
-// PID 1 for a program that starts a daemon and leaves, as `runsc` does with --detach.
+// PID 1 for a program that starts a daemon and exits, as `runsc` does with --detach.
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kMostPasses = 10;
 
-// The one that the scheduler has just chosen for us, and those after it.
-cpu_set_t some_of(const cpu_set_t& allowed, int count) {
+// Chooses the CPU that this process is running on, and the allowed CPUs after it.
+cpu_set_t choose_cpus(const cpu_set_t& allowed, int count) {
   cpu_set_t chosen{};
   const int first = std::max(sched_getcpu(), 0);
   for (int step = 0; step < CPU_SETSIZE && CPU_COUNT(&chosen) < count; ++step) {
@@ -40,7 +40,7 @@ bool unpin_threads(const cpu_set_t& allowed) {
   return has_changed;
 }
 
-void repeat_first_line(const std::string& log) {
+void print_first_line(const std::string& log) {
   const std::string text = read_file_if_any(log);
   if (!text.empty()) write_all(STDERR_FILENO, cat(split(text, '\n')[0], '\n'), "to cloche");
 }
@@ -50,9 +50,9 @@ void repeat_first_line(const std::string& log) {
 void supervise(const DaemonPlan& plan, const std::function<void()>& execute) {
   cpu_set_t allowed{};
   const bool pins = plan.cpus > 0 && sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
-  const pid_t starter = check(fork(), "start a process");
-  if (starter == 0) {
-    const cpu_set_t chosen = some_of(allowed, static_cast<int>(plan.cpus));
+  const pid_t launcher = check(fork(), "start a process");
+  if (launcher == 0) {
+    const cpu_set_t chosen = choose_cpus(allowed, static_cast<int>(plan.cpus));
     if (pins) check(sched_setaffinity(0, sizeof(chosen), &chosen), "choose CPUs");
     execute();
   }
@@ -60,14 +60,14 @@ void supervise(const DaemonPlan& plan, const std::function<void()>& execute) {
   closefrom(kStartingFd + 1);
 
   int status = 0;
-  TEMP_FAILURE_RETRY(waitpid(starter, &status, 0));
+  TEMP_FAILURE_RETRY(waitpid(launcher, &status, 0));
   closefrom(kPlanFd);
   if (status == 0) {
     // A thread that is not yet unpinned may start another meanwhile.
     for (int pass = 0; pins && pass < kMostPasses && unpin_threads(allowed);) ++pass;
     while (TEMP_FAILURE_RETRY(wait(&status)) > 0 && status == 0) continue;
   }
-  repeat_first_line(plan.crash_log);
+  print_first_line(plan.crash_log);
   _exit(exit_code_of(status));
 }
 

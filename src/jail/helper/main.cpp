@@ -1,4 +1,4 @@
-// cloche-jail: a small static program that `cloche` carries inside itself and runs from memory.
+// cloche-jail: a small static program that `cloche` embeds and runs from memory.
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -45,8 +45,8 @@ int main(int argc, char** argv) {
     const auto plan = decode<jail::Plan>(read_at(jail::kPlanFd, 0, size));
     closefrom(plan.fd_count);
     const std::string_view job = argc == 2 ? argv[1] : "";
-    if (job == "enclose") return jail::enclose(plan.enclose);
-    if (job == "visit") return jail::visit(plan.visit);
+    if (job == "container") return jail::run_container(plan.container);
+    if (job == "exec") return jail::exec_in(plan.exec);
     return job == "guard" ? jail::guard(plan) : jail::confine(plan.confine);
   } catch (const std::exception& error) {
     dprintf(STDERR_FILENO, "%s\n", error.what());

@@ -18,38 +18,38 @@ class MemoryAlarm {
 
   // Does what is due, and returns when it must be called again.
   Clock::time_point advance() {
-    if (plan_.statistics.empty()) return Clock::time_point::max();
-    if (Clock::now() >= due_) due_ = Clock::now() + look();
+    if (plan_.stat_file.empty()) return Clock::time_point::max();
+    if (Clock::now() >= due_) due_ = Clock::now() + check_usage();
     return due_;
   }
 
-  // True if the loan must be called in, and the memory has not been freed.
-  [[nodiscard]] bool is_overdrawn() const { return is_overdrawn_; }
+  // True if the temporary higher limit (the burst) must end, and the memory has not been freed.
+  [[nodiscard]] bool is_over_limit() const { return is_over_limit_; }
 
  private:
-  // Other guards may be lending too, so each stops when the host is down to an eighth.
-  static bool host_can_lend() {
+  // Other guards may allow bursts too, so each stops when only an eighth of the memory is free.
+  static bool host_has_spare_memory() {
     const std::string lines = read_if_present("/proc/meminfo", kKiB);
     return numeric_field(lines, "MemAvailable:") > numeric_field(lines, "MemTotal:") / 8;
   }
 
-  void manage_loan(uint64_t used) {
-    const bool is_needed = used > plan_.bytes + kExcessForLoan;
-    if (is_needed && lent_until_) {
-      is_overdrawn_ = Clock::now() > *lent_until_ || !host_can_lend();
-    } else if (is_needed ? host_can_lend() : lent_until_.has_value()) {
-      lent_until_ = is_needed ? std::optional(Clock::now() + kLoanTime) : std::nullopt;
+  void update_burst(uint64_t used) {
+    const bool is_needed = used > plan_.bytes + kExcessForBurst;
+    if (is_needed && burst_until_) {
+      is_over_limit_ = Clock::now() > *burst_until_ || !host_has_spare_memory();
+    } else if (is_needed ? host_has_spare_memory() : burst_until_.has_value()) {
+      burst_until_ = is_needed ? std::optional(Clock::now() + kBurstTime) : std::nullopt;
       try {
-        apply_settings(is_needed ? plan_.with_loan : plan_.without_loan);
+        apply_settings(is_needed ? plan_.with_burst : plan_.without_burst);
       } catch (const Error&) {
-        is_overdrawn_ = !is_needed;
+        is_over_limit_ = !is_needed;
       }
     }
   }
 
-  Duration look() {
-    const uint64_t used = numeric_field(read_if_present(plan_.statistics), "shmem ");
-    manage_loan(used);
+  Duration check_usage() {
+    const uint64_t used = numeric_field(read_if_present(plan_.stat_file), "shmem ");
+    update_burst(used);
     if (used <= plan_.bytes) {
       const Duration time_to_fill = (plan_.bytes - used) / (kFastestGrowth * plan_.cpus) * 1ms;
       return std::max(time_to_fill, kShortestWait);
@@ -64,8 +64,8 @@ class MemoryAlarm {
   }
 
   static constexpr uint64_t kFastestGrowth = 4 * kMiB;  // For each CPU, in a millisecond.
-  static constexpr uint64_t kExcessForLoan = 128 * kMiB;
-  static constexpr Duration kLoanTime = 30s;
+  static constexpr uint64_t kExcessForBurst = 128 * kMiB;
+  static constexpr Duration kBurstTime = 30s;
   static constexpr Duration kShortestWait = 5ms;
   static constexpr Duration kRepeatTime = 250ms;
 
@@ -73,8 +73,8 @@ class MemoryAlarm {
   Fd pipe_;
   uint64_t used_at_last_alarm_ = 0;
   Clock::time_point last_alarm_, due_;
-  std::optional<Clock::time_point> lent_until_;
-  bool is_overdrawn_ = false;
+  std::optional<Clock::time_point> burst_until_;
+  bool is_over_limit_ = false;
 };
 
 }  // namespace cloche::jail

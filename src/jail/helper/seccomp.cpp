@@ -83,7 +83,7 @@ void restrict_system_calls(const ConfinePlan& plan) {
   for (const int command : {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL}) {
     allow_if(SCMP_SYS(fcntl), 1, command);
   }
-  // On aarch64, Firecracker turns a mitigation on with the last.
+  // On aarch64, Firecracker uses PR_SET_SPECULATION_CTRL to turn a mitigation on.
   for (const int option : {PR_SET_NAME, PR_GET_NAME, PR_SET_NO_NEW_PRIVS, PR_SET_TIMERSLACK,
                            PR_SET_SPECULATION_CTRL}) {
     allow_if(SCMP_SYS(prctl), 0, option);

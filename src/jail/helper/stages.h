@@ -1,4 +1,4 @@
-// The jobs of the cloche-jail program. jail/plan.h shows how they fit together.
+// The stages of the cloche-jail program. jail/plan.h shows how they fit together.
 #pragma once
 
 #include <functional>
@@ -13,15 +13,15 @@ int guard(const Plan& plan);
 // Writes the files of a cgroup that exists.
 void apply_settings(const CgroupPlan& cgroup);
 // Changes from root to a uid, a gid and any supplementary groups.
-void assume(std::span<const uint32_t> identity);
+void switch_identity(std::span<const uint32_t> identity);
 
-// Exits as the plan's program does.
-int enclose(const EnclosePlan& plan);
-int visit(const VisitPlan& plan);
-// Has a child call `execute`, and exits when all that it started has ended, or a part has failed.
+// These exit with the status of the plan's program.
+int run_container(const ContainerPlan& plan);
+int exec_in(const ExecPlan& plan);
+// Calls `execute` in a child. Exits once all of its descendants have ended, or one has failed.
 [[noreturn]] void supervise(const DaemonPlan& plan, const std::function<void()>& execute);
 
-// Each of these limits this process, and whatever it executes, for good.
+// Each of these permanently restricts this process, and whatever it executes.
 void restrict_files(const ConfinePlan& plan);
 void restrict_system_calls(const ConfinePlan& plan);
 

@@ -1,0 +1,1 @@
+"""Clients: their operations, and the blocking and async classes that perform them."""

@@ -1,0 +1,1 @@
+"""A client's server, remote or private, and the connections that the client has to it."""

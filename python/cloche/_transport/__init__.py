@@ -1,0 +1,1 @@
+"""Operations, and the two ways to perform one: on blocking sockets, and under asyncio."""
