@@ -38,11 +38,22 @@ def sanitizer_reports(temp_root):
 
 
 @pytest.fixture(scope="session")
-def warm(temp_root):
-    """A cache for the session, with the usual snapshots."""
-    cloche = Cloche(temp_root / "cache", temp_root)
-    prepared_cache.fill(cloche)
+def prepared(temp_root):
+    """The image and the usual snapshots. No test runs anything on this cache."""
+    cloche = Cloche(temp_root / "prepared", temp_root)
+    with prepared_cache.kept_cache(temp_root) as kept:
+        prepared_cache.link_entries(kept, cloche)
     return cloche
+
+
+@pytest.fixture(scope="module")
+def warm(prepared, temp_root):
+    """A cache for one file's tests, so that they do not depend on which files ran before."""
+    with tempfile.TemporaryDirectory(prefix="cache-", dir=temp_root) as name:
+        os.chmod(name, 0o755)
+        cloche = prepared.but(cache=Path(name))
+        prepared_cache.link_entries(prepared, cloche)
+        yield cloche
 
 
 @pytest.fixture
@@ -58,17 +69,17 @@ def cloche(warm, folder, backend_name):
 
 
 @pytest.fixture
-def fresh(warm, folder, backend_name):
+def fresh(prepared, folder, backend_name):
     """A cache of the test's own, with the image but no snapshot."""
-    share_image(warm, folder / "cache")
+    share_image(prepared, folder / "cache")
     return Cloche(folder / "cache", folder, backend=backend_name)
 
 
 @pytest.fixture
-def fresh_with_snapshot(fresh, warm):
+def fresh_with_snapshot(fresh, prepared):
     """As `fresh`, with the shell's default snapshot. A VM snapshot is copied, to save a boot."""
     fresh("cache", "list")  # This creates the cache's other folders.
-    for entry in json.loads(warm("cache", "list", "--json").stdout):
+    for entry in json.loads(prepared("cache", "list", "--json").stdout):
         is_a_vms = Path(entry["path"], "scratch").exists()
         is_default = re.match(
             r"shell, 512 MB, 1 CPU, 1024 MB disk(?!.*(root|stack|with))", entry["description"]

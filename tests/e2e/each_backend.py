@@ -76,13 +76,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="module")
-def backend_name(request, warm):
+def backend_name(request, prepared):
     """Each one that the test's mark `on` names, or None for the default.
 
     `quick` is for tests that any backend would do for: a container starts in a sixth of the time.
     """
     name = getattr(request, "param", None)
-    if name in ("quick", "gvisor", "container") and "cgroup" in missing_layers(warm):
+    if name in ("quick", "gvisor", "container") and "cgroup" in missing_layers(prepared):
         if name == "quick":
             return None
         pytest.skip(NO_CGROUPS)
@@ -95,10 +95,10 @@ def firecracker():
 
 
 @pytest.fixture(scope="session")
-def rig(temp_root, warm, firecracker):
+def rig(temp_root, prepared, certificates, firecracker):
     if os.uname().machine != "x86_64":
         pytest.skip("the rig is an x86-64 machine that runs this host's programs")
-    with Rig(temp_root / "rig", warm, firecracker) as running:
+    with Rig(temp_root / "rig", prepared, certificates, firecracker) as running:
         yield running
 
 

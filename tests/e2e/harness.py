@@ -193,6 +193,15 @@ def proc(pid, name):
         return ""
 
 
+def open_files(pid):
+    """What each descriptor leads to. One that is closed meanwhile is left out."""
+    targets = {}
+    for link in Path(f"/proc/{pid}/fd").glob("*"):
+        with suppress(FileNotFoundError):
+            targets[link] = os.readlink(link)
+    return targets
+
+
 def children(pid):
     try:
         threads = os.listdir(f"/proc/{pid}/task")

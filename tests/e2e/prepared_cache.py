@@ -14,7 +14,7 @@ def prefetch(cloche, *args):
 
 
 @contextmanager
-def prepared(cwd):
+def kept_cache(cwd):
     """Yields a cache with what this build's tests use and no more, and keeps it locked."""
     kept = Cloche(usual_cache().with_name(f"{usual_cache().name}-tests"), cwd)
     kept.cache.mkdir(parents=True, exist_ok=True)
@@ -36,11 +36,10 @@ def prepared(cwd):
         yield kept
 
 
-def fill(cloche):
+def link_entries(source, target):
     """Tests may add to their cache and remove from it, but must change none of its files."""
-    with prepared(cloche.cwd) as kept:
-        for kind in "image", "snapshot", "facts":
-            link_tree(kept.cache / "v1" / kind, cloche.cache / "v1" / kind)
-        cloche("cache", "list")  # This creates the cache's other folders.
-        for tree in kept.entries("tree"):
-            (cloche.cache / "v1/tree" / tree.name).symlink_to(tree)
+    for kind in "image", "snapshot", "facts":
+        link_tree(source.cache / "v1" / kind, target.cache / "v1" / kind)
+    target("cache", "list")  # This creates the cache's other folders.
+    for tree in source.cache.glob("v1/tree/*"):
+        (target.cache / "v1/tree" / tree.name).symlink_to(tree.resolve())

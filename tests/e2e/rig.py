@@ -36,7 +36,7 @@ ln -s usr/bin usr/sbin usr/lib usr/lib64 .
 mount -t devtmpfs none dev; mount -t proc none proc; mount -t sysfs none sys
 mount -t cgroup2 none sys/fs/cgroup; echo +memory +cpu +pids > sys/fs/cgroup/cgroup.subtree_control
 mount -t ext4 dev/vda work; chmod 1777 tmp; chmod 666 dev/kvm
-echo '127.0.0.1 localhost site.test' > run/hosts; mount --bind run/hosts etc/hosts
+echo '127.0.0.1 localhost site.test allowed.test' > run/hosts; mount --bind run/hosts etc/hosts
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
 stty -echo -onlcr
 export PATH=/given:/usr/bin:/usr/sbin
@@ -72,9 +72,10 @@ def free_port():
 
 
 class Rig:
-    def __init__(self, folder, warm, firecracker):
+    def __init__(self, folder, prepared, certificates, firecracker):
         given = folder / "given"
-        share_image(warm, given)
+        share_image(prepared, given)
+        shutil.copytree(certificates, given / "certificates")
         for program in (BUILD / "cloche", firecracker):
             if program:
                 shutil.copy(

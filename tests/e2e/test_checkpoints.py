@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cloche as sdk
-from harness import HANG_TIMEOUT, eventually, vmms_of
+from harness import HANG_TIMEOUT, eventually, open_files, vmms_of
 from service import KEY, Server
 
 pytestmark = pytest.mark.on("gvisor", "qemu")
@@ -276,8 +276,7 @@ def test_forks_keep_limits_tools_and_policy_and_get_ports(cloche):
 
 def test_checkpoints_are_private_counted_and_go_with_their_session(cloche):
     def unnamed_files():
-        links = [Path(link.path) for link in os.scandir(f"/proc/{server.pid}/fd")]
-        targets = [os.path.realpath(link) for link in links]
+        targets = open_files(server.pid).values()
         return [t for t in targets if t.startswith(str(cloche.cache)) and "(deleted)" in t]
 
     most_mb = 400 if cloche.backend == "qemu" else 60

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import cgroups_of, descendant_named, descendants, eventually, first_vmm_of, proc
+from harness import cgroups_of, descendant_named, descendants, eventually, first_vmm_of, open_files, proc
 
 pytestmark = pytest.mark.on("gvisor", "qemu")
 
@@ -90,7 +90,7 @@ def test_the_vmm_is_in_every_layer_that_its_result_lists(cloche):
             assert is_new == ("namespaces" in layers)
 
         cached = re.compile(r"/v1/(image|snapshot)/")
-        held = [fd for fd in Path(f"/proc/{vmm}/fd").iterdir() if cached.search(os.readlink(fd))]
+        held = [fd for fd, path in open_files(vmm).items() if cached.search(path)]
         assert len(held) >= 2
         for fd in held:
             flags = int(re.search(r"flags:\s+(\d+)", proc(vmm, f"fdinfo/{fd.name}"))[1], 8)
@@ -102,9 +102,6 @@ def test_the_vmm_is_in_every_layer_that_its_result_lists(cloche):
 
 @pytest.mark.on("gvisor")
 def test_a_restored_gvisor_is_jailed_and_nothing_holds_its_snapshot(cloche):
-    def files_of(pid):
-        return {fd: os.path.realpath(fd) for fd in Path(f"/proc/{pid}/fd").glob("*")}
-
     secretive = cloche.but(env={"SECRET": "x"})
     with secretive.start("run", "-l", "sh", "echo up; cat", stdin=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"up\n"
@@ -123,7 +120,7 @@ def test_a_restored_gvisor_is_jailed_and_nothing_holds_its_snapshot(cloche):
         ] == ["lo"]
         assert [path for path in Path(f"/proc/{sentry}/root").rglob("*") if path.is_file()] == []
 
-        held = {fd: path for pid in descendants(process.pid) for fd, path in files_of(pid).items()}
+        held = {fd: path for pid in descendants(process.pid) for fd, path in open_files(pid).items()}
         assert [path for path in held.values() if "/snapshot/" in path] == []
         images = [fd for fd, path in held.items() if path.endswith("image.erofs")]
         assert {os.statvfs(image).f_flag & os.ST_RDONLY for image in images} == {os.ST_RDONLY}

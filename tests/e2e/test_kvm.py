@@ -11,6 +11,16 @@ from rig import NOBODY
 
 pytestmark = pytest.mark.rig
 
+# It answers one request with the key that it was sent, and prints that key.
+ECHO_SITE = (
+    "import re, socket, ssl; tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER);"
+    "tls.load_cert_chain('/given/certificates/server.pem', '/given/certificates/server.key');"
+    "peer = tls.wrap_socket(socket.create_server(('', 443)).accept()[0], server_side=True);"
+    r"key = re.search(rb'(?i)x-api-key: (\S+)', peer.recv(9999))[1];"
+    "print(key.decode(), flush=True); size = len(key) + 3;"
+    r"peer.sendall(b'HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n<%s>\n' % (size, key))"
+)
+
 
 def test_cgroup_v2_holds_the_vmm(deployment, rig):
     """A probe joins the VMM's own cgroup, and tries for more than the VMM may have."""
@@ -69,6 +79,29 @@ def test_an_allowed_name_is_reached(deployment, rig):
         deployment.sh("cat < /dev/tcp/site.test/81", allowed_domains=["site.test:81"]).stdout
         == "hi"
     )
+
+
+def test_a_secret_reaches_its_host_and_not_the_code(open_deployment, rig):
+    rig.run(f"python3 -c {quote(ECHO_SITE)} > /work/heard 2>&1 &")
+    rig.run("until grep -q ':01BB 0*:0000 0A' /proc/net/tcp; do sleep 1; done")
+    with open_deployment(extra_ca="/given/certificates/ca.pem") as deployment:
+        result = deployment.sh(
+            'curl -sS -H "X-Api-Key: $TOKEN" https://allowed.test; env | grep -c hunter2',
+            secrets={"TOKEN": {"value": "hunter2", "hosts": ["allowed.test"]}},
+        )
+    assert (result.stdout, rig.run("cat /work/heard")) == ("<*******>\n0\n", "hunter2"), result
+
+
+def test_a_saved_session_opens_on_the_next_server(open_deployment, rig):
+    data_dir = rig.run("mktemp -u -p /work/user")
+    with open_deployment(data_dir=data_dir) as first:
+        session = first.session(language="shell", detached=True)
+        assert session.exec("kept=variable; echo file > file").ok
+        session.pause()
+    with open_deployment(data_dir=data_dir) as second:
+        again = second.client.attach(session.id)
+        assert again.exec("echo $kept; cat file").stdout == "variable\nfile\n"
+        again.close()
 
 
 def test_auto_prefers_firecracker(rig, firecracker):

@@ -18,6 +18,7 @@ from harness import (
     descendants,
     fits,
     is_vmm,
+    open_files,
     proc,
     status_mb,
     vmms_of,
@@ -60,7 +61,7 @@ def work(faults, cloche, plan):
 
 def footprint(server, cache):
     """Scratch disks and checkpoints have no names, so they show as descriptors."""
-    targets = [os.path.realpath(link) for link in os.scandir(f"/proc/{server.pid}/fd")]
+    targets = list(open_files(server.pid).values())
     # Sandboxes that start within seconds of each other share their descriptors of a cache entry.
     entries = Counter(target for target in targets if target.startswith(f"{cache}/v1/"))
     for entry, count in entries.items():

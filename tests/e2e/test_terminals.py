@@ -24,6 +24,7 @@ def until(terminal, text):
     return seen
 
 
+@pytest.mark.core
 def test_a_shell_has_a_size_job_control_and_ctrl_c(deployment):
     with deployment.session(language="shell") as session:
         shell = session.terminal(cols=100, rows=30)
