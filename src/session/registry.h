@@ -1,6 +1,8 @@
 // A server's sessions, and those that are saved. Each is known only to the tenant who made it.
 #pragma once
 
+#include <memory_resource>
+
 #include "session/reclaim.h"
 #include "session/session.h"
 
@@ -57,7 +59,7 @@ class SessionRegistry {
  private:
   using Opening = Session::Opening;
   struct EndedSession {
-    std::string id, owner, cause;
+    std::pmr::string id, owner, cause;
   };
 
   // Counts `count` new sessions against max_sessions. Returns the tenant's counter of sessions
@@ -69,7 +71,7 @@ class SessionRegistry {
   Task<> open_gateway(Opening& opened);
   std::shared_ptr<Session> add(const Tenant& owner, Opening opened);
   Task<> run_to_its_end(std::shared_ptr<Session> session);
-  void note_end(std::string id, std::string owner, std::string cause);
+  void note_end(std::string_view id, std::string_view owner, std::string_view cause);
   Task<> save_detached(bool only_unused);
 
   Dispatcher& dispatcher_;
@@ -80,7 +82,9 @@ class SessionRegistry {
   std::set<std::string> loading_;
   Condition loaded_;
   bool is_stopping_ = false;
-  std::deque<EndedSession> ended_;
+  // These live long. Scattered over the heap, each would keep a page from being returned.
+  std::pmr::unsynchronized_pool_resource ended_memory_;
+  std::pmr::deque<EndedSession> ended_{&ended_memory_};
   TaskGroup running_{dispatcher_.progress()};
 };
 
