@@ -122,6 +122,11 @@ def remote(server):
 
 
 @pytest.fixture
+def remote_cli(cloche, server):
+    return server.reached_by(cloche)
+
+
+@pytest.fixture
 def session(remote):
     with remote.session(timeout=200) as opened:
         yield opened

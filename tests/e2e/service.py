@@ -132,6 +132,10 @@ class Server:
     def client(self, key=KEY):
         return sdk.Client(self.url, api_key=key)
 
+    def reached_by(self, cloche):
+        """That command, as a client of this server."""
+        return cloche.but(env={"CLOCHE_URL": self.url, "CLOCHE_API_KEY": KEY})
+
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=HANG_TIMEOUT)
 

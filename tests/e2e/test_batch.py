@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from harness import HANG_TIMEOUT, assert_refused, eventually, fits, vmms_of, wait_with_peak_mb
-from service import KEY, Server
+from service import Server
 
 pytestmark = pytest.mark.on("quick")
 BATCH = "batch", "jobs.jsonl", "-l", "sh", "-t", "200"
@@ -198,7 +198,7 @@ def test_a_broken_host_stops_the_batch_and_spoils_no_line(fresh):
 def test_a_server_that_goes_away_stops_the_batch(cloche):
     save(cloche, {"code": "echo 1 > a", "download": ["a"]}, {"code": "sleep 999"})
     with Server(cloche) as server:
-        remote = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
+        remote = server.reached_by(cloche)
         process = remote.start(*BATCH, "-o", "out")
         eventually(lambda: (cloche.cwd / "out").exists() and saved(cloche) and server.load())
     assert process.wait(HANG_TIMEOUT) == 125

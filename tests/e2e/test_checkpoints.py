@@ -2,10 +2,8 @@
 
 import asyncio
 import http.client
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 

@@ -48,6 +48,18 @@ display(Rich(), 7); display({'text/csv': 'a,b'}, raw=True)"""
     assert (result.ok, "_repr_html_ failed" in result.stderr) == (True, True)
 
 
+def test_the_numbers_in_a_display_arrive_unchanged(cloche, remote_cli, session):
+    numbers = [1.0, -0.0, 10**30, 0.1 + 0.2, 1e-07, 1.7976931348623157e308, 123456.78901234567]
+    for _ in range(30):  # As deep as a display may be.
+        numbers = [numbers]
+    code = f"display({{'application/json': {numbers}}}, raw=True)"
+    for displays in (
+        session.exec(code).displays,
+        *(command.result(code)["displays"] for command in (cloche, remote_cli)),
+    ):
+        assert repr(displays) == repr([{"application/json": numbers}])
+
+
 def test_too_many_displays_are_left_out_with_a_warning(session):
     for code, count in (("for n in range(150): display(n)", 100), ("display('x' * 2**21, 1)", 1)):
         result = session.exec(code)

@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from harness import cgroups_of, descendant_named, descendants, eventually, first_vmm_of, open_files, proc
+from harness import (
+    cgroups_of,
+    descendant_named,
+    descendants,
+    eventually,
+    first_vmm_of,
+    open_files,
+    proc,
+)
 
 pytestmark = pytest.mark.on("gvisor", "qemu")
 
@@ -120,7 +128,9 @@ def test_a_restored_gvisor_is_jailed_and_nothing_holds_its_snapshot(cloche):
         ] == ["lo"]
         assert [path for path in Path(f"/proc/{sentry}/root").rglob("*") if path.is_file()] == []
 
-        held = {fd: path for pid in descendants(process.pid) for fd, path in open_files(pid).items()}
+        held = {
+            fd: path for pid in descendants(process.pid) for fd, path in open_files(pid).items()
+        }
         assert [path for path in held.values() if "/snapshot/" in path] == []
         images = [fd for fd, path in held.items() if path.endswith("image.erofs")]
         assert {os.statvfs(image).f_flag & os.ST_RDONLY for image in images} == {os.ST_RDONLY}

@@ -272,7 +272,7 @@ def test_a_batch_counts_verdicts_and_resumes(cloche, server, is_remote):
     ]
     (cloche.cwd / "jobs").write_text("\n".join(map(json.dumps, lines)))
     if is_remote:
-        cloche = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
+        cloche = server.reached_by(cloche)
     first, again = (cloche("batch", "jobs", "-o", "out").stderr.decode() for _ in range(2))
     for summary in first, again:
         assert "1 exited with 0, 3 accepted, 1 wrong_answer" in summary

@@ -153,7 +153,7 @@ def test_a_url_under_the_operators_domain_wakes_a_saved_session(cloche):
     settings = {"allow_ports": True, "port_url": "https://*.preview.test"}
     with Server(cloche, **settings) as server, server.client() as client:
         session = open_dev_server(client, detached=True)
-        remote = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
+        remote = server.reached_by(cloche)
         url = remote("url", session.id, "8000").stdout.decode().strip()
     assert url.startswith(f"https://8000-{session.id}.preview.test/?")
     with Server(cloche, **settings) as server:

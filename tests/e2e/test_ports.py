@@ -52,7 +52,7 @@ def test_ports_answer_with_the_network_off(cloche, start):
     ports = "--expose=8004", "--expose=8006", "--expose=8004/udp"
     with Server(cloche, pool=int(start == "pool"), allow_ports=1) as server:
         server.wait_for_pool()
-        remote = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
+        remote = server.reached_by(cloche)
         flags = ["-t200", *ports, *["--cold"] * (start == "boot")]
         with remote.start("run", "-c", SERVERS, *flags) as run:
             lines = [run.stderr.readline().decode() for _ in ports]

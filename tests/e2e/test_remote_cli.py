@@ -84,7 +84,7 @@ def test_refusals_keep_their_message(remote):
 
 def test_a_servers_ceilings_hold_and_a_busy_one_is_asked_again(cloche):
     with Server(cloche, capacity=1, max_queue=0, max_timeout=20) as server:
-        remote = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
+        remote = server.reached_by(cloche)
         assert_refused(remote("run", "1", "-t", "30"), "30", "max_timeout")
         assert remote("run", "-q", "print(1)", "print(2)", "print(3)").stdout == b"1\n2\n3\n"
         assert server.metrics()["cloche_errors_total", "busy"] > 0

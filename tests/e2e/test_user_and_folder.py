@@ -4,14 +4,14 @@ import pytest
 
 import cloche as sdk
 from harness import assert_refused
-from service import KEY, Server
+from service import Server
 
 
 @pytest.mark.on("quick")
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_run_starts_in_its_folder(cloche, server, is_remote):
     if is_remote:
-        cloche = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
+        cloche = server.reached_by(cloche)
     (cloche.cwd / "helper.py").write_text("n = 42")
     code = "import helper, os; print(helper.n, os.getcwd()); open('out', 'w').write('x')"
     more = "--upload", "helper.py", "--download", ".:back", "--user", "user"

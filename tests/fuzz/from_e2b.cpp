@@ -1,6 +1,7 @@
 // Bytes that the front end for E2B takes from a client, or from a guest.
 #include <boost/json/parse.hpp>
 
+#include "api/json/exact.h"
 #include "http/gzip.h"
 #include "http/multipart.h"
 #include "server/e2b/connect.h"
@@ -61,6 +62,11 @@ void check_display(std::string_view input) {
   deeper.max_depth += 1;
   ensure(line.empty() || boost::json::parse(line, {}, deeper).at("type") == "result",
          "it is a result");
+
+  boost::system::error_code malformed;
+  const boost::json::value usual = boost::json::parse(input, malformed);
+  const std::string passed_on = to_text(parse_exactly(input));
+  ensure(to_text(boost::json::parse(passed_on)) == to_text(usual), "passing it on changes nothing");
 }
 
 void check_time(std::string_view input) {

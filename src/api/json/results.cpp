@@ -1,8 +1,9 @@
 #include "api/json/results.h"
 
-#include <boost/json/parse.hpp>
 #include <cmath>
 #include <cstring>
+
+#include "api/json/exact.h"
 
 namespace cloche {
 namespace {
@@ -32,8 +33,7 @@ json::value to_json(const Exception& exception) {
 json::array displays_of(const Result& result, std::vector<Warning>& warnings) {
   json::array bundles;
   for (const auto& text : result.displays) {
-    boost::system::error_code malformed;
-    json::value bundle = json::parse(text, malformed);
+    json::value bundle = parse_exactly(text);
     if (bundle.is_object()) bundles.push_back(std::move(bundle));
   }
   if (bundles.size() < result.displays.size()) {

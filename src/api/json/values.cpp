@@ -3,6 +3,7 @@
 #include <boost/json/serialize.hpp>
 #include <cmath>
 
+#include "api/json/exact.h"
 #include "base/base64.h"
 #include "base/text.h"
 
@@ -16,6 +17,8 @@ void append_text(const json::value& value, std::string& text) {
   std::string_view separator;
   if (const double* number = value.if_double()) {
     text += std::isfinite(*number) ? cat(*number) : "null";
+  } else if (const auto exact = exact_number_in(value)) {
+    text += *exact;
   } else if (const auto* array = value.if_array()) {
     text += '[';
     for (const auto& item : *array) append_text(item, text += std::exchange(separator, ","));

@@ -1,7 +1,6 @@
 #include "cli/executor/client.h"
 
-#include <boost/json/parse.hpp>
-
+#include "api/json/exact.h"
 #include "api/json/fields.h"
 #include "api/json/values.h"
 #include "image/recipe.h"
@@ -59,7 +58,9 @@ Task<json::object> receive_events(Stream& stream, Latch& answered, OnEvent on_ev
   while (true) {
     const std::string line = co_await lines.next();
     if (line.empty()) fail(Fault::ConnectionLost, "the reply was cut short");
-    json::object event = std::move(json::parse(line).as_object());
+    json::value parsed = parse_exactly(line, kDeepestDisplay + 2);  // A result lists displays.
+    if (!parsed.is_object()) fail(Fault::ConnectionLost, "it answered, and not as Cloche does");
+    json::object event = std::move(parsed.get_object());
     if (event.contains("error")) throw error_in(event);
     if (event.at("event") == "result") co_return event;
     if (on_event) co_await on_event(event);

@@ -1,5 +1,6 @@
 #include "cli/run/displays.h"
 
+#include "api/json/exact.h"
 #include "api/json/values.h"
 #include "base/base64.h"
 #include "base/text.h"
@@ -42,7 +43,8 @@ std::pair<std::string_view, std::string> file_for(const boost::json::object& bun
   for (const auto& [type, suffix, is_binary] : kFormats) {
     const auto* data = bundle.if_contains(type);
     if (data == nullptr) continue;
-    if (!data->is_string() || suffix == ".json") return {".json", to_text(*data)};
+    if (!data->is_string() || exact_number_in(*data) || suffix == ".json")
+      return {".json", to_text(*data)};
     const std::string_view text = data->get_string();
     if (auto bytes = is_binary ? from_base64(text) : std::string(text))
       return {suffix, std::move(*bytes)};

@@ -1,6 +1,6 @@
 #include "server/e2b/execution_lines.h"
 
-#include <boost/json/parse.hpp>
+#include "api/json/exact.h"
 
 namespace cloche::server::e2b {
 namespace {
@@ -31,49 +31,22 @@ std::string plain_text(std::string_view value) {
   return to_utf8(is_quoted ? value.substr(1, value.size() - 2) : value);
 }
 
-// The text of each name and each value of a valid JSON object, in turn. To parse the values and
-// write them again would turn 1.0 into 1, and could change a number's last digit.
-std::vector<std::string> pieces_of_object(std::string_view text) {
-  std::vector<std::string> pieces;
-  int depth = 0;
-  bool is_in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char byte = text[at];
-    const auto is_one_of = [&](std::string_view bytes) {
-      return !is_in_string && bytes.find(byte) != std::string_view::npos;
-    };
-    depth += static_cast<int>(is_one_of("{[")) - static_cast<int>(is_one_of("}]"));
-    if (depth == 1 && is_one_of("{:,")) {
-      pieces.emplace_back();
-    } else if (depth > 0 && !is_one_of("\r\n")) {
-      pieces.back() += byte;
-      if (byte == '\\') pieces.back() += text[++at];
-      if (byte == '"') is_in_string = !is_in_string;
-    }
-  }
-  return pieces;
-}
-
 std::string display_line(const std::string& display, bool& has_value) {
-  boost::system::error_code malformed;
-  if (!json::parse(display, malformed).is_object()) return "";
-  std::map<std::string_view, std::string> members = {{"is_main_result", "false"}};
-  std::vector<std::string> extra;
-  const auto pieces = pieces_of_object(display);
-  for (size_t at = 0; at + 1 < pieces.size(); at += 2) {
-    const std::string type(json::parse(pieces[at]).as_string());
+  json::value bundle = parse_exactly(display);
+  if (!bundle.is_object()) return "";
+  json::object fields, extra;
+  fields["is_main_result"] = false;
+  for (auto& item : bundle.get_object()) {
+    const std::string_view type = item.key();
     const auto* format = std::ranges::find(kFormats, type, &decltype(kFormats)::value_type::first);
-    if (format == kFormats.end()) extra.push_back(cat(pieces[at], ':', pieces[at + 1]));
-    if (format != kFormats.end()) members[format->second] = pieces[at + 1];
+    (format == kFormats.end() ? extra[type] : fields[format->second]) = std::move(item.value());
     has_value = has_value || type == kIsValue;
   }
-  if (!extra.empty()) members["extra"] = cat('{', join(extra, ","), '}');
-  if (const auto text = members.find("text");
-      text != members.end() && text->second.starts_with('"'))
-    text->second = to_text(json::string(plain_text(json::parse(text->second).as_string())));
-  std::string line = R"({"type":"result")";
-  for (const auto& [name, value] : members) line += cat(",\"", name, "\":", value);
-  return line + "}\n";
+  if (!extra.empty()) fields["extra"] = std::move(extra);
+  if (auto* text = fields.if_contains("text");
+      text != nullptr && text->is_string() && !exact_number_in(*text))
+    *text = plain_text(text->get_string());
+  return line_of("result", std::move(fields));
 }
 
 std::string error_line(std::string_view name, std::string_view value,
