@@ -9,7 +9,6 @@ from contextlib import contextmanager
 import pytest
 
 from harness import HANG_TIMEOUT, assert_refused, descendants, eventually, is_alive
-from service import KEY
 
 
 @contextmanager
@@ -31,11 +30,6 @@ def on_a_terminal(cloche, *args):
         process.kill()
         os.close(ours)
         os.close(theirs)
-
-
-@pytest.fixture
-def remote_cli(cloche, server):
-    return cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
 
 
 def test_a_shell_follows_its_terminal_and_leaves_it_as_it_was(cloche):
@@ -61,7 +55,7 @@ def test_a_shell_follows_its_terminal_and_leaves_it_as_it_was(cloche):
 
 @pytest.mark.on("quick")
 def test_a_shell_enters_a_session_and_leaves_it_open(cloche, server, session):
-    remote = cloche.but(env={"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY})
+    remote = server.reached_by(cloche)
     entered = remote("shell", "--session", session.id, "--cwd", "/tmp", stdin=b"touch made\n")
     assert (entered.returncode, session.read_file("/tmp/made")) == (0, b"")
     assert_refused(remote("shell", "--session", "absent"), "no session 'absent'")
@@ -86,3 +80,13 @@ def test_an_upload_to_a_session_goes_to_the_shells_folder(remote_cli, session):
 def test_the_setting_require_holds_on_a_server(remote_cli):
     strict = remote_cli.but(env=remote_cli.env | {"CLOCHE_REQUIRE": "gvisor,vm"})
     assert_refused(strict("shell", "-q", "--", "true"), "is required", status=125)
+
+
+def test_an_upload_to_a_session_belongs_to_the_shells_user(remote_cli, remote):
+    (remote_cli.cwd / "given").write_text("uploaded")
+    with remote.session(language="shell", root=True, timeout=200) as session:
+        options = "--session", session.id, "--cwd", "/tmp", "--upload", "given", "--user"
+        assert (
+            remote_cli("shell", *options, "user", "--", "stat", "-c%U", "given").stdout == b"user\n"
+        )
+        assert_refused(remote_cli("shell", *options, "a&b"), "USER:GROUP")

@@ -60,6 +60,7 @@ class ShellCommand {
     if (arguments_.session) {
       check_id(*arguments_.session, "a session");
       check_session_options();
+      check_login({.root = true, .user = spec_.sandbox.user});  // The name goes into a URL.
       return;
     }
     if (arguments_.commit && !arguments_.root) refuse("--commit needs --root; add it");
@@ -135,7 +136,9 @@ class ShellCommand {
     if (arguments_.session) folders.cwd = wire::in_guest(spec_.sandbox.cwd, folders);
     UploadLines lines(gather_uploads(spec_, folders));
     const std::function<std::string()> next = [&] { return lines.next(); };
-    co_await client_->call(client_->request_head(path + "/upload", http::kJsonLines), next);
+    std::string target = path + "/upload";
+    if (arguments_.session && arguments_.user) target += "?user=" + *arguments_.user;
+    co_await client_->call(client_->request_head(target, http::kJsonLines), next);
   }
 
   Task<int> use_session() {
