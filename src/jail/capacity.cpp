@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "jail/cgroups.h"
+#include "jail/own_cgroups.h"
 
 namespace cloche::jail {
 namespace {

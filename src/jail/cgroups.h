@@ -1,10 +1,11 @@
-// Finds where this process may make cgroups: only beneath its own, in v2 if it can, else in v1.
+// Plans each sandbox's cgroup, and reads what the sandbox uses.
 #pragma once
 
 #include <optional>
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "jail/own_cgroups.h"
 #include "jail/plan.h"
 
 namespace cloche::jail {
@@ -21,9 +22,6 @@ struct CgroupLimits {
   uint32_t millicpus = 1000;
   uint32_t tasks = 16;
 };
-
-// The folder of our own cgroup in the hierarchy that has `controller`; "" selects v2.
-fs::path own_cgroup(std::string_view controller);
 
 // One sandbox's cgroup, while it lives. Nothing here fails: what cannot be read is zero.
 class Cgroup {
@@ -72,13 +70,10 @@ class Cgroups {
   [[nodiscard]] Cgroup made_by(const GuardPlan& guard) const;
 
  private:
-  Cgroups(bool unified, fs::path memory, fs::path cpu, fs::path pids, fs::path cpuacct);
-  static std::optional<Cgroups> find_beneath_own();
+  explicit Cgroups(CgroupParents parents) : parents_(std::move(parents)) {}
   [[nodiscard]] CgroupSetting cpu_quota(uint32_t millicpus) const;
 
-  bool unified_;
-  fs::path memory_, cpu_, pids_;
-  fs::path cpuacct_;  // In v1. Empty if it is not granted.
+  CgroupParents parents_;
 };
 
 }  // namespace cloche::jail

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "jail/cgroups.h"
+#include "jail/own_cgroups.h"
 
 namespace cloche::jail {
 namespace {

@@ -1,4 +1,4 @@
-// Compiles a seccomp filter for another program to apply.
+// Builds a seccomp filter, for this process or for another program to apply.
 #pragma once
 
 #include <seccomp.h>
@@ -19,6 +19,11 @@ class SeccompFilter {
   void add(uint32_t action, int call, const std::vector<scmp_arg_cmp>& conditions = {}) {
     expect(
         seccomp_rule_add_array(filter_.get(), action, call, conditions.size(), conditions.data()));
+  }
+
+  void apply() const {
+    if (const int result = seccomp_load(filter_.get()); result < 0)
+      fail_system(-result, "apply seccomp");
   }
 
   // As BPF.

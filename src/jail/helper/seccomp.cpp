@@ -2,17 +2,13 @@
 // way to reach a network or another process, or to change a file's name, mode, owner or times.
 #include <linux/kvm.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <memory>
-
-#include "base/error.h"
-#include "base/fd.h"
 #include "jail/helper/stages.h"
+#include "jail/seccomp_filter.h"
 
 namespace cloche::jail {
 namespace {
@@ -46,20 +42,14 @@ constexpr std::string_view kForListeners =
 
 void restrict_system_calls(const ConfinePlan& plan) {
   // ENOSYS makes libraries fall back to the older calls, whose arguments a filter can see.
-  const std::unique_ptr<void, decltype(&seccomp_release)> filter(
-      seccomp_init(SCMP_ACT_ERRNO(ENOSYS)), seccomp_release);
-  const auto expect = [](int result) {
-    if (result < 0) fail_system(-result, "apply seccomp");
-  };
+  SeccompFilter filter(SCMP_ACT_ERRNO(ENOSYS));
   const auto allow_if = [&](int call, unsigned argument, uint64_t value, uint64_t mask = ~0U) {
-    const scmp_arg_cmp condition{argument, SCMP_CMP_MASKED_EQ, mask, value};
-    expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 1, &condition));
+    filter.add(SCMP_ACT_ALLOW, call, {{argument, SCMP_CMP_MASKED_EQ, mask, value}});
   };
-
   const auto allow = [&](std::string_view names) {
     for (const auto name : split(names, ' ')) {
       const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
-      if (call >= 0) expect(seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, call, 0, nullptr));
+      if (call >= 0) filter.add(SCMP_ACT_ALLOW, call);
     }
   };
 
@@ -88,7 +78,7 @@ void restrict_system_calls(const ConfinePlan& plan) {
                            PR_SET_SPECULATION_CTRL}) {
     allow_if(SCMP_SYS(prctl), 0, option);
   }
-  expect(seccomp_load(filter.get()));
+  filter.apply();
 }
 
 }  // namespace cloche::jail
