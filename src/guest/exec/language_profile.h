@@ -32,13 +32,6 @@ LanguageProfile profile_of(wire::Language language);
 // The command that runs what was compiled from that language.
 std::vector<std::string> compiled_command(wire::Language language, uint32_t memory_mb);
 
-// The variables that an imported image sets.
-const std::vector<std::string>& image_environment();
-// The environment of a program whose request sets no variables.
-std::vector<std::string> base_environment();
-// False for an image such as Alpine's, whose shell code is run by `sh`.
-bool has_bash();
-
 // If either is true, a prepared interpreter would behave differently from a new one.
 bool has_startup_variable(const LanguageProfile& profile, const std::vector<std::string>& env);
 bool has_startup_file(const LanguageProfile& profile);

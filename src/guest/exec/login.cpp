@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "guest/exec/language_profile.h"
+#include "guest/exec/environment.h"
 #include "guest/exec/process.h"
 #include "wire/pattern.h"
 

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "guest/exec/language_profile.h"
+#include "guest/exec/environment.h"
 #include "guest/exec/login.h"
 #include "guest/platform/platform.h"
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "guest/exec/environment.h"
 #include "guest/exec/shebang.h"
 
 namespace cloche::guest {
