@@ -56,6 +56,7 @@ class Config(BaseModel, frozen=True, extra="forbid"):
     validate_packages: bool | None = None
     allow_network: bool | None = None
     allowed_domains: tuple[str, ...] | None = None
+    allow_registries: bool | None = None
 
 
 @sandboxenv(name="cloche")
