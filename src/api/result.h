@@ -25,6 +25,13 @@ constexpr std::string_view name_of(Start start) {
   return kNames.at(static_cast<size_t>(start));
 }
 
+inline std::string cpu_limit_reason(double seconds) {
+  return cat("out of CPU time: the limit is ", seconds, " s (cpu_seconds)");
+}
+inline std::string memory_limit_reason(uint64_t megabytes) {
+  return cat("out of memory: the limit is ", megabytes, " MB (memory_mb)");
+}
+
 // The state of a session's interpreter after a cell.
 enum class InterpreterState : uint8_t { None, Kept, Lost, RolledBack };
 

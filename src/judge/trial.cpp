@@ -89,8 +89,7 @@ std::pair<Verdict, std::string> Trial::verdict_on(const Result& result) {
   const bool is_late = result.status == Status::Timeout || result.status == Status::CpuLimit;
   // On gVisor, a program that is past its memory can crawl for a while before it is killed.
   if (is_late && result.memory_peak_kb > memory_mb_ * kKiB)
-    return {Verdict::MemoryLimit,
-            cat("out of memory: the limit is ", memory_mb_, " MB (memory_mb)")};
+    return {Verdict::MemoryLimit, memory_limit_reason(memory_mb_)};
   if (is_late) return {Verdict::TimeLimit, result.reason};
   if (has_run_out_of_memory(result)) return {Verdict::MemoryLimit, describe_failure(result)};
   if (language_ == Language::Python && is_syntax_error(result.exception))
@@ -100,7 +99,7 @@ std::pair<Verdict, std::string> Trial::verdict_on(const Result& result) {
   if (!result.ok()) return {Verdict::RuntimeError, describe_failure(result)};
   // The limit is checked only now and then, so a program can end a little past it.
   if (const auto most = exec_.limits.cpu_seconds; most && in_seconds(result.cpu) > *most)
-    return {Verdict::TimeLimit, cat("out of CPU time: the limit is ", *most, " s (cpu_seconds)")};
+    return {Verdict::TimeLimit, cpu_limit_reason(*most)};
   if (test_.code && result.value != token_)
     return {Verdict::WrongAnswer, "the program exited before the test's code had reached its end"};
   std::string difference = comparer_ ? comparer_->finish() : "";

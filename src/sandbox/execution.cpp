@@ -210,12 +210,9 @@ void record_exit(const wire::Exited& exited, const ExecSpec& exec, int64_t memor
   } else if (exited.ending == wire::Ending::Timeout) {
     set(Status::Timeout, 124, cat("timed out: the limit is ", exec.timeout, " s (timeout)"));
   } else if (exited.ending == wire::Ending::CpuLimit) {
-    set(Status::CpuLimit, 124,
-        cat("out of CPU time: the limit is ", exec.limits.cpu_seconds.value_or(0),
-            " s (cpu_seconds)"));
+    set(Status::CpuLimit, 124, cpu_limit_reason(exec.limits.cpu_seconds.value_or(0)));
   } else if (exited.ending == wire::Ending::OutOfMemory) {
-    set(Status::OutOfMemory, 137,
-        cat("out of memory: the limit is ", memory_mb, " MB (memory_mb)"));
+    set(Status::OutOfMemory, 137, memory_limit_reason(memory_mb));
   } else if (exited.ending == wire::Ending::Cancelled) {
     result.cancel();
   } else {

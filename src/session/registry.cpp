@@ -197,7 +197,8 @@ Task<> SessionRegistry::run_to_its_end(std::shared_ptr<Session> session) {
   co_await session->live();
 }
 
-void SessionRegistry::note_end(std::string_view id, std::string_view owner, std::string_view cause) {
+void SessionRegistry::note_end(std::string_view id, std::string_view owner,
+                               std::string_view cause) {
   const auto copy = [&](std::string_view text) { return std::pmr::string(text, &ended_memory_); };
   ended_.push_front({copy(id), copy(owner), copy(cause)});
   if (ended_.size() > kMostEndedSessions) ended_.pop_back();
@@ -228,7 +229,8 @@ Task<> SessionRegistry::end_all(std::string cause) {
 
 Error SessionRegistry::missing_error(std::string_view id, const Tenant* tenant) const {
   if (const auto ended = std::ranges::find(ended_, id, &EndedSession::id);
-      ended != ended_.end() && (tenant == nullptr || ended->owner == std::string_view(tenant->name)))
+      ended != ended_.end() &&
+      (tenant == nullptr || ended->owner == std::string_view(tenant->name)))
     return ended_error(ended->cause);
   return {Fault::NotFound,
           cat(tenant != nullptr ? "this key has no" : "there is no", " session ", quote(id),

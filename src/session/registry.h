@@ -8,6 +8,8 @@
 
 namespace cloche {
 
+inline constexpr int64_t kMostForks = 100;  // In one call.
+
 class SessionRegistry {
  public:
   // The sessions of one tenant or of all, the oldest first. It is valid until the next wait.

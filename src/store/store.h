@@ -94,6 +94,8 @@ class Store {
   [[nodiscard]] uint64_t free_bytes() const;
   // The same, less what running sandboxes may still write.
   [[nodiscard]] uint64_t spare_bytes() const;
+  // True once what a caller sends must no longer be written here.
+  [[nodiscard]] bool is_nearly_full() const { return spare_bytes() < 256 * kMiB; }
   void set_promised_bytes(std::function<uint64_t()> promised) { promised_ = std::move(promised); }
   [[nodiscard]] uint64_t capacity() const { return capacity_; }
   // Callers decide how much their builds store, so those entries make room for each other first.

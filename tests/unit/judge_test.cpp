@@ -1,5 +1,6 @@
 #include "cli/batch/pass_rates.h"
 #include "judge/comparer.h"
+#include "judge/trial.h"
 #include "support.h"
 
 namespace cloche {
@@ -38,6 +39,22 @@ TEST(Comparer, AToleranceIsAbsoluteOrRelativeAndSparesIntegers) {
     EXPECT_NE(difference_of(wrong, "1000000007", close), "") << wrong;
   EXPECT_NE(difference_of("1.5", "inf", close), "");
   EXPECT_EQ(difference_of("0.500001", "0.500000", close), "");
+}
+
+TEST(Trial, ALateProgramThatIsPastItsMemoryHasMetTheMemoryLimit) {
+  JudgeSpec spec;
+  spec.run.sandbox.memory_mb = 64;
+  const TestCase test;
+  for (const Status status : {Status::Timeout, Status::CpuLimit}) {
+    const auto verdict_at = [&](uint64_t peak_mb) {
+      Result result;
+      result.status = status;
+      result.memory_peak_kb = peak_mb * kKiB;
+      return Trial(spec, test, {}).conclude(result).verdict;
+    };
+    EXPECT_EQ(verdict_at(64), Verdict::TimeLimit);
+    EXPECT_EQ(verdict_at(65), Verdict::MemoryLimit);
+  }
 }
 
 TEST(PassRates, AreTheUnbiasedEstimate) {

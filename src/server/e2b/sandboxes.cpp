@@ -13,7 +13,6 @@ using In = const Field&;
 
 // The clients choose their features by this version of E2B's daemon.
 constexpr const char* kEnvdVersion = "0.6.4";
-constexpr int64_t kMostForks = 100;
 
 FieldReaders::value_type timeout_field(int64_t& seconds, const Ceilings& ceilings) {
   return {"timeout", [&seconds, most = ceilings.max_lifetime](In in) {

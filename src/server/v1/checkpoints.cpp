@@ -7,8 +7,6 @@ namespace {
 namespace json = boost::json;
 using S = Schema;
 
-constexpr int64_t kMostForks = 64;
-
 json::object describe_checkpoint(const Checkpoint& checkpoint) {
   return {{"id", checkpoint.id},
           {"cells", checkpoint.record.history.count()},

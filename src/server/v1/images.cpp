@@ -18,7 +18,6 @@ uint64_t largest_system(const Session& session, int64_t room_mb) {
 }
 
 Task<json::object> commit_as(SessionCall& call, std::string name) {
-  constexpr uint64_t kLeastRoom = 256 * kMiB;
   SessionSandbox& sandbox = call.session->sandbox();
   Engine& engine = call.service.engine;
   const store::Store& cache = engine.library().cache();
@@ -31,7 +30,7 @@ Task<json::object> commit_as(SessionCall& call, std::string name) {
            most == room_mb * kMiB ? ", which is all that max_image_mb leaves this key" : "",
            "; remove files or images, and commit again");
     }
-    if (cache.spare_bytes() < kLeastRoom)
+    if (cache.is_nearly_full())
       fail(Fault::HostFailure, "the cache's disk has no room for the image; make room on it");
   };
   const store::Entry base = sandbox.hardware().image;
