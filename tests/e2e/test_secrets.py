@@ -166,7 +166,7 @@ def test_a_value_is_not_in_the_guests_memory_or_disk_and_attach_takes_it_again(i
     with Server(networked, listen=socket) as server, server.client() as client:
         session = client.session(secrets=TOKEN, detached=True, **options)
         kept = session.exec(
-            f'reply=$({ASK}); echo "$reply" | tee on-disk; echo in-memory-$$'
+            f'reply=$({ASK}); echo "$reply" | tee on-disk; kept=in-memory-$$; echo $kept'
         ).stdout
         assert internet.seen("credentials") == [f"allowed.test Bearer {VALUE}"]
     saves = networked.cwd / "data"

@@ -66,7 +66,7 @@ def test_every_route_answers_as_the_document_says(server):
     assert server.ask("DELETE", f"/v1/sessions/{fork['id']}").status == 200
     ask("DELETE", f"/checkpoints/{mark['id']}")
     server.ask("POST", f"{base}/rollback", {}).assert_refused(404, "not_found", "no checkpoint")
-    server.ask("POST", f"{base}/fork", {"count": 0}).assert_refused(400, "invalid_request", "64")
+    server.ask("POST", f"{base}/fork", {"count": 0}).assert_refused(400, "invalid_request", "100")
     ask("DELETE", "")
     server.ask("GET", base).assert_refused(410, "session_ended", "closed")
 
