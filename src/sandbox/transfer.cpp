@@ -46,6 +46,21 @@ Task<> check_outcome(wire::Job& job) {
   fail_transfer(said, has_exited ? exited.code : EIO);
 }
 
+// Fails if the guest has stalled. One that is only busy with another job can still answer.
+Task<> check_guest_answers(wire::Link& link) {
+  wire::Job nothing(link, wire::Pack{});
+  co_await check_outcome(nothing);
+}
+
+// Waits for a job's first output for as long as the guest is well.
+Task<std::string> read_patiently(wire::Link& link, wire::Job& job) {
+  while (true) {
+    auto bytes = co_await job.within(kLongestStall, job.read(Stdio::Out));
+    if (bytes) co_return std::move(*bytes);
+    co_await check_guest_answers(link);
+  }
+}
+
 // Checks each entry of the guest's archive before the front end gets it.
 class DownloadValidator : public wire::ArchiveVisitor {
  public:
@@ -230,8 +245,7 @@ Task<> receive_archive(wire::Link& link, const DownloadSpec& wanted, Streams& st
     const auto bytes = co_await job.within(kLongestStall, job.read(Stdio::Out));
     if (!bytes && !reader.complete()) fail(Fault::GuestFailure, kStalled);
     if (!bytes) {
-      wire::Job nothing(link, wire::Pack{});  // A guest that is only searching can still answer.
-      co_await check_outcome(nothing);
+      co_await check_guest_answers(link);
       throw DownloadLimitError("", "finding them took too long; name fewer");
     }
     if (bytes->empty()) break;
@@ -260,7 +274,7 @@ Task<std::string> act_on_path(wire::Link& link, wire::ActOnPath message) {
       message.action == Move || message.action == RemoveTree || message.action == StatEntries;
   wire::Job job(link, std::move(message));
   std::string bytes;
-  if (may_be_long) bytes = co_await job.read(Stdio::Out);
+  if (may_be_long) bytes = co_await read_patiently(link, job);
   bytes += co_await read_whole(job, Stdio::Out, wire::kLargestListing + kChunk);
   co_await check_outcome(job);
   co_return bytes;

@@ -38,6 +38,7 @@ bool handle(FakeGuest& guest, const wire::HostMessage& message, FakeBackend& fak
     reply(wire::Report(), job);
     return true;
   };
+  if (fake.is_stalled) return true;
   if (const auto* run = std::get_if<wire::Run>(&message)) return execute(run->job, run->code);
   if (const auto* cell = std::get_if<wire::Cell>(&message)) return execute(cell->job, cell->code);
   if (const auto* stop = std::get_if<wire::Stop>(&message)) {
@@ -48,6 +49,12 @@ bool handle(FakeGuest& guest, const wire::HostMessage& message, FakeBackend& fak
   } else if (const auto* find = std::get_if<wire::FindProcesses>(&message)) {
     open_streams(find->job);
     reply(wire::Exited{.code = static_cast<uint8_t>(fake.has_processes)}, find->job);
+  } else if (const auto* action = std::get_if<wire::ActOnPath>(&message)) {
+    open_streams(action->job);
+  } else if (const auto* pack = std::get_if<wire::Pack>(&message)) {
+    open_streams(pack->job);
+    for (const wire::Stdio stdio : wire::kOutputs) guest.mux.finish(stream_of(pack->job, stdio));
+    reply(wire::Exited(), pack->job);
   } else if (std::holds_alternative<wire::Hello>(message)) {
     guest.mux.resume(encode(wire::GuestMessage(wire::Done())));
   } else if (std::holds_alternative<wire::Preload>(message)) {

@@ -15,6 +15,7 @@ struct FakeGuest {
 
 // Its agents speak the real protocol. Each program or cell prints the code of all the cells so far.
 // The code "wait" ends only when it is stopped, "overrun" times out, and "crash" ends the guest.
+// An action on a path never ends.
 class FakeBackend : public backend::Backend {
  public:
   class Machine;
@@ -37,6 +38,7 @@ class FakeBackend : public backend::Backend {
   int failing_restores = 0;
   bool fails_to_save = false;
   bool has_processes = false;
+  bool is_stalled = false;  // Its guests answer nothing.
   uint64_t used_mb = 30;  // By each machine.
   int boots = 0, restores = 0, preloads = 0;
   std::list<Machine*> machines;

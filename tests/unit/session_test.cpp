@@ -1,4 +1,5 @@
 #include "fake_host.h"
+#include "sandbox/transfer.h"
 
 namespace cloche {
 namespace {
@@ -116,6 +117,22 @@ TEST_F(SessionTest, AGuestThatDiesEndsItsSessionAndNoOther) {
     said = co_await cell(*other, "a");
     EXPECT_EQ(said, "a");
     EXPECT_EQ(fake->machines.size(), 1);
+  });
+}
+
+TEST_F(SessionTest, AMoveMayTakeAnyTimeUnlessTheGuestStalls) {
+  serve([&]() -> Task<> {
+    const auto session = co_await open_session();
+    const wire::ActOnPath move{.action = wire::PathAction::Move};
+    std::string outcome, said;
+    const auto stall_later = [&]() -> Task<> {
+      co_await sleep_for(10min);
+      EXPECT_EQ(said, "");
+      fake->is_stalled = true;
+    };
+    Task<> moving = assign(outcome, act_on_path(session->sandbox().link(), move));
+    co_await both(assign(said, error_in(session->sandbox().use(std::move(moving)))), stall_later());
+    EXPECT_THAT(said, HasSubstr("stalled"));
   });
 }
 
