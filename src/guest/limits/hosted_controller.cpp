@@ -20,13 +20,15 @@ namespace {
 
 using Tag = rlim_t;
 constexpr Tag kAnyTag = 0;
-constexpr int kMostKillPasses = 100;
+constexpr int kMostPasses = 100;
 
 Tag tag_of(pid_t pid) {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   prlimit(pid, RLIMIT_RSS, nullptr, &limit);
   return limit.rlim_cur;
 }
+
+bool has_tag(pid_t pid, Tag tag) { return tag == kAnyTag || tag_of(pid) == tag; }
 
 // Every pid except the agent's.
 std::vector<pid_t> all_pids() {
@@ -41,7 +43,7 @@ std::vector<pid_t> all_pids() {
 std::vector<ProcessStatus> list_processes(Tag tag = kAnyTag) {
   std::vector<ProcessStatus> found;
   for (const pid_t pid : all_pids()) {
-    if (tag != kAnyTag && tag_of(pid) != tag) continue;
+    if (!has_tag(pid, tag)) continue;
     if (const auto status = ProcessStatus::of(pid)) found.push_back(*status);
   }
   return found;
@@ -58,23 +60,35 @@ class TaggedGroup final : public Group {
     const rlimit limit{tag_, RLIM_INFINITY};
     if (tag_ != kAnyTag) prlimit(pid, RLIMIT_RSS, &limit, nullptr);
   }
+  // gVisor misses a child that is being forked, even for pid -1. A fork bomb grows back from such
+  // children unless each pass is quick, so a pass reads no process's status.
   void kill() const override {
-    if (tag_ == kAnyTag) ::kill(-1, SIGKILL);
     std::set<pid_t> killed;
-    for (int pass = 0; pass < kMostKillPasses; ++pass) {
+    for (int pass = 0; pass < kMostPasses; ++pass) {
+      if (tag_ == kAnyTag) ::kill(-1, SIGKILL);
       const size_t before = killed.size();
-      for (const pid_t pid : members()) {
-        if (killed.insert(pid).second) ::kill(pid, SIGKILL);
+      for (const pid_t pid : all_pids()) {
+        if (has_tag(pid, tag_) && killed.insert(pid).second) ::kill(pid, SIGKILL);
       }
       if (killed.size() == before) return;
     }
   }
   void remove() const override { reaped_cpu_.erase(tag_); }
-  [[nodiscard]] std::vector<pid_t> members() const override {
-    std::vector<pid_t> pids;
-    for (const auto& process : list_processes(tag_)) {
-      if (!process.is_zombie || process.threads > 1) pids.push_back(process.pid);
+  // A process can fork and end after it was listed, so this lists them until none is new.
+  [[nodiscard]] bool is_empty() const override {
+    std::set<pid_t> seen;
+    for (int pass = 0; pass < kMostPasses; ++pass) {
+      const size_t before = seen.size();
+      for (const pid_t pid : all_pids()) {
+        if (seen.insert(pid).second && is_member(pid)) return false;
+      }
+      if (seen.size() == before) return true;
     }
+    return members().empty();  // Another group keeps forking.
+  }
+  [[nodiscard]] std::vector<pid_t> members() const override {
+    std::vector<pid_t> pids = all_pids();
+    std::erase_if(pids, [this](pid_t pid) { return !is_member(pid); });
     return pids;
   }
   // A child's time is rounded down when its parent reaps it, yet the sum must never fall.
@@ -91,6 +105,11 @@ class TaggedGroup final : public Group {
   }
 
  private:
+  [[nodiscard]] bool is_member(pid_t pid) const {
+    const auto process = has_tag(pid, tag_) ? ProcessStatus::of(pid) : std::nullopt;
+    return process && (!process->is_zombie || process->threads > 1);
+  }
+
   Tag tag_;
   ReapedCpuTimes& reaped_cpu_;
   mutable Duration highest_cpu_{};
