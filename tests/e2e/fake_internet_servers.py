@@ -10,6 +10,7 @@ import json
 import socket
 import socketserver
 import ssl
+import struct
 import subprocess
 import sys
 import threading
@@ -146,6 +147,12 @@ class Echo(socketserver.BaseRequestHandler):
         pump(self.request, self.request, b"bye\n")
 
 
+class Reset(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.request.close()
+
+
 class Proxy(Web):
     def do_CONNECT(self):
         if not is_reader(self.headers["Proxy-Authorization"]):
@@ -210,7 +217,7 @@ subprocess.run(["bash", "-ec", SET_UP], check=True)
 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 tls.load_cert_chain(f"{sys.argv[1]}/server.pem", f"{sys.argv[1]}/server.key")
 tls.sni_callback = lambda _socket, name, _context: note("tls", name)
-ports = {80: Web, 443: SecureWeb, 7: Echo, 3128: Proxy}
+ports = {80: Web, 443: SecureWeb, 7: Echo, 8: Reset, 3128: Proxy}
 servers = [Server(("", port), handler) for port, handler in ports.items()]
 servers.append(Ipv6Server(("::", 7), Echo))
 servers.append(serve(echo_messages, "", 8443, ssl=tls, max_size=None))

@@ -109,6 +109,12 @@ def test_the_network_is_off_by_default_and_with_an_empty_list(internet, client):
         client.exec("1", allowed_domains=["allowed.test"], allow_network=False)
 
 
+def test_a_connection_that_is_reset_at_once_does_not_seem_to_end_well(networked):
+    """The reset can overtake the guest's handshake, or even the host's, which makes it a refusal."""
+    answers, _ = dial(networked, ["--network"], *["any.test:8"] * 20)
+    assert (len(answers), set(answers) - {REFUSED}) == (20, {"ConnectionResetError"})
+
+
 def test_special_ranges_are_refused_on_the_address_that_is_dialled(internet, networked):
     kinds = {"private.test:7": "private", "loopback.test:7": "loopback", "10.9.0.2:7": "private"}
     kinds |= {"link.test:7": "link-local", "own.test:7": "own", "::ffff:10.9.0.3:7": "private"}

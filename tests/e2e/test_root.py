@@ -55,10 +55,15 @@ def test_sudo_passes_on_streams_variables_status_and_signals(machine):
     assert "only root and `user`" in refused.stderr
 
 
-def test_what_sudo_starts_ends_at_its_callers_timeout(machine):
-    late = machine.command(["sudo", "sh", "-c", "echo up; exec sleep 987"], user="user", timeout=3)
+def test_what_sudo_starts_ends_at_its_callers_timeout(deployment, machine):
+    sleeper = ["sudo", "sh", "-c", "echo up; exec sleep 987"]
+    late = machine.command(sleeper, user="user", timeout=3 * deployment.slowness)
     assert (late.status, late.stdout) == ("timeout", "up\n")
-    sh(machine, "while pgrep -f 'slee[p] 987'; do sleep 0.1; done", timeout=20)
+    sh(
+        machine,
+        "while pgrep -f 'slee[p] 987'; do sleep 0.1; done",
+        timeout=20 * deployment.slowness,
+    )
 
 
 # Prints each of these that succeeds.

@@ -87,6 +87,7 @@ def test_an_upload_to_a_session_belongs_to_the_shells_user(remote_cli, remote):
     with remote.session(language="shell", root=True, timeout=200) as session:
         options = "--session", session.id, "--cwd", "/tmp", "--upload", "given", "--user"
         assert (
-            remote_cli("shell", *options, "user", "--", "stat", "-c%U", "given").stdout == b"user\r\n"
+            remote_cli("shell", *options, "user", "--", "stat", "-c%U", "given").stdout
+            == b"user\r\n"
         )
         assert_refused(remote_cli("shell", *options, "a&b"), "USER:GROUP")

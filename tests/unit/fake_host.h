@@ -39,7 +39,7 @@ class FakeBackend : public backend::Backend {
   bool fails_to_save = false;
   bool has_processes = false;
   bool is_stalled = false;  // Its guests answer nothing.
-  uint64_t used_mb = 30;  // By each machine.
+  uint64_t used_mb = 30;    // By each machine.
   int boots = 0, restores = 0, preloads = 0;
   std::list<Machine*> machines;
   std::vector<FakeGuest> saved;
