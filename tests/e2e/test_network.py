@@ -110,7 +110,7 @@ def test_the_network_is_off_by_default_and_with_an_empty_list(internet, client):
 
 
 def test_a_connection_that_is_reset_at_once_does_not_seem_to_end_well(networked):
-    """The reset can overtake the guest's handshake, or even the host's, which makes it a refusal."""
+    """The reset can overtake the guest's handshake. If it overtakes the host's, it is a refusal."""
     answers, _ = dial(networked, ["--network"], *["any.test:8"] * 20)
     assert (len(answers), set(answers) - {REFUSED}) == (20, {"ConnectionResetError"})
 
