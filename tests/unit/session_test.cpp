@@ -124,7 +124,8 @@ TEST_F(SessionTest, AMoveMayTakeAnyTimeUnlessTheGuestStalls) {
   serve([&]() -> Task<> {
     const auto session = co_await open_session();
     const wire::ActOnPath move{.action = wire::PathAction::Move};
-    std::string outcome, said;
+    std::string outcome;
+    std::string said;
     const auto stall_later = [&]() -> Task<> {
       co_await sleep_for(10min);
       EXPECT_EQ(said, "");

@@ -13,17 +13,16 @@ namespace json = boost::json;
 // An exact number is a string of this byte, which UTF-8 never has, and then the number's text.
 constexpr char kExactNumber = '\xff';
 
-// Boost's parser calls these.
+// Boost's parser calls these, and fixes their names and parameters.
+// NOLINTBEGIN(readability-identifier-naming,readability-named-parameter)
 struct Builder {
   using Code = boost::system::error_code;
   using Text = json::string_view;
 
-  // NOLINTBEGIN(readability-identifier-naming)
   static constexpr size_t max_object_size = json::object::max_size();
   static constexpr size_t max_array_size = json::array::max_size();
   static constexpr size_t max_key_size = json::string::max_size();
   static constexpr size_t max_string_size = json::string::max_size();
-  // NOLINTEND(readability-identifier-naming)
 
   static bool on_document_begin(Code&) { return true; }
   static bool on_document_end(Code&) { return true; }
@@ -56,6 +55,7 @@ struct Builder {
 
   json::value_stack stack;
 };
+// NOLINTEND(readability-identifier-naming,readability-named-parameter)
 
 }  // namespace
 

@@ -34,7 +34,8 @@ std::string plain_text(std::string_view value) {
 std::string display_line(const std::string& display, bool& has_value) {
   json::value bundle = parse_exactly(display);
   if (!bundle.is_object()) return "";
-  json::object fields, extra;
+  json::object fields;
+  json::object extra;
   fields["is_main_result"] = false;
   for (auto& item : bundle.get_object()) {
     const std::string_view type = item.key();
