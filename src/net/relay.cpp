@@ -1,6 +1,7 @@
 #include "net/relay.h"
 
 #include "base/error.h"
+#include "base/scope_exit.h"
 
 namespace cloche::net {
 namespace {
@@ -14,7 +15,11 @@ class Relay {
       : guest_(guest), peer_(peer), inspector_(inspector) {}
 
   Task<> run(const std::function<void()>& on_sent) {
-    return either(from_guest(on_sent), to_guest());
+    // After an orderly close, the code would take a part of the peer's data for all of it.
+    const ScopeExit cut_short([this] {
+      if (!has_closed_write_) guest_.reset();
+    });
+    co_await either(from_guest(on_sent), to_guest());
   }
 
  private:
@@ -39,11 +44,12 @@ class Relay {
     for (bool goes_on = true; goes_on; last_heard_ = Clock::now()) {
       std::string bytes;
       const bool has_read = co_await survives(assign(bytes, peer_.read()));
-      if (!has_read) co_return guest_.reset();
+      if (!has_read) co_return;
       if (bytes.empty()) break;
       if (inspector_ != nullptr) inspector_->observe_reply(bytes);
       goes_on = co_await survives(guest_.write(bytes));
     }
+    has_closed_write_ = true;
     co_await guest_.close_write();
     co_await sent_.wait();
   }
@@ -52,6 +58,7 @@ class Relay {
   Stream& peer_;
   Inspector* inspector_;
   Latch sent_;
+  bool has_closed_write_ = false;
   Clock::time_point last_heard_;
 };
 

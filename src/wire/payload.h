@@ -35,9 +35,17 @@ inline fs::path stored_layer_path(std::string_view registry) {
 }
 
 // gVisor saves no routes, and crashes if it restores a socket that has none. runsc makes one for
-// each address on the jail's loopback. So the jail has these two, whose subnets hold every address,
-// and the agent removes them as soon as it runs.
-inline constexpr std::array<Subnet, 2> kRestoreSubnets = {
-    {{"198.19.255.252", 0}, {"fd00:c10c::fc", 0}}};
+// each address on the jail's loopback. So the jail has these, and the agent removes them as soon as
+// it runs. Their subnets hold every address but 127.0.0.0/8: a restored socket adopts any subnet
+// that holds its own address, and could send nothing once that subnet was removed.
+inline constexpr std::array<Subnet, 9> kRestoreSubnets = {{{"128.0.0.1", 1},
+                                                           {"1.0.0.1", 2},
+                                                           {"64.0.0.1", 3},
+                                                           {"96.0.0.1", 4},
+                                                           {"112.0.0.1", 5},
+                                                           {"120.0.0.1", 6},
+                                                           {"124.0.0.1", 7},
+                                                           {"126.0.0.1", 8},
+                                                           {"fd00:c10c::fc", 0}}};
 
 }  // namespace cloche::wire

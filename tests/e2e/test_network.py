@@ -295,22 +295,44 @@ route = socket.socket(type=socket.SOCK_DGRAM); route.connect(("11.22.33.44", 53)
         assert session.exec(check).value == "[False, True, True]"
 
 
+@pytest.mark.on("gvisor", "qemu")
+def test_after_a_pause_a_reader_sees_the_reset_and_loopback_connections_still_work(client):
+    set_up = """
+import socket
+def pair(address):
+    with socket.create_server((address, 0)) as listener:
+        return socket.create_connection(listener.getsockname(), 20), listener.accept()[0]
+def answers(near, far): return far.send(b"x") and near.recv(1) == b"x"
+def is_reset(line):
+    try: line.recv(1)
+    except ConnectionResetError: return True
+pairs = [pair(f"127.0.0.{number}") for number in range(1, 9)]
+lines = [socket.create_connection(("allowed.test", 7), 20) for _ in range(8)]
+for line in lines: line.recv(6)"""
+    with client.session(allow_network=True, timeout=200) as session:
+        assert session.exec(set_up).ok
+        session.pause()
+        assert session.exec("all(map(is_reset, lines))").value == "True"
+        assert session.exec("all(answers(*pair) for pair in pairs)").value == "True"
+
+
 @pytest.mark.on("gvisor")
 def test_a_session_that_is_always_dialling_can_be_saved_and_restored(client):
     code = """
 import socket, threading
-answers = []
-def dial_for_ever():
+answered = set()
+def dial_for_ever(number):
     while True:
         try:
-            with socket.create_connection(("allowed.test", 7)) as line: answers.append(line.recv(5))
+            with socket.create_connection(("allowed.test", 7)) as line:
+                if line.recv(5) == b"hello": answered.add(number)
         except OSError: pass
-for _ in range(4): threading.Thread(target=dial_for_ever, daemon=True).start()"""
+for number in range(4): threading.Thread(target=dial_for_ever, args=[number], daemon=True).start()"""
     with client.session(allow_network=True, timeout=60) as session:
         session.exec(code)
         for _ in range(6):
             session.pause()
-            assert session.exec("answers.clear()\nwhile b'hello' not in answers: pass").ok
+            assert session.exec("answered.clear()\nwhile len(answered) < 4: pass").ok
 
 
 @pytest.mark.on("gvisor")
