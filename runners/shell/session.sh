@@ -138,7 +138,8 @@ _cloche_start_over() {
   unset -f exit
   {
     declare -p "${_cloche_names[@]}" _cloche_seen _cloche_status
-    _cloche_uncover_globals
+    # Only if need be, because a fork fails while a fork bomb holds every process slot.
+    ((${#FUNCNAME[@]} <= 2)) || _cloche_uncover_globals
     shopt -p
     set +o
     declare -f

@@ -16,6 +16,8 @@ struct ProcessStatus {
   static std::optional<ProcessStatus> of(pid_t pid);
   // The CPU time of the process, and of the children that it has reaped.
   [[nodiscard]] Duration cpu() const;
+  // A process whose first thread has ended shows as a zombie while its other threads run.
+  [[nodiscard]] bool has_ended() const { return is_zombie && threads <= 1; }
 
   pid_t pid = 0, parent = 0;
   bool is_zombie = false;

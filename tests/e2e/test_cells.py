@@ -255,6 +255,14 @@ def test_stopping_a_cell_ends_its_children_but_not_older_ones(session, how):
     assert not session.interrupt()
 
 
+@pytest.mark.on("gvisor", "container")
+def test_stopping_a_fork_bomb_keeps_the_shell_and_its_older_jobs(session):
+    out(session, "sleep 999 & older=$!", "shell")
+    result = session.exec("f() { f | f & }; f; while :; do :; done", language="shell", timeout=2)
+    assert (result.status, result.state) == ("timeout", "kept")
+    assert out(session, "ps -o state= -p $older; pgrep -cx bash", "shell").split() == ["S", "1"]
+
+
 def set_last_pid(server, number):
     if os.geteuid() != 0:
         pytest.skip("this test enters a sandbox's namespace, which takes root")

@@ -20,7 +20,6 @@ namespace {
 
 using Tag = rlim_t;
 constexpr Tag kAnyTag = 0;
-constexpr int kMostPasses = 100;
 
 Tag tag_of(pid_t pid) {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
@@ -63,15 +62,10 @@ class TaggedGroup final : public Group {
   // gVisor misses a child that is being forked, even for pid -1. A fork bomb grows back from such
   // children unless each pass is quick, so a pass reads no process's status.
   void kill() const override {
-    std::set<pid_t> killed;
-    for (int pass = 0; pass < kMostPasses; ++pass) {
+    signal_until_none_is_new(SIGKILL, [this] {
       if (tag_ == kAnyTag) ::kill(-1, SIGKILL);
-      const size_t before = killed.size();
-      for (const pid_t pid : all_pids()) {
-        if (has_tag(pid, tag_) && killed.insert(pid).second) ::kill(pid, SIGKILL);
-      }
-      if (killed.size() == before) return;
-    }
+      return pids();
+    });
   }
   void remove() const override { reaped_cpu_.erase(tag_); }
   // A process can fork and end after it was listed, so this lists them until none is new.
@@ -91,6 +85,11 @@ class TaggedGroup final : public Group {
     std::erase_if(pids, [this](pid_t pid) { return !is_member(pid); });
     return pids;
   }
+  [[nodiscard]] std::vector<pid_t> pids() const override {
+    std::vector<pid_t> pids = all_pids();
+    std::erase_if(pids, [this](pid_t pid) { return !has_tag(pid, tag_); });
+    return pids;
+  }
   // A child's time is rounded down when its parent reaps it, yet the sum must never fall.
   [[nodiscard]] uint64_t cpu_us() const override {
     // Only a cgroup also counts the children that nobody waits for, as when SIGCHLD is ignored.
@@ -107,7 +106,7 @@ class TaggedGroup final : public Group {
  private:
   [[nodiscard]] bool is_member(pid_t pid) const {
     const auto process = has_tag(pid, tag_) ? ProcessStatus::of(pid) : std::nullopt;
-    return process && (!process->is_zombie || process->threads > 1);
+    return process && !process->has_ended();
   }
 
   Tag tag_;

@@ -1,6 +1,21 @@
 #include "guest/limits/resource_controller.h"
 
+#include <csignal>
+
 namespace cloche::guest {
+
+std::set<pid_t> signal_until_none_is_new(int signal,
+                                         const std::function<std::vector<pid_t>()>& list) {
+  std::set<pid_t> signalled;
+  for (int pass = 0; pass < kMostPasses; ++pass) {
+    const size_t before = signalled.size();
+    for (const pid_t pid : list()) {
+      if (signalled.insert(pid).second) kill(pid, signal);
+    }
+    if (signalled.size() == before) break;
+  }
+  return signalled;
+}
 
 void ResourceController::set_limit(pid_t pid, __rlimit_resource resource, rlim_t value) {
   const rlimit limit{value, value};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "guest/exec/process.h"
 #include "guest/poller.h"
@@ -22,8 +23,18 @@ class Group {
 
   [[nodiscard]] virtual bool is_empty() const { return members().empty(); }
   [[nodiscard]] virtual std::vector<pid_t> members() const = 0;
+  // Quicker than `members`, but may include processes that have ended.
+  [[nodiscard]] virtual std::vector<pid_t> pids() const { return members(); }
   [[nodiscard]] virtual uint64_t cpu_us() const = 0;
 };
+
+// For a search of processes that may keep forking.
+inline constexpr int kMostPasses = 100;
+
+// Signals each listed process once, and lists them again in case they have forked. Returns them
+// all.
+std::set<pid_t> signal_until_none_is_new(int signal,
+                                         const std::function<std::vector<pid_t>()>& list);
 
 class ResourceController {
  public:

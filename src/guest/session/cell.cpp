@@ -75,7 +75,7 @@ void Cell::halt() {
   if (!is_submitted_) return complete({}, loss_);
   // A query for the variables must not disturb what an earlier cell left running.
   if (message_.number == 0 && interpreter_->withdraw()) return complete({});
-  signal_descendants(SIGINT);
+  descendants().signal(SIGINT);
   due_ = Clock::now();
 }
 
@@ -86,27 +86,21 @@ void Cell::escalate() {
   } else if (!has_stopped) {
     kill(interpreter_->pid(), SIGINT);
   }
-  if (++attempts_ > kAttemptsForDescendants && !has_stopped) signal_descendants(SIGKILL);
+  // Once the code has stopped, the interpreter's own children may be making its report.
+  if (++attempts_ > kAttemptsForDescendants) descendants().signal(SIGKILL, has_stopped);
   // With a fraction of a CPU, the same work takes longer.
   const uint32_t millicpus = session().controller().limits().millicpus;
   const bool is_slowed = millicpus != 0 && millicpus < 1000 && attempts_ <= kAttemptsForCode;
   due_ = Clock::now() + kInterruptInterval * (is_slowed ? std::min(1000 / millicpus, 4U) : 1);
 }
 
-// A process that ignores SIGINT, as a shell's background job does, is killed at once.
-void Cell::signal_descendants(int signal) {
-  for (const auto [pid, handles_sigint] :
-       descendants_of(*interpreter_, start_, session().controller().last_pid())) {
-    kill(pid, handles_sigint ? signal : SIGKILL);
-  }
-}
+Descendants Cell::descendants() { return {*interpreter_, session().controller(), start_}; }
 
 void Cell::finish(wire::Exited exited) {
   if (is_submitted_) {
     // A second pass catches what was being forked during the first.
-    for (int pass = 0; pass < 2 && is_halted(); ++pass) signal_descendants(SIGKILL);
-    has_live_descendants_ =
-        !descendants_of(*interpreter_, start_, session().controller().last_pid()).empty();
+    for (int pass = 0; pass < 2 && is_halted(); ++pass) descendants().signal(SIGKILL);
+    has_live_descendants_ = descendants().exist();
   }
   attach_outputs();
   output(wire::Stdio::Notes).attach(interpreter_->output(wire::Stdio::Notes));

@@ -21,7 +21,7 @@ class Cell : public Step {
   void submit();
   void attach_outputs();
   void escalate();
-  void signal_descendants(int signal);
+  Descendants descendants();
   void finish(wire::Exited exited);
   void release();
 

@@ -5,16 +5,9 @@
 // old process can have a pid in the new range, and only its start time tells.
 #pragma once
 
-#include <vector>
-
 #include "guest/session/session_interpreter.h"
 
 namespace cloche::guest {
-
-struct Descendant {
-  pid_t pid = 0;
-  bool handles_sigint = false;
-};
 
 struct CellStart {
   static CellStart now(pid_t last_pid);
@@ -23,9 +16,16 @@ struct CellStart {
   Duration since_boot{};
 };
 
-// The processes in the interpreter's group with a pid after `start` and up to `last`, except
-// descendants of an older process. Parents come before their children.
-std::vector<Descendant> descendants_of(const SessionInterpreter& interpreter, CellStart start,
-                                       pid_t last);
+// The processes in the interpreter's group that began after `start`, except descendants of an older
+// process.
+struct Descendants {
+  [[nodiscard]] bool exist() const;
+  // A process that ignores SIGINT, as a shell's background job does, is killed at once.
+  void signal(int number, bool spares_children = false) const;
+
+  const SessionInterpreter& interpreter;
+  const ResourceController& controller;
+  CellStart start;
+};
 
 }  // namespace cloche::guest
