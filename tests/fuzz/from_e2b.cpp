@@ -63,10 +63,13 @@ void check_display(std::string_view input) {
   ensure(line.empty() || boost::json::parse(line, {}, deeper).at("type") == "result",
          "it is a result");
 
-  boost::system::error_code malformed;
-  const boost::json::value usual = boost::json::parse(input, malformed);
-  const std::string passed_on = to_text(parse_exactly(input));
-  ensure(to_text(boost::json::parse(passed_on)) == to_text(usual), "passing it on changes nothing");
+  // Boost rounds a number differently when it is near the end of the text.
+  const auto as_usual = [](std::string_view text) {
+    boost::system::error_code malformed;
+    return to_text(boost::json::parse(cat(text, std::string(64, ' ')), malformed));
+  };
+  ensure(as_usual(to_text(parse_exactly(input))) == as_usual(input),
+         "passing it on changes nothing");
 }
 
 void check_time(std::string_view input) {
