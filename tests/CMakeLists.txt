@@ -30,7 +30,7 @@ cloche_program(cloche-hostile hostile-guest)
 cloche_carried_program(without doubles/without.cpp)
 target_link_libraries(without PRIVATE ${SECCOMP_ARCHIVE})
 
-# `cloche` with an aarch64 guest, for `./dev test aarch64`. Its own QEMU backend hides the usual one.
+# `cloche` with an aarch64 guest, for `./dev test aarch64`. Its own backends hide the usual ones.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT CLOCHE_SANITIZE)
   set(src ${PROJECT_SOURCE_DIR}/src)
   set(whole "")
@@ -48,8 +48,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT CLOCHE_SANITIZE)
   add_executable(aarch64-agent IMPORTED)
   set_target_properties(aarch64-agent PROPERTIES IMPORTED_LOCATION ${agent})
   cloche_program(cloche-aarch64 aarch64-agent)
-  target_sources(cloche-aarch64 PRIVATE ${src}/backend/qemu/command_line.cpp
-                 ${src}/backend/qemu/host.cpp ${src}/backend/qemu/qemu.cpp)
+  # All of the library, because a unity build joins QEMU's files with others.
+  get_target_property(backends cloche_backend SOURCES)
+  list(TRANSFORM backends PREPEND ${src}/)
+  target_sources(cloche-aarch64 PRIVATE ${backends})
   target_compile_definitions(cloche-aarch64 PRIVATE CLOCHE_AARCH64_GUEST)
-  set_target_properties(cloche-aarch64 PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_target_properties(cloche-aarch64 PROPERTIES EXCLUDE_FROM_ALL ON UNITY_BUILD ON)
 endif()

@@ -26,7 +26,8 @@ ln -sf bash tree/usr/bin/sh
 echo user:x:1000:1000::/home/user:/bin/bash > tree/etc/passwd
 mkfs.erofs --quiet --all-root root tree
 (cd initramfs && find modules | cpio --quiet -o -H newc -R 0:0) > modules
-zstd -q1 root kernel modules
+touch inventory
+zstd -q1 root kernel modules inventory
 sha256sum *.zst > SHA256SUMS
 printf 'version = 1\\narchitecture = "x86_64"\\n' > cloche-image.toml  # The host's, to be let in.
 tar -cf image.tar cloche-image.toml SHA256SUMS *.zst
@@ -40,7 +41,8 @@ def arm(temp_root):
     options = ["--quiet", "--variant=extract", "--architectures=arm64", f"--include={PACKAGES}"]
     mode = "root" if os.geteuid() == 0 else "chrootless"
     subprocess.check_call(["mmdebstrap", f"--mode={mode}", *options, "trixie", work / "tree"])
-    for number, path in enumerate(modules_in_order(work / "tree", MODULES), 10):
+    modules = subprocess.check_output(["bash", "-c", f"echo {MODULES}"], text=True)  # For braces.
+    for number, path in enumerate(modules_in_order(work / "tree", modules), 10):
         name = path.name.removesuffix(".xz")
         (work / f"initramfs/modules/{number}-{name}").write_bytes(
             lzma.decompress(path.read_bytes())
