@@ -37,8 +37,9 @@ json::array displays_of(const Result& result, std::vector<Warning>& warnings) {
     if (bundle.is_object()) bundles.push_back(std::move(bundle));
   }
   if (bundles.size() < result.displays.size()) {
-    warnings.push_back({WarningCode::DisplayDropped,
-                        "a display was left out, as it is malformed or over 32 levels deep"});
+    warnings.push_back(
+        {WarningCode::DisplayDropped, cat("a display was left out, as it is malformed or over ",
+                                          kDeepestDisplay, " levels deep")});
   }
   return bundles;
 }

@@ -5,6 +5,7 @@
 
 #include <boost/json/parse.hpp>
 
+#include "api/json/exact.h"
 #include "api/json/values.h"
 #include "api/specs.h"
 #include "cli/batch/options_digest.h"
@@ -19,7 +20,7 @@ constexpr std::string_view kResultStart = R"({"version":)";
 
 std::optional<boost::json::object> parse_result(std::string_view text) {
   boost::json::parse_options options;
-  options.max_depth = 64;  // A display may have 32 levels.
+  options.max_depth += kDeepestDisplay;
   boost::system::error_code malformed;
   boost::json::value value = boost::json::parse(text, malformed, {}, options);
   auto* object = value.if_object();
