@@ -138,6 +138,8 @@ int serve(const Context& context) {
   fit_ceilings_to_disk(config);
   // Large bodies then go back to the system as soon as they are freed.
   mallopt(M_MMAP_THRESHOLD, 512 * kKiB);
+  // Each worker thread would get an arena of its own, whose top `malloc_trim` cannot return.
+  mallopt(M_ARENA_MAX, 1);
   run_to_end(serve_until_drained(context, config));
   return 0;
 }
