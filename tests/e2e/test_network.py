@@ -327,7 +327,7 @@ def dial_for_ever(number):
             with socket.create_connection(("allowed.test", 7)) as line:
                 if line.recv(5) == b"hello": answered.add(number)
         except OSError: pass
-for number in range(4): threading.Thread(target=dial_for_ever, args=[number], daemon=True).start()"""
+for n in range(4): threading.Thread(target=dial_for_ever, args=[n], daemon=True).start()"""
     with client.session(allow_network=True, timeout=60) as session:
         session.exec(code)
         for _ in range(6):
