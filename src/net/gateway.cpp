@@ -147,11 +147,7 @@ Task<> Gateway::proxy_out(Connection& connection, Site site) {
   connection.job.decide(true);
   const ScopeExit leave(begin_sending());
   wire::JobStream guest(connection.job);
-  bool is_whole = false;
-  const ScopeExit cut_short([&] {
-    if (!is_whole) guest.reset();
-  });
-  is_whole = co_await survives(proxy.serve(guest, *authority_));
+  co_await survives(proxy.serve(guest, *authority_));
 }
 
 Task<> Gateway::reset_once_forbidden(const Connection& connection) {

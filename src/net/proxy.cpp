@@ -159,7 +159,7 @@ Task<> Proxy::serve(Stream& guest, http::CertificateAuthority& authority) {
   if (site_.has_tls) {
     auto accepting = tls.emplace(guest, authority.server_tls_for(site_.host)).accept();
     const bool is_secure = co_await survives(std::move(accepting));
-    if (!is_secure) co_return;
+    if (!is_secure) co_return co_await guest.close_write();  // A reset could lose the alert.
   }
   Stream& stream = tls ? *tls : guest;
   http::Reader reader(stream, http::MessageKind::Request, http::kLargestForwardedHead);

@@ -1,7 +1,6 @@
 #include "net/relay.h"
 
 #include "base/error.h"
-#include "base/scope_exit.h"
 
 namespace cloche::net {
 namespace {
@@ -15,10 +14,6 @@ class Relay {
       : guest_(guest), peer_(peer), inspector_(inspector) {}
 
   Task<> run(const std::function<void()>& on_sent) {
-    // After an orderly close, the code would take a part of the peer's data for all of it.
-    const ScopeExit cut_short([this] {
-      if (!has_closed_write_) guest_.reset();
-    });
     co_await either(from_guest(on_sent), to_guest());
   }
 
@@ -49,7 +44,6 @@ class Relay {
       if (inspector_ != nullptr) inspector_->observe_reply(bytes);
       goes_on = co_await survives(guest_.write(bytes));
     }
-    has_closed_write_ = true;
     co_await guest_.close_write();
     co_await sent_.wait();
   }
@@ -58,7 +52,6 @@ class Relay {
   Stream& peer_;
   Inspector* inspector_;
   Latch sent_;
-  bool has_closed_write_ = false;
   Clock::time_point last_heard_;
 };
 

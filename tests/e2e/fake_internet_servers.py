@@ -68,7 +68,8 @@ class Web(SimpleHTTPRequestHandler):
     """Serves site/. /to/URL redirects, and what is under /private needs a password.
 
     /echo sends back the request's credentials, /zeros/N sends N megabytes, and /events sends its
-    second line once site/go exists. A POST or a PUT gets the digest of its body.
+    second line once site/go exists. /cut breaks off after its first line. A POST or a PUT gets the
+    digest of its body.
     """
 
     protocol_version = "HTTP/1.1"
@@ -85,6 +86,8 @@ class Web(SimpleHTTPRequestHandler):
             return self.stream(bytes(2**20) for _ in range(int(self.path[7:])))
         if self.path == "/events":
             return self.stream(events())
+        if self.path == "/cut":
+            return self.stream(cut_short())
         if self.path.startswith("/private/") and not is_reader(self.headers["Authorization"]):
             return self.reply(401, "WWW-Authenticate", "Basic")
         return super().do_GET()
@@ -172,6 +175,11 @@ def events():
     while not Path("site/go").exists() and time.monotonic() < deadline:
         time.sleep(0.01)
     yield b"second\n"
+
+
+def cut_short():
+    yield b"first\n"
+    raise ConnectionAbortedError
 
 
 def echo_messages(client):

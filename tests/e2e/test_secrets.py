@@ -106,6 +106,23 @@ def test_a_server_with_a_bad_certificate_is_refused(internet, online_client):
 
 
 @pytest.mark.on("quick")
+def test_a_response_that_breaks_off_does_not_seem_to_end_well(online_client):
+    """In HTTP/1.0, only the close of the connection marks the end of a body."""
+    code = r"""
+import socket, ssl
+def ending(path):
+    line = socket.create_connection(("allowed.test", 443), 60)
+    line = ssl.create_default_context().wrap_socket(line, server_hostname="allowed.test")
+    try:
+        line.sendall(f"GET {path} HTTP/1.0\r\nHost: allowed.test\r\n\r\n".encode())
+        return line.makefile().read().split()[-1]
+    except OSError as error:
+        return type(error).__name__
+print(ending("/echo"), ending("/cut"))"""
+    assert sh(online_client, code, language="python").stdout == "<nothing> ConnectionResetError\n"
+
+
+@pytest.mark.on("quick")
 def test_streams_large_bodies_and_websockets_pass_with_flat_memory(internet, online, online_client):
     talk = """
 import os
