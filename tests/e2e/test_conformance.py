@@ -140,6 +140,20 @@ def test_endings_are_told_apart(deployment):
     assert deployment.sh("tail /dev/zero; sleep 999", memory_mb=64).status == "out_of_memory"
 
 
+STOPS_A_CHILD = """
+import os, signal, subprocess
+child = subprocess.Popen(["sleep", "999"])
+child.send_signal(signal.SIGSTOP)
+os.waitpid(child.pid, os.WUNTRACED)
+for command in "true", "true &", "true", "true &", "true":
+    subprocess.run(command, shell=True, stdout=subprocess.PIPE, check=True)
+print(open(f"/proc/{child.pid}/stat").read().split()[2])"""
+
+
+def test_a_stopped_child_stays_stopped_when_other_children_and_orphans_end(deployment):
+    assert out(deployment.exec(STOPS_A_CHILD)) == "T\n"
+
+
 def test_files_go_in_and_come_out(deployment):
     data = bytes(range(256)) * 4096
     result = deployment.sh("mkdir out; cp d/in out/copy", files={"d/in": data}, download="out/*")

@@ -16,7 +16,7 @@ namespace cloche::guest {
 namespace {
 
 void drop_privileges(const std::string& user) {
-  check(setsid(), "start a session");
+  platform().start_session();
   fs::current_path("/");  // See guest/files/private_paths.h.
   platform().drop_privileges(user);
   check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");

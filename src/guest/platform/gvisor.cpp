@@ -1,5 +1,6 @@
 // gVisor. The agent is root in its kernel, which takes the time and entropy from the host's.
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "guest/exec/login.h"
 #include "guest/files/mount.h"
@@ -51,6 +52,22 @@ class GvisorPlatform final : public HostedPlatform {
   void drop_privileges(const std::string& user) const override {
     apply_filter();
     assume_account(user);
+  }
+
+  // A session's first process group is orphaned. While such a group has a stopped member, gVisor
+  // sends it SIGHUP whenever another member ends, which Linux does not. So a grandchild joins the
+  // group from another one, and gVisor counts that link even after the agent has reaped it.
+  void start_session() const override {
+    const pid_t leader = check(setsid(), "start a session");
+    // NOLINTBEGIN(*vfork,*.Vfork): a fork would copy the address space, which is slow here.
+    const pid_t child = vfork();
+    if (child == 0) {
+      setpgid(0, 0);
+      if (vfork() == 0) setpgid(0, leader);
+      _exit(0);
+    }
+    // NOLINTEND(*vfork,*.Vfork)
+    if (child > 0) waitpid(child, nullptr, 0);
   }
 };
 

@@ -2,8 +2,11 @@
 // differs between the three is behind this interface.
 #pragma once
 
+#include <unistd.h>
+
 #include <memory>
 
+#include "base/error.h"
 #include "guest/channel.h"
 #include "guest/exec/job.h"
 #include "guest/limits/resource_controller.h"
@@ -40,6 +43,8 @@ class Platform {
   virtual void lock_down() {}
   // For a child of the agent: gives up the agent's privileges. `user` is as in wire::Spawn.
   virtual void drop_privileges(const std::string& user) const = 0;
+  // Makes the calling process the leader of a new session and process group.
+  virtual void start_session() const { check(setsid(), "start a session"); }
   // Raises the agent's limit on open files, for a session or for networking.
   virtual void allow_many_descriptors() const = 0;
 };

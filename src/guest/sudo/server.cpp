@@ -11,6 +11,7 @@
 #include "guest/exec/language_profile.h"
 #include "guest/exec/login.h"
 #include "guest/exec/process.h"
+#include "guest/platform/platform.h"
 #include "guest/sudo/envelope.h"
 #include "guest/sudo/request.h"
 
@@ -85,7 +86,7 @@ int serve_request() {
   const Fd exits(check(signalfd(-1, &signals, SFD_CLOEXEC), "watch a command"));
   const pid_t command = check(fork(), "start a process");
   if (command == 0) {
-    setsid();
+    platform().start_session();
     sigprocmask(SIG_UNBLOCK, &signals, nullptr);
     // Root enters the folder, since with the real sudo any user inherits it.
     if (!request.cwd.empty()) check(chdir(request.cwd.c_str()), "enter ", request.cwd);
