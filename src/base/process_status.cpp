@@ -23,6 +23,7 @@ std::optional<ProcessStatus> ProcessStatus::of(pid_t pid) {
   return ProcessStatus{.pid = pid,
                        .parent = static_cast<pid_t>(number(4)),
                        .is_zombie = fields[1] == "Z" || fields[1] == "X",
+                       .is_stopped = fields[1] == "T",
                        .threads = static_cast<uint64_t>(number(20)),
                        .resident_kb = number(24) * getpagesize() / kKiB,
                        .ignored_signals = static_cast<uint64_t>(number(33)),

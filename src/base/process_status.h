@@ -21,6 +21,7 @@ struct ProcessStatus {
 
   pid_t pid = 0, parent = 0;
   bool is_zombie = false;
+  bool is_stopped = false;
   uint64_t threads = 0;
   uint64_t resident_kb = 0;
   uint64_t ignored_signals = 0;

@@ -267,6 +267,15 @@ def test_stopping_a_fork_bomb_ends_all_of_it_and_leaves_older_jobs_running(sessi
     assert out(session, left, "shell").split() == ["S", "1"]
 
 
+@pytest.mark.on("gvisor", "container")
+def test_stopping_a_cell_that_forked_much_leaves_an_older_job_stopped(session):
+    older = out(session, "sleep 999 & kill -STOP $!; echo $!", "shell").strip()
+    code = "for _ in {1..110}; do (:); done; sh -c 'echo up; sleep 777' & wait $!"
+    result = session.exec(code, language="shell", on_stdout=lambda _: session.interrupt())
+    assert result.status == "cancelled"
+    assert out(session, f"ps -o state= -p {older}", "shell") == "T\n"
+
+
 def set_last_pid(server, number):
     if os.geteuid() != 0:
         pytest.skip("this test enters a sandbox's namespace, which takes root")

@@ -67,8 +67,8 @@ void Command::ended(const WaitResult& result) {
 // A process that has only just been forked is not yet in its group, and leads no process group.
 void Command::halt() {
   kill(pid(), SIGKILL);
-  kill(-pid(),
-       SIGKILL);  // Most of the group dies at once, and cannot slow the search for the rest.
+  // Most of the group dies at once, and cannot slow the search for the rest.
+  kill(-pid(), SIGKILL);
   group_->kill();
 }
 

@@ -12,19 +12,31 @@ constexpr uint32_t kPidLimit = 4'194'304;  // No kernel has a higher pid_max.
 constexpr Duration kTick = 10ms;
 constexpr uint32_t kManyForks = 100;
 
+// How many pids were given out between the cell's start and this one.
+uint32_t position(const Descendants& of, pid_t pid) {
+  return static_cast<uint32_t>(pid - of.start.last_pid) % kPidLimit;
+}
+
+bool is_new(const Descendants& of, pid_t pid, pid_t last) {
+  return position(of, pid) > 0 && position(of, pid) <= position(of, last);
+}
+
 // The group's pids that were given out since the cell began, in that order.
 std::vector<pid_t> new_pids(const Descendants& of) {
   const pid_t last = of.controller.last_pid();
   if (last == of.start.last_pid) return {};
-  const auto position = [&](pid_t pid) {
-    return static_cast<uint32_t>(pid - of.start.last_pid - 1) % kPidLimit;
-  };
   auto pids = of.interpreter.group().pids();
-  std::erase_if(pids, [&](pid_t pid) {
-    return position(pid) > position(last) || pid == of.interpreter.pid();
-  });
-  std::ranges::sort(pids, {}, position);
+  std::erase_if(pids,
+                [&](pid_t pid) { return !is_new(of, pid, last) || pid == of.interpreter.pid(); });
+  std::ranges::sort(pids, {}, [&](pid_t pid) { return position(of, pid); });
   return pids;
+}
+
+bool has_older_stopped_process(const Descendants& of, pid_t last) {
+  return std::ranges::any_of(of.interpreter.group().pids(), [&](pid_t pid) {
+    const auto process = is_new(of, pid, last) ? std::nullopt : ProcessStatus::of(pid);
+    return process && process->is_stopped;
+  });
 }
 
 // Parents come before their children.
@@ -52,13 +64,15 @@ CellStart CellStart::now(pid_t last_pid) {
 bool Descendants::exist() const { return !select(*this).empty(); }
 
 void Descendants::signal(int number, bool spares_children) const {
-  // A fork bomb would starve the search, and replace its processes before they were found. One call
-  // stops most of them: those that are still in the interpreter's process group.
+  // A fork bomb would starve the search, and replace its processes before they were found.
   std::set<pid_t> stopped;
-  if (static_cast<uint32_t>(controller.last_pid() - start.last_pid) > kManyForks) {
-    kill(-interpreter.pid(), SIGSTOP);
-    stopped = signal_until_none_is_new(SIGSTOP, [this] { return new_pids(*this); });
-    stopped.insert(-interpreter.pid());
+  if (const pid_t last = controller.last_pid(); position(*this, last) > kManyForks) {
+    // One call stops most of them, but the call that undoes it would resume an older job too.
+    if (!has_older_stopped_process(*this, last)) {
+      kill(-interpreter.pid(), SIGSTOP);
+      stopped.insert(-interpreter.pid());
+    }
+    stopped.merge(signal_until_none_is_new(SIGSTOP, [this] { return new_pids(*this); }));
   }
   for (const ProcessStatus& process : select(*this)) {
     if (spares_children && process.parent == interpreter.pid()) continue;
