@@ -69,7 +69,9 @@ def footprint(server, cache):
             targets.remove(entry)
     counts = Counter(re.sub(r"\b[0-9a-f]*\d[0-9a-f]*", "N", target) for target in targets)
     counts["processes"] = sum(not is_a_stub(pid) for pid in descendants(server.pid))
-    counts["cache files"] = len(list(cache.glob("v1/[ist]*/*/*")))
+    # Not trees: a full disk evicts those that this backend does not use, and nothing remakes them.
+    for kind in "image", "snapshot", "tmp":
+        counts[f"{kind} files"] = len(list(cache.glob(f"v1/{kind}/*/*")))
     return counts
 
 
