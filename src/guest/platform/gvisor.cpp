@@ -59,14 +59,15 @@ class GvisorPlatform final : public HostedPlatform {
   // group from another one, and gVisor counts that link even after the agent has reaped it.
   void start_session() const override {
     const pid_t leader = check(setsid(), "start a session");
-    // NOLINTBEGIN(*vfork,*.Vfork): a fork would copy the address space, which is slow here.
+    // A fork would copy the address space, which is slow here.
+    // NOLINTBEGIN(*-unsafe-functions,*vfork,*.Vfork)
     const pid_t child = vfork();
     if (child == 0) {
       setpgid(0, 0);
       if (vfork() == 0) setpgid(0, leader);
       _exit(0);
     }
-    // NOLINTEND(*vfork,*.Vfork)
+    // NOLINTEND(*-unsafe-functions,*vfork,*.Vfork)
     if (child > 0) waitpid(child, nullptr, 0);
   }
 };
