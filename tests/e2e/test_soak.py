@@ -69,7 +69,6 @@ def footprint(server, cache):
             targets.remove(entry)
     counts = Counter(re.sub(r"\b[0-9a-f]*\d[0-9a-f]*", "N", target) for target in targets)
     counts["processes"] = sum(not is_a_stub(pid) for pid in descendants(server.pid))
-    # Not trees: a full disk evicts those that this backend does not use, and nothing remakes them.
     for kind in "image", "snapshot", "tmp":
         counts[f"{kind} files"] = len(list(cache.glob(f"v1/{kind}/*/*")))
     return counts
@@ -128,7 +127,7 @@ def test_soak(internet, cloche, pytestconfig):
     ):
         faults = Faults(server, small)
         before, memory_before, disk_before = measure(faults, cloche, mix)
-        strays = empty_cgroups(server)
+        strays, trees = empty_cgroups(server), set(small.cache.glob("v1/tree/*/*"))
         spent = work(faults, cloche, plan)
         suspects = empty_cgroups(server) - strays
         after, memory_after, disk_after = measure(faults, cloche, mix)
@@ -141,6 +140,8 @@ def test_soak(internet, cloche, pytestconfig):
             after - before,
             before - after,
         )
+        # A full disk evicts a tree that this backend does not use, and nothing remakes it.
+        assert set(small.cache.glob("v1/tree/*/*")) <= trees
         assert fits(memory_after, memory_before + 3)
         assert disk_after < disk_before * 1.1 + 10  # A remade snapshot has another size.
         assert (server.load(), server.status()["sessions"]) == (0, 0)
