@@ -92,6 +92,7 @@ def test_a_name_is_resolved_again_in_time(registries, user):
     assert user.out(*arguments) == "1.0\n"
     registries.wheel("moving", "2.0")
     assert user.out(*arguments) == "1.0\n"
+    time.sleep(1)  # All of the above can happen within one second.
     hasty = user.but(env={"CLOCHE_RESOLVE_SECONDS": 1})
     assert hasty.out(*arguments) == "2.0\n"
 
