@@ -43,7 +43,8 @@ write_server_image() (
     --env CLOCHE_ASSET_URL=file:///usr/share/cloche --env CLOCHE_CACHE_DIR=/var/lib/cloche/cache \
     --env CLOCHE_DATA_DIR=/var/lib/cloche/data --env XDG_STATE_HOME=/var/lib \
     --env XDG_CONFIG_HOME=/etc "$container"
-  quietly "${buildah[@]}" commit "$container" "oci-archive:$folder/cloche-server-$arch.tar:localhost/cloche:latest"
+  # Podman and containerd load either format, but Docker's own store refuses an OCI archive.
+  quietly "${buildah[@]}" commit "$container" "docker-archive:$folder/cloche-server-$arch.tar:localhost/cloche:latest"
 )
 
 # release FOLDER

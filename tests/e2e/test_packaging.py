@@ -1,10 +1,12 @@
-"""Wheels and `pip install`, each used from a new environment outside the checkout."""
+"""What is released. Each wheel is used from a new environment outside the checkout."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import pytest
@@ -88,3 +90,12 @@ def test_the_client_alone_needs_a_url(cloche, clone, server):
     )
     env |= {"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY}
     assert call(python, "-I", "-c", PROGRAM, env=env) == "42\n"
+
+
+@pytest.mark.slow
+def test_the_servers_image_is_in_the_format_that_docker_loads(cloche):
+    call(ROOT / "dev", "release", cloche.cwd)
+    [file] = cloche.cwd.glob("cloche-server-*.tar")
+    with tarfile.open(file) as archive:
+        [image] = json.load(archive.extractfile("manifest.json"))  # An OCI archive has none.
+    assert image["RepoTags"] == ["localhost/cloche:latest"]
