@@ -12,4 +12,5 @@ for cgroup in "${memberships[@]%/*}"; do
 done
 groups=cloche
 [[ ! -e /dev/kvm ]] || groups+=,$(stat -c %g /dev/kvm)
-HOME=/var/lib/cloche exec setpriv --reuid=cloche --regid=cloche --groups="$groups" cloche "$@"
+# In a privileged container, a set-user-ID program would otherwise give every capability back.
+HOME=/var/lib/cloche exec setpriv --reuid=cloche --regid=cloche --groups="$groups" --no-new-privs cloche "$@"
