@@ -11,10 +11,23 @@ import zipfile
 
 import pytest
 
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, in_own_mounts
 from service import KEY
 
 PROGRAM = "import cloche; print(cloche.exec('print(6 * 7)').stdout, end='')"
+
+# What the entry point finds in a privileged container. Its `cloche` reports what it was given.
+CONTAINER = """
+mount -t tmpfs -o mode=755 none /var/lib; cd /var/lib; umask 022; mkdir bin cloche
+echo cloche:x:10001:10001::/var/lib/cloche: > passwd; mount --bind passwd /etc/passwd
+echo cloche:x:10001: > group; mount --bind group /etc/group
+echo '#!/bin/sh
+echo "$@" $(id -u) $(grep -E "^(CapPrm|NoNewPrivs)" /proc/self/status)
+find /var/lib /sys/fs/cgroup -user cloche | sort' > bin/cloche; chmod +x bin/cloche
+mount -t tmpfs -o mode=755 none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir own other
+echo $$ > own/cgroup.procs; echo 1$$ > other/cgroup.procs; echo 1G > own/memory.max
+PATH=/var/lib/bin:$PATH exec "$@"
+""".strip()
 
 
 def call(*command, **options):
@@ -90,6 +103,17 @@ def test_the_client_alone_needs_a_url(cloche, clone, server):
     )
     env |= {"CLOCHE_URL": server.url, "CLOCHE_API_KEY": KEY}
     assert call(python, "-I", "-c", PROGRAM, env=env) == "42\n"
+
+
+def test_the_entry_point_hands_over_its_cgroup_and_gives_up_root_for_good():
+    script = (ROOT / "packaging/entrypoint.sh").read_text()  # The mounts may hide the checkout.
+    report = call(*in_own_mounts(CONTAINER), "bash", "-c", script, "-", "serve")
+    assert report.splitlines() == [
+        "serve 10001 CapPrm: 0000000000000000 NoNewPrivs: 1",
+        "/sys/fs/cgroup/own",
+        "/sys/fs/cgroup/own/cgroup.procs",
+        "/var/lib/cloche",
+    ]
 
 
 @pytest.mark.slow
