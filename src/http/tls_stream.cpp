@@ -4,6 +4,8 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include <vector>
+
 #include "base/error.h"
 #include "base/fd.h"
 
@@ -90,7 +92,7 @@ Task<> TlsStream::connect(std::string host) {
 }
 
 Task<std::string> TlsStream::read() {
-  static thread_local std::array<char, kRecord> buffer;  // Idle streams need no buffer.
+  static thread_local std::vector<char> buffer(kRecord);  // Idle streams need no buffer.
   const int size = co_await complete([&] { return SSL_read(tls_.get(), buffer.data(), kRecord); });
   std::string bytes(buffer.data(), size);
   // Also take the records that have arrived already. An error comes back at the next call.

@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <vector>
+
 #include "base/error.h"
 
 namespace cloche {
@@ -42,7 +44,8 @@ Task<int> connect_within(Duration timeout, int socket, const void* address, size
 Task<std::string> SocketStream::read() {
   while (true) {
     co_await until_ready(fd(), POLLIN);
-    static thread_local std::array<char, kChunk> buffer;  // Idle sockets need no buffer.
+    // Idle sockets need no buffer. An array would take memory in every worker thread too.
+    static thread_local std::vector<char> buffer(kChunk);
     const ssize_t size = recv(fd(), buffer.data(), buffer.size(), 0);
     if (size >= 0) co_return std::string(buffer.data(), size);
     if (errno != EAGAIN && errno != EINTR) fail(Fault::ConnectionLost, describe_errno(errno));
