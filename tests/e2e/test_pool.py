@@ -171,7 +171,9 @@ def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
         assert answers.result() == [f"{n * n}\n" for n in range(200)]
         assert most_running == 2
         server.wait_for_pool()
-        eventually(lambda: (now := footprint())[0] == descriptors and fits(now[1], memory_mb + 2))
+        # The first count may include a sandbox that was still ending.
+        eventually(lambda: footprint()[0] <= descriptors)
+        eventually(lambda: fits(footprint()[1], memory_mb + 2))
         assert len(vmms_of(server.pid)) == 2
 
 

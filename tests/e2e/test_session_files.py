@@ -127,7 +127,7 @@ def test_an_upload_that_breaks_off_leaves_nothing(server, session):
         line.sendall(head.encode() + bytes(999_999))
         eventually(lambda: session.list_files("/tmp"))  # The folder is made first.
     eventually(lambda: session.info().idle > 0)
-    assert session.list_files("/tmp/d") == []
+    eventually(lambda: session.list_files("/tmp/d") == [])  # The guest removes it in its own time.
 
 
 @pytest.mark.on("quick")
