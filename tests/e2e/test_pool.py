@@ -159,6 +159,7 @@ def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
     with Server(cloche, pool=2, capacity=2, pool_languages="sh") as server:
         finish(ask(0))
         server.wait_for_pool()
+        eventually(lambda: len(vmms_of(server.pid)) == 2)  # The first run's sandbox has ended.
         time.sleep(0.5)
         descriptors, memory_mb = min(footprint() for _ in range(9) if not time.sleep(0.05))
         connections = [ask(n) for n in range(200)]
@@ -171,8 +172,7 @@ def test_two_hundred_at_once_get_their_own_answers_and_leave_nothing(cloche):
         assert answers.result() == [f"{n * n}\n" for n in range(200)]
         assert most_running == 2
         server.wait_for_pool()
-        # The first count may include a sandbox that was still ending.
-        eventually(lambda: footprint()[0] <= descriptors)
+        eventually(lambda: footprint()[0] == descriptors)
         eventually(lambda: fits(footprint()[1], memory_mb + 2))
         assert len(vmms_of(server.pid)) == 2
 
